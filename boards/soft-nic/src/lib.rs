@@ -1,0 +1,1 @@
+//! The Pioneer NIC in software, behind its registers.

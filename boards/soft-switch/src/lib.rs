@@ -1,0 +1,1 @@
+//! Pioneer's switch firmware on a host, with cables and fault injection.

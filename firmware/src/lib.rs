@@ -1,0 +1,1 @@
+//! The Pioneer switch, with no heap, I/O or clock.

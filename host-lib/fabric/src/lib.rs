@@ -1,0 +1,1 @@
+//! Topologies, routing, deadlock checking and simulation of cluster fabrics.

@@ -1,0 +1,1 @@
+//! The libfabric provider through which MPICH and Open MPI run on Pioneer.

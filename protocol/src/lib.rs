@@ -1,0 +1,8 @@
+//! The wire formats and NIC registers of the Pioneer interconnect.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+mod ids;
+
+pub use ids::{Epoch, Generation, HostId, LaneClass, LaneId, PortId};

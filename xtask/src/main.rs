@@ -1,0 +1,5 @@
+//! Set-up and developer chores.
+
+#![forbid(unsafe_code)]
+
+fn main() {}
