@@ -1,5 +1,45 @@
 //! Run MPI jobs on Pioneer, flash its switches and check fabrics.
+//!
+//! Each subcommand is a module with an `Args` and a `run(Args) -> anyhow::Result<ExitCode>`.
+//! Success is 0 and a finding is 1. An error is bad input: one line on standard error, and 2.
 
 #![forbid(unsafe_code)]
 
-fn main() {}
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+const BAD_INPUT: u8 = 2;
+
+/// A cluster interconnect: run MPI jobs on it, flash its switches and check fabrics.
+#[derive(Parser)]
+#[command(name = "pioneer", version)]
+#[command(after_help = "Example:\n  pioneer run -n 8 --topology ring:4 -- ./app")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    match command {}
+}
+
+fn main() -> ExitCode {
+    Cli::try_parse()
+        .map_or_else(|usage| usage.exit(), |cli| dispatch(cli.command))
+        .unwrap_or_else(|error| report(&error))
+}
+
+fn report(error: &anyhow::Error) -> ExitCode {
+    // A reader such as `head` that has seen enough is no failure.
+    let cause = error.downcast_ref::<io::Error>();
+    if cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("pioneer: {error:#}");
+    ExitCode::from(BAD_INPUT)
+}

@@ -1,0 +1,4 @@
+//! Tests of the `pioneer` program, as its users run it. One module a topic.
+
+mod support;
+mod usage;
