@@ -4,5 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod ids;
+mod rate;
 
 pub use ids::{Epoch, Generation, HostId, LaneClass, LaneId, PortId};
+pub use rate::{LinkRate, UnknownLinkRate};
