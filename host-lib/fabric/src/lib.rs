@@ -1,1 +1,5 @@
 //! Topologies, routing, deadlock checking and simulation of cluster fabrics.
+
+mod fault;
+
+pub use fault::{Fault, FaultError};
