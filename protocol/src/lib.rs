@@ -3,8 +3,21 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod codec;
 mod ids;
 mod rate;
+mod route;
+mod tally;
+mod time;
+pub mod token;
 
+pub use codec::WireError;
 pub use ids::{Epoch, Generation, HostId, LaneClass, LaneId, PortId};
 pub use rate::{LinkRate, UnknownLinkRate};
+pub use route::{Hop, Route, RouteTooLong};
+pub use tally::Tally;
+pub use time::Instant;
+pub use token::Token;
+
+/// The version of the wire formats. A link comes up only between equal versions.
+pub const VERSION: u8 = 1;

@@ -1,0 +1,282 @@
+//! The token router: lanes, classes, waiting, revocation and epochs.
+//!
+//! The board feeds a [`Router`] with tokens, link changes and the time, and carries out the
+//! [`Action`]s that it hands back, in order. [`pioneer_protocol::token`] describes the tokens.
+//!
+//! ```
+//! use pioneer_firmware::router::{Action, Config, Router, Slot};
+//! use pioneer_protocol::token::{ChannelId, Request, Role};
+//! use pioneer_protocol::{Hop, Instant, LaneClass, PortId, Route, Token};
+//!
+//! let mut router: Router<Vec<Slot>> = Router::new(Config::new(2, 4));
+//! let mut actions = Vec::new();
+//! for port in [PortId(0), PortId(1)] {
+//!     router.link_up(port, Role::Nic, 4, &mut |action| actions.push(action));
+//! }
+//!
+//! let route = Route::from_hops([Hop { port: PortId(1), class: LaneClass(0) }])?;
+//! let channel = ChannelId::default();
+//! let token = Token::Pioneer(channel, Request { route, classes: 1, ..Request::default() });
+//! router.handle_token(Instant::ZERO, PortId(0), token, &mut |action| actions.push(action));
+//!
+//! assert_eq!(actions.last(), Some(&Action::Send(PortId(0), Token::Grant(channel))));
+//! # Ok::<(), pioneer_protocol::RouteTooLong>(())
+//! ```
+
+mod close;
+mod list;
+mod open;
+mod revoke;
+mod state;
+
+use core::ops::DerefMut;
+use core::time::Duration;
+
+use pioneer_protocol::token::Role;
+use pioneer_protocol::{Epoch, Generation, Instant, LaneId, PortId, Token};
+
+pub use state::Slot;
+use state::{Output, Shared, Stage, Step};
+
+/// A router's size and patience.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Config {
+    /// How many ports it has, numbered from 0.
+    pub ports: u8,
+    /// The most lanes that a link may have in each direction.
+    pub lanes: u8,
+    /// How long a revocation waits for a channel's first frame. It should cover the time that a NIC
+    /// takes to act on a grant, or a busy fabric opens channels that carry nothing.
+    pub hold: Duration,
+    /// How long the ingress switch waits for a grant before it refuses; `None` waits for ever.
+    pub setup_timeout: Option<Duration>,
+}
+
+impl Config {
+    /// A router of this size, with a hold time of 1 ms and a set-up time-out of 10 s.
+    pub const fn new(ports: u8, lanes: u8) -> Self {
+        Self {
+            ports,
+            lanes: if lanes == 0 { 1 } else { lanes },
+            hold: Duration::from_millis(1),
+            setup_timeout: Some(Duration::from_secs(10)),
+        }
+    }
+
+    /// How many [`Slot`]s the router keeps.
+    pub const fn slots(&self) -> usize {
+        self.ports as usize * self.lanes as usize
+    }
+}
+
+/// One lane of one port.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct PortLane {
+    /// The port.
+    pub port: PortId,
+    /// The lane.
+    pub lane: LaneId,
+}
+
+/// What the router asks of its board.
+///
+/// A *gate* is an incoming lane of a link from a NIC. It opens after its crosspoint is set, and
+/// closes before that is cleared.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Action {
+    /// Send a token on a port, behind every frame already forwarded there.
+    Send(PortId, Token),
+    /// Frames that arrive on one lane now leave on another.
+    SetCrosspoint {
+        /// The incoming lane.
+        from: PortLane,
+        /// The outgoing lane.
+        to: PortLane,
+    },
+    /// This incoming lane leads nowhere now. Drop any frames that it still holds.
+    ClearCrosspoint(PortLane),
+    /// The NIC may send on its channel of this generation.
+    OpenGate(PortLane, Generation),
+    /// The NIC may send no more.
+    CloseGate(PortLane),
+    /// A revocation waits for this gate's first frame. A crosspoint board calls
+    /// [`Router::first_frame_passed`] as soon as there has been one, which may be at once.
+    AwaitFirstFrame(PortLane),
+}
+
+/// What a router has done since it started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Counters {
+    /// Tokens received, of every kind.
+    pub tokens: u64,
+    /// Channels that it granted as their last switch. The sum over a fabric counts each once.
+    pub granted: u64,
+    /// Channels that it closed by revocation as their ingress. The sum counts each once.
+    pub revoked: u64,
+    /// Pioneer tokens that it was the first to refuse.
+    pub refused: u64,
+    /// Pioneer tokens that had to wait for a lane.
+    pub waited: u64,
+    /// Waiting tokens that a new epoch flushed.
+    pub flushed: u64,
+    /// Tokens ignored because their channel had moved on, as when a grant crosses a cancel.
+    pub stale: u64,
+    /// Set-up time-outs. A healthy fabric has none.
+    pub setup_timeouts: u64,
+    /// Revocations that gave up waiting for a first frame.
+    pub holds_expired: u64,
+}
+
+/// How one port stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PortStatus {
+    /// What is at the far end, while the link is up.
+    pub peer: Option<Role>,
+    /// The lanes agreed for the link.
+    pub lanes: u8,
+    /// Incoming lanes that are not free.
+    pub incoming: u8,
+    /// Outgoing lanes that are not free.
+    pub outgoing: u8,
+    /// Tokens that wait for an outgoing lane.
+    pub waiting: u16,
+}
+
+/// The token router of one switch.
+///
+/// `S` holds its [`Slot`]s: a `Vec<Slot>` on a host, a `heapless::Vec<Slot, N>` on a chip. A token
+/// costs at most a look at each lane of one port. Comparisons and hashes leave the counters out.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Router<S> {
+    shared: Shared,
+    slots: S,
+}
+
+impl<S: DerefMut<Target = [Slot]> + FromIterator<Slot>> Router<S> {
+    /// A router at epoch 0 with every link down.
+    ///
+    /// # Panics
+    ///
+    /// If `S` cannot hold [`Config::slots`] items.
+    pub fn new(config: Config) -> Self {
+        Self {
+            slots: (0..config.slots()).map(|_| Slot::default()).collect(),
+            shared: Shared::new(config),
+        }
+    }
+}
+
+impl<S: DerefMut<Target = [Slot]>> Router<S> {
+    fn step<'a>(&'a mut self, out: &'a mut dyn FnMut(Action)) -> Step<'a> {
+        Step {
+            shared: &mut self.shared,
+            slots: &mut self.slots,
+            out,
+        }
+    }
+
+    /// A link has come up with `lanes` lanes each way, of which the router uses as many as it has.
+    /// If it was up before, it goes down first.
+    pub fn link_up(&mut self, port: PortId, peer: Role, lanes: u8, out: &mut dyn FnMut(Action)) {
+        self.step(out).link_up(port, peer, lanes);
+    }
+
+    /// A link has gone down. Every channel on it ends, in both directions.
+    pub fn link_down(&mut self, port: PortId, out: &mut dyn FnMut(Action)) {
+        self.step(out).link_down(port);
+    }
+
+    /// A token has arrived on `port`.
+    pub fn handle_token(
+        &mut self,
+        now: Instant,
+        port: PortId,
+        token: Token,
+        out: &mut dyn FnMut(Action),
+    ) {
+        self.step(out).handle_token(now, port, token);
+    }
+
+    /// The manager announces an epoch. If it is newer, every waiting token is refused.
+    pub fn set_epoch(&mut self, epoch: Epoch, out: &mut dyn FnMut(Action)) {
+        self.step(out).adopt_epoch(epoch);
+    }
+
+    /// For a crosspoint board: a frame has passed `gate` since it opened.
+    pub fn first_frame_passed(&mut self, gate: PortLane, out: &mut dyn FnMut(Action)) {
+        self.step(out).first_frame_passed(gate);
+    }
+
+    /// For a board that stores frames: one has arrived. If the answer is `true` the board keeps it,
+    /// and the channel's cancel token waits for [`Router::frame_forwarded`]. Otherwise it drops it.
+    #[must_use]
+    pub fn admit_frame(&mut self, from: PortLane) -> bool {
+        self.step(&mut |_| {}).admit_frame(from)
+    }
+
+    /// The oldest frame admitted on `from` has left.
+    pub fn frame_forwarded(&mut self, from: PortLane, out: &mut dyn FnMut(Action)) {
+        self.step(out).frame_forwarded(from);
+    }
+
+    /// When [`Router::handle_timeout`] next has work.
+    pub fn next_timeout(&self) -> Option<Instant> {
+        [self.shared.holds, self.shared.setups]
+            .into_iter()
+            .filter_map(|timers| Some(self.slots[timers.first()?].input.deadline))
+            .min()
+    }
+
+    /// Acts on the hold times and set-up time-outs that have run out.
+    pub fn handle_timeout(&mut self, now: Instant, out: &mut dyn FnMut(Action)) {
+        self.step(out).handle_timeout(now);
+    }
+
+    /// Where frames that arrive on `from` leave.
+    pub fn crosspoint(&self, from: PortLane) -> Option<PortLane> {
+        match self.slots[self.shared.index(from)?].input.stage {
+            Stage::Open(to) | Stage::Draining(to) => Some(to),
+            _ => None,
+        }
+    }
+
+    /// How `port` stands. One that does not exist is down.
+    pub fn port_status(&self, port: PortId) -> PortStatus {
+        let Some(lanes) = self.slots.get(self.shared.lanes_of(port)) else {
+            return PortStatus::default();
+        };
+        let link = lanes[0].link;
+        let mut status = PortStatus {
+            peer: link.peer,
+            lanes: link.lanes,
+            waiting: link.waiting,
+            ..PortStatus::default()
+        };
+        for slot in lanes {
+            status.incoming += u8::from(slot.input.stage != Stage::Free);
+            status.outgoing += u8::from(slot.output != Output::Free);
+        }
+        status
+    }
+
+    /// The newest epoch that it has heard of.
+    pub fn epoch(&self) -> Epoch {
+        self.shared.epoch
+    }
+
+    /// What it was built with.
+    pub fn config(&self) -> &Config {
+        &self.shared.config
+    }
+
+    /// What it has done so far.
+    pub fn counters(&self) -> &Counters {
+        &self.shared.counters
+    }
+}
