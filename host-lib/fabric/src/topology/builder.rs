@@ -99,12 +99,21 @@ impl TopologyBuilder {
     ) -> Result<CableId, BuildError> {
         let name = |end: End| self.topology.node(end.node).name.clone();
         if a == b {
-            return Err(BuildError::SamePort { name: name(a), port: a.port });
+            return Err(BuildError::SamePort {
+                name: name(a),
+                port: a.port,
+            });
         }
         for (near, far) in [(a, b), (b, a)] {
-            let Some(first) = self.topology.cable_at(near) else { continue };
+            let Some(first) = self.topology.cable_at(near) else {
+                continue;
+            };
             if self.topology.peer(near) != Some(far) {
-                return Err(BuildError::CabledTwice { name: name(near), port: near.port, first });
+                return Err(BuildError::CabledTwice {
+                    name: name(near),
+                    port: near.port,
+                    first,
+                });
             }
             let known = &mut self.topology.cables[first.index()].rate;
             *known = known.or(rate);
@@ -124,12 +133,22 @@ impl TopologyBuilder {
         for switch in topology.switch_ids() {
             topology.first_host.push(hosts.len() as u32);
             for (port, cable) in topology.node(switch).cables() {
-                if let Some(End { node: NodeId::Adapter(adapter), port: adapter_port }) =
-                    topology.peer(End::new(switch, port))
+                if let Some(End {
+                    node: NodeId::Adapter(adapter),
+                    port: adapter_port,
+                }) = topology.peer(End::new(switch, port))
                 {
                     let address = topology.node(adapter).ports[adapter_port.index()].address;
                     let (guid, lid) = (address.guid, address.lid);
-                    hosts.push(Host { adapter, adapter_port, switch, port, cable, guid, lid });
+                    hosts.push(Host {
+                        adapter,
+                        adapter_port,
+                        switch,
+                        port,
+                        cable,
+                        guid,
+                        lid,
+                    });
                 }
             }
         }
@@ -155,6 +174,9 @@ impl TopologyBuilder {
 }
 
 fn add_node(nodes: &mut Vec<Node>, name: String) -> u32 {
-    nodes.push(Node { name, ..Node::default() });
+    nodes.push(Node {
+        name,
+        ..Node::default()
+    });
     nodes.len() as u32 - 1
 }

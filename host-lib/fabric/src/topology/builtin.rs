@@ -45,8 +45,10 @@ pub struct Builtin(Shape);
 impl Builtin {
     /// Whether `spec` is meant as a built-in, well formed or not, rather than as a file's name.
     pub fn is_spec(spec: &str) -> bool {
-        let is_word = |shape: &str| shape.len() > 1 && shape.bytes().all(|b| b.is_ascii_alphabetic());
-        spec.split_once(':').is_some_and(|(shape, sizes)| is_word(shape) && !sizes.contains('/'))
+        let is_word =
+            |shape: &str| shape.len() > 1 && shape.bytes().all(|b| b.is_ascii_alphabetic());
+        spec.split_once(':')
+            .is_some_and(|(shape, sizes)| is_word(shape) && !sizes.contains('/'))
     }
 
     /// Builds the shape with `hosts_per_switch` hosts on each switch, or each leaf of a fat tree.
@@ -60,7 +62,9 @@ impl Builtin {
             Shape::Ring { .. } | Shape::Torus { .. } => 1,
         });
         if !(1..=room).contains(&per_switch) {
-            return Err(self.error(format!("a switch holds 1 to {room} hosts, not {per_switch}")));
+            return Err(self.error(format!(
+                "a switch holds 1 to {room} hosts, not {per_switch}"
+            )));
         }
         let hosts = per_switch * self.leaves();
         if hosts > MAX_HOSTS {
@@ -95,9 +99,9 @@ impl Builtin {
             Shape::Switch { .. } => 1,
             Shape::Ring { switches } => switches,
             Shape::Torus { ref radices } => radices.iter().fold(1, |n, &r| n.saturating_mul(r)),
-            Shape::FatTree { radix, levels } => {
-                (radix / 2).saturating_pow(levels as u32 - 1).saturating_mul(2 * levels - 1)
-            }
+            Shape::FatTree { radix, levels } => (radix / 2)
+                .saturating_pow(levels as u32 - 1)
+                .saturating_mul(2 * levels - 1),
         }
     }
 
@@ -114,13 +118,18 @@ impl Builtin {
         match self.0 {
             Shape::Switch { ports } => ports,
             Shape::Ring { switches } => MAX_PORTS - ring_ports(&switches),
-            Shape::Torus { ref radices } => MAX_PORTS - radices.iter().map(ring_ports).sum::<usize>(),
+            Shape::Torus { ref radices } => {
+                MAX_PORTS - radices.iter().map(ring_ports).sum::<usize>()
+            }
             Shape::FatTree { radix, .. } => radix / 2,
         }
     }
 
     fn error(&self, cause: String) -> BuiltinError {
-        BuiltinError { spec: self.to_string(), cause }
+        BuiltinError {
+            spec: self.to_string(),
+            cause,
+        }
     }
 }
 
@@ -128,10 +137,15 @@ impl FromStr for Builtin {
     type Err = BuiltinError;
 
     fn from_str(spec: &str) -> Result<Self, BuiltinError> {
-        let error = |cause: String| BuiltinError { spec: spec.to_owned(), cause };
+        let error = |cause: String| BuiltinError {
+            spec: spec.to_owned(),
+            cause,
+        };
         let builtin = Self(parse_shape(spec).map_err(|cause| error(cause.to_owned()))?);
         if builtin.switches() > MAX_SWITCHES {
-            return Err(error(format!("it is over the limit of {MAX_SWITCHES} switches")));
+            return Err(error(format!(
+                "it is over the limit of {MAX_SWITCHES} switches"
+            )));
         }
         Ok(builtin)
     }
@@ -141,9 +155,15 @@ fn parse_shape(spec: &str) -> Result<Shape, &'static str> {
     let (name, sizes) = spec.split_once(':').unwrap_or((spec, ""));
     let size = |text: &str| {
         let digits = !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit());
-        digits.then(|| text.parse().unwrap_or(usize::MAX)).filter(|&size| size > 0)
+        digits
+            .then(|| text.parse().unwrap_or(usize::MAX))
+            .filter(|&size| size > 0)
     };
-    let sizes: Vec<usize> = sizes.split('x').map(size).collect::<Option<_>>().unwrap_or_default();
+    let sizes: Vec<usize> = sizes
+        .split('x')
+        .map(size)
+        .collect::<Option<_>>()
+        .unwrap_or_default();
     match (name, &sizes[..]) {
         ("switch", &[ports @ 1..=MAX_PORTS]) => Ok(Shape::Switch { ports }),
         ("switch", _) => Err("a switch has 1 to 256 ports, as in switch:16"),
@@ -157,8 +177,10 @@ fn parse_shape(spec: &str) -> Result<Shape, &'static str> {
         ("fattree", _) => {
             Err("a fat tree takes an even radix up to 256 and 2 to 8 levels, as in fattree:8x3")
         }
-        _ => Err("no such shape; the built-in ones are written switch:16, ring:5, torus:4x4x2 \
-                  and fattree:8x3"),
+        _ => Err(
+            "no such shape; the built-in ones are written switch:16, ring:5, torus:4x4x2 \
+                  and fattree:8x3",
+        ),
     }
 }
 
@@ -188,7 +210,10 @@ impl Cabler {
         for switch in 0..switches {
             builder.add_switch(format!("s{switch}"));
         }
-        Self { builder, ports_used: vec![0; switches] }
+        Self {
+            builder,
+            ports_used: vec![0; switches],
+        }
     }
 
     fn free_port(&mut self, switch: usize) -> End {
@@ -199,7 +224,9 @@ impl Cabler {
 
     fn connect(&mut self, switch: usize, far: End) {
         let near = self.free_port(switch);
-        self.builder.connect(near, far, None).expect("both ports are free");
+        self.builder
+            .connect(near, far, None)
+            .expect("both ports are free");
     }
 
     fn add_host(&mut self, host: usize, switch: usize) {

@@ -72,7 +72,10 @@ pub struct End {
 impl End {
     /// Port `port` of `node`.
     pub fn new(node: impl Into<NodeId>, port: PortId) -> Self {
-        Self { node: node.into(), port }
+        Self {
+            node: node.into(),
+            port,
+        }
     }
 
     /// The switch at this end, unless it is an adapter.
@@ -250,7 +253,8 @@ impl Topology {
 
     /// The host on a switch's port.
     pub fn host_at(&self, switch: SwitchId, port: PortId) -> Option<HostId> {
-        self.hosts_on(switch).find(|&host| self.host(host).port == port)
+        self.hosts_on(switch)
+            .find(|&host| self.host(host).port == port)
     }
 
     /// The cable on a port.
@@ -281,7 +285,8 @@ impl Topology {
 
     /// The switches called `name`: there may be none, or several.
     pub fn switches_named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = SwitchId> + 'a {
-        self.switch_ids().filter(move |&switch| self.node(switch).name == name)
+        self.switch_ids()
+            .filter(move |&switch| self.node(switch).name == name)
     }
 
     /// A node as messages name it: in quotes, with its GUID if another node has the same name.
