@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod codec;
+mod config;
 mod ids;
 mod rate;
 mod route;
@@ -12,6 +13,7 @@ mod time;
 pub mod token;
 
 pub use codec::WireError;
+pub use config::{BoardConfig, ConfigError};
 pub use ids::{Epoch, Generation, HostId, LaneClass, LaneId, PortId};
 pub use rate::{LinkRate, UnknownLinkRate};
 pub use route::{Hop, Route, RouteTooLong};
