@@ -1,1 +1,5 @@
 //! Pioneer's switch firmware on a host, with cables and fault injection.
+
+#![forbid(unsafe_code)]
+
+pub mod boards;

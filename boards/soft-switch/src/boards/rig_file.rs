@@ -1,0 +1,247 @@
+//! The rig file, which says how real boards are wired to this machine.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::fs;
+use std::ops::Range;
+use std::path::{self, Path, PathBuf};
+
+use pioneer_protocol::{BoardConfig, PortId};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+
+use super::{BoardError, PORTS};
+
+const VERSION: u32 = 1;
+
+#[derive(Debug)]
+pub(super) struct RigFile {
+    path: PathBuf,
+    pub(super) boards: Vec<RigBoard>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct RigBoard {
+    pub(super) name: String,
+    pub(super) baud: u32,
+    pub(super) ports: BTreeMap<PortId, PathBuf>,
+    /// The rig file's folder, where commands run and relative paths start.
+    pub(super) folder: PathBuf,
+    pub(super) reset: Option<String>,
+    pub(super) power_off: Option<String>,
+    pub(super) power_on: Option<String>,
+    #[cfg_attr(not(feature = "logs"), expect(dead_code))]
+    pub(super) log: Option<String>,
+}
+
+/// Read first, so that a later version is not reported as a mistake in this one.
+#[derive(Deserialize)]
+struct Preamble {
+    version: Option<Spanned<u32>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Document {
+    #[serde(rename = "version")]
+    _version: u32,
+    baud: Option<Spanned<u32>>,
+    #[serde(default)]
+    board: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    name: Spanned<String>,
+    #[serde(default)]
+    ports: BTreeMap<String, Spanned<String>>,
+    reset: Option<String>,
+    power_off: Option<String>,
+    power_on: Option<String>,
+    log: Option<String>,
+}
+
+impl RigFile {
+    pub(super) fn read(path: &Path) -> Result<Self, BoardError> {
+        let fail = |cause: &dyn Display| BoardError::new(path.display(), cause);
+        let bytes = fs::read(path).map_err(|e| fail(&format!("cannot read the rig file: {e}")))?;
+        let text = String::from_utf8(bytes).ok().filter(|t| !t.contains('\0'));
+        let text = text.ok_or_else(|| fail(&"not UTF-8 text; save the rig file as UTF-8"))?;
+        let text = text.trim_start_matches('\u{feff}');
+        Parser { path, text }.rig()
+    }
+
+    pub(super) fn board(&self, name: &str) -> Result<&RigBoard, BoardError> {
+        let found = self.boards.iter().find(|board| board.name == name);
+        found.ok_or_else(|| {
+            let names: Vec<_> = self.boards.iter().map(|b| b.name.as_str()).collect();
+            let cause = format!("no board is named \"{name}\"; it has {}", names.join(", "));
+            BoardError::new(self.path.display(), cause)
+        })
+    }
+}
+
+struct Parser<'a> {
+    path: &'a Path,
+    text: &'a str,
+}
+
+impl Parser<'_> {
+    fn rig(&self) -> Result<RigFile, BoardError> {
+        let Some(version) = self.parse::<Preamble>()?.version else {
+            return Err(self.fail(
+                0..0,
+                format!("a rig file starts with `version = {VERSION}`"),
+            ));
+        };
+        if *version.get_ref() != VERSION {
+            let cause = format!("this release reads version {VERSION} of the rig file only");
+            return Err(self.fail(version.span(), cause));
+        }
+        let document: Document = self.parse()?;
+        let baud = match document.baud {
+            None => BoardConfig::DEFAULT_BAUD,
+            Some(baud) => (BoardConfig::default().with_baud(*baud.get_ref()))
+                .map_err(|error| self.fail(baud.span(), error))?
+                .baud(),
+        };
+        let mut boards = Vec::new();
+        let mut devices = BTreeMap::new();
+        for (index, entry) in document.board.iter().enumerate() {
+            let name = &entry.name;
+            if let Some(first) = document.board[..index].iter().find(|e| e.name == *name) {
+                let what = format!("board \"{}\"", name.get_ref());
+                return Err(self.twice(what, first.name.span(), name.span()));
+            }
+            boards.push(self.board(entry, baud, &mut devices)?);
+        }
+        if devices.is_empty() {
+            let cause = "no [[board]] has `ports`, so none can be reached from this machine";
+            return Err(BoardError::new(self.path.display(), cause));
+        }
+        let path = self.path.to_owned();
+        Ok(RigFile { path, boards })
+    }
+
+    fn board(
+        &self,
+        entry: &Entry,
+        baud: u32,
+        devices: &mut BTreeMap<PathBuf, Range<usize>>,
+    ) -> Result<RigBoard, BoardError> {
+        let name = entry.name.get_ref();
+        BoardConfig::new(name).map_err(|error| self.fail(entry.name.span(), error))?;
+        let mut folder = path::absolute(self.path).unwrap_or_else(|_| self.path.to_owned());
+        folder.pop();
+        let mut ports = BTreeMap::new();
+        for (key, device) in &entry.ports {
+            let Some(port) = (0..PORTS).map(PortId).find(|port| port.to_string() == *key) else {
+                let cause = format!("a board has ports 0 to {}, and no \"{key}\"", PORTS - 1);
+                return Err(self.fail(device.span(), cause));
+            };
+            let path = folder.join(device.get_ref());
+            if let Some(first) = devices.insert(path.clone(), device.span()) {
+                return Err(self.twice(device.get_ref(), first, device.span()));
+            }
+            ports.insert(port, path);
+        }
+        Ok(RigBoard {
+            name: name.clone(),
+            baud,
+            ports,
+            folder,
+            reset: entry.reset.clone(),
+            power_off: entry.power_off.clone(),
+            power_on: entry.power_on.clone(),
+            log: entry.log.clone(),
+        })
+    }
+
+    fn parse<T: DeserializeOwned>(&self) -> Result<T, BoardError> {
+        toml::from_str(self.text)
+            .map_err(|error| self.fail(error.span().unwrap_or_default(), error.message()))
+    }
+
+    fn twice(&self, what: impl Display, first: Range<usize>, again: Range<usize>) -> BoardError {
+        let cause = format!("{what} is named twice (also on line {})", self.line(&first));
+        self.fail(again, cause)
+    }
+
+    fn fail(&self, span: Range<usize>, cause: impl Display) -> BoardError {
+        let place = format!("{}:{}", self.path.display(), self.line(&span));
+        BoardError::new(place, cause)
+    }
+
+    fn line(&self, span: &Range<usize>) -> usize {
+        let before = self.text.bytes().take(span.start);
+        before.filter(|&byte| byte == b'\n').count() + 1
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Users keep files like this one, so every later release must read it.
+    const VERSION_1: &str = r#"version = 1
+baud = 115200
+
+[[board]]
+name = "left"
+ports = { 1 = "/dev/ttyUSB0", 2 = "tty/b" }
+reset = "./reset left"
+power_off = "./power 1 off"
+power_on = "./power 1 on"
+log = "pioneer logs --once"
+
+[[board]]
+name = "right"
+"#;
+
+    fn parse(text: &str) -> Result<RigFile, BoardError> {
+        let path = Path::new("/lab/rig.toml");
+        Parser { path, text }.rig()
+    }
+
+    #[test]
+    fn version_1_opens_with_either_line_ending() {
+        for text in [VERSION_1, &VERSION_1.replace('\n', "\r\n")] {
+            let rig = parse(text).unwrap();
+            let left = rig.board("left").unwrap();
+            assert_eq!(left.baud, 115_200);
+            assert_eq!(left.ports[&PortId(1)], Path::new("/dev/ttyUSB0"));
+            assert_eq!(left.ports[&PortId(2)], Path::new("/lab/tty/b"));
+            assert_eq!(left.reset.as_deref(), Some("./reset left"));
+            assert!(rig.board("right").unwrap().ports.is_empty());
+        }
+    }
+
+    #[test]
+    fn each_mistake_is_reported_with_its_line() {
+        for (right, wrong, report) in [
+            ("version = 1", "", ":1: a rig file starts with"),
+            (
+                "version = 1",
+                "version = 2\nnew = 1",
+                ":1: this release reads",
+            ),
+            ("115200", "300", ":2: the baud rate"),
+            ("2 = ", "9 = ", ":6: a board has ports"),
+            ("tty/b", "/dev/ttyUSB0", ":6: /dev/ttyUSB0 is named twice"),
+            ("reset =", "rest =", ":7: unknown field `rest`"),
+            (
+                "\"right\"",
+                "\"left\"",
+                ":13: board \"left\" is named twice",
+            ),
+            ("\"right\"", "\"\"", ":13: a board's name"),
+            ("ports", "# ports", ": no [[board]] has `ports`"),
+        ] {
+            let error = parse(&VERSION_1.replace(right, wrong)).unwrap_err();
+            let expected = format!("/lab/rig.toml{report}");
+            assert!(error.to_string().starts_with(&expected), "{error}");
+        }
+    }
+}
