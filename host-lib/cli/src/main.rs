@@ -5,6 +5,8 @@
 
 #![forbid(unsafe_code)]
 
+mod board;
+
 use std::io;
 use std::process::ExitCode;
 
@@ -22,10 +24,16 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    Flash(board::flash::Args),
+    Logs(board::logs::Args),
+}
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
-    match command {}
+    match command {
+        Command::Flash(args) => board::flash::run(args),
+        Command::Logs(args) => board::logs::run(args),
+    }
 }
 
 fn main() -> ExitCode {
