@@ -2,6 +2,10 @@
 
 #![forbid(unsafe_code)]
 
+mod bench;
+mod checks;
+mod demo;
+mod setup;
 mod shell;
 
 use std::process::ExitCode;
@@ -12,13 +16,25 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "cargo xtask", bin_name = "cargo xtask")]
 enum Task {
-    /// Run every test
-    Test,
+    /// Run the weather example across three switches
+    Demo,
+    /// Install what the tests need, and run them all
+    Test(checks::TestArgs),
+    /// Install what the tests need, so that plain `cargo test` works
+    Setup,
+    /// Check formatting, lints and documentation
+    Lint,
+    /// Measure Pioneer beside the MPIs' own transports
+    Bench(bench::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
-        Task::Test => shell::run(shell::cargo().args(["test", "--workspace"])),
+        Task::Demo => demo::run(),
+        Task::Test(args) => checks::test(&args),
+        Task::Setup => checks::prepare(),
+        Task::Lint => checks::lint(),
+        Task::Bench(args) => bench::run(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,7 +1,8 @@
 //! The workspace's folders, and running other programs.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -9,6 +10,36 @@ use anyhow::{Context, Result, ensure};
 pub(crate) fn root() -> &'static Path {
     let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
     xtask.parent().expect("xtask is inside the workspace")
+}
+
+/// Where Cargo builds.
+pub(crate) fn target() -> PathBuf {
+    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}
+
+/// A chore's own folder under the target folder, made if need be.
+pub(crate) fn folder(name: &str) -> Result<PathBuf> {
+    let folder = target().join(name);
+    fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    Ok(folder)
+}
+
+/// Looks on PATH, and in the system's folders that only root has there.
+pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path)
+        .chain(["/usr/sbin".into(), "/sbin".into()])
+        .map(|folder| folder.join(name))
+        .find(|program| program.is_file())
+}
+
+/// Builds an optimised `pioneer` for running jobs. Leaving out probe-rs saves minutes.
+pub(crate) fn build_pioneer() -> Result<PathBuf> {
+    let options = ["--profile=lean", "--no-default-features"];
+    run(cargo()
+        .args(["build", "--package", "pioneer-cli"])
+        .args(options))?;
+    Ok(target().join("lean/pioneer"))
 }
 
 /// Cargo, at the top of the workspace.

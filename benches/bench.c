@@ -1,0 +1,319 @@
+/* The MPI benchmarks behind `cargo xtask bench`. One source serves every transport.
+ *
+ *     bench BOARD TEST SIZE...
+ *
+ * Rank 0 prints one figure for each SIZE: microseconds, million messages a second or GB/s.
+ * Two-rank tests run between the first and the last rank, each pinned to a core. BOARD is an
+ * empty file through which the ranks take turns without touching the transport under test.
+ */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <mpi.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { DATA_TAG = 1, CONTROL_TAG, UNSENT_TAG };
+enum { WINDOW = 64, WORKING_SET = 16 << 20, SAMPLES = 9, POSTED = 1000, MAX_RANKS = 256 };
+static const double SAMPLE_SECONDS = 0.01;
+
+static struct board {
+    atomic_int arrived, finished, turn[MAX_RANKS], listening;
+    double delay[MAX_RANKS];
+} *board;
+
+static int rank, ranks, peer;
+static size_t size;
+static char *outgoing, *incoming;
+
+static void fail(const char *why) {
+    fprintf(stderr, "bench: %s\n", why);
+    MPI_Abort(MPI_COMM_WORLD, 1);
+}
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + 1e-9 * time.tv_nsec;
+}
+
+static void count_up(atomic_int *counter) {
+    ++*counter;
+    syscall(SYS_futex, counter, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+
+static void sleep_until(atomic_int *counter, int goal) {
+    for (int seen; (seen = *counter) < goal;)
+        syscall(SYS_futex, counter, FUTEX_WAIT, seen, NULL, NULL, 0);
+}
+
+static void sleep_until_all_arrive(void) {
+    count_up(&board->arrived);
+    sleep_until(&board->arrived, ranks);
+}
+
+/* Pins this process to the first or second core that it may use. */
+static void pin(int index) {
+    cpu_set_t cores;
+    sched_getaffinity(0, sizeof cores, &cores);
+    for (int core = 0; core < CPU_SETSIZE; core++)
+        if (CPU_ISSET(core, &cores) && index-- == 0) {
+            CPU_ZERO(&cores);
+            CPU_SET(core, &cores);
+            if (sched_setaffinity(0, sizeof cores, &cores) == 0) return;
+        }
+    fail("two cores are needed");
+}
+
+static void send_to(int to, const void *data, size_t bytes, int tag) {
+    MPI_Send(data, bytes, MPI_BYTE, to, tag, MPI_COMM_WORLD);
+}
+
+static void receive_from(int from, void *data, size_t bytes, int tag) {
+    MPI_Recv(data, bytes, MPI_BYTE, from, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
+/* Messages in flight at once. Each has a buffer of its own. */
+static int window(void) {
+    return size * WINDOW <= WORKING_SET ? WINDOW : WORKING_SET / size;
+}
+
+static void ping_pong(void) {
+    if (rank == 0) send_to(peer, outgoing, size, DATA_TAG);
+    receive_from(peer, incoming, size, DATA_TAG);
+    if (rank != 0) send_to(peer, outgoing, size, DATA_TAG);
+}
+
+static void stream(void) {
+    MPI_Request requests[WINDOW];
+    MPI_Status *ignore = MPI_STATUSES_IGNORE;
+    int count = window();
+    for (int i = 0; i < count; i++)
+        if (rank == 0)
+            MPI_Isend(outgoing + i * size, size, MPI_BYTE, peer, DATA_TAG, MPI_COMM_WORLD,
+                      &requests[i]);
+        else
+            MPI_Irecv(incoming + i * size, size, MPI_BYTE, peer, DATA_TAG, MPI_COMM_WORLD,
+                      &requests[i]);
+    MPI_Waitall(count, requests, ignore);
+    if (rank == 0)
+        receive_from(peer, NULL, 0, CONTROL_TAG);
+    else
+        send_to(peer, NULL, 0, CONTROL_TAG);
+}
+
+static void copy(void) {
+    for (int i = 0; i < window(); i++) memcpy(incoming + i * size, outgoing + i * size, size);
+}
+
+static void allreduce(void) {
+    MPI_Allreduce(outgoing, incoming, size / 8, MPI_UINT64_T, MPI_MAX, MPI_COMM_WORLD);
+}
+
+static void alltoall(void) {
+    MPI_Alltoall(outgoing, size, MPI_BYTE, incoming, size, MPI_BYTE, MPI_COMM_WORLD);
+}
+
+/* These give the ranks that take part rank 0's value. */
+static void agree_in_pair(double *value) {
+    if (rank == 0)
+        send_to(peer, value, sizeof *value, CONTROL_TAG);
+    else
+        receive_from(peer, value, sizeof *value, CONTROL_TAG);
+}
+
+static void agree_among_all(double *value) { MPI_Bcast(value, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD); }
+
+static void agree_alone(double *value) { (void)value; }
+
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double median(double *values, int count) {
+    qsort(values, count, sizeof *values, ascending);
+    return values[count / 2];
+}
+
+static double time_batch(void (*step)(void), long steps) {
+    double start = now();
+    for (long i = 0; i < steps; i++) step();
+    return now() - start;
+}
+
+/* The median time of one step. Finding the batch's length is the warm-up. */
+static double seconds_for(void (*step)(void), void (*agree)(double *)) {
+    long steps = 1;
+    for (int long_enough = 0; long_enough < 2;) {
+        double seconds = time_batch(step, steps);
+        agree(&seconds);
+        /* Twice in a row, so that one stall does not pass for a full batch. */
+        long_enough = seconds >= SAMPLE_SECONDS ? long_enough + 1 : 0;
+        if (!long_enough) steps *= 2;
+    }
+    double samples[SAMPLES];
+    for (int i = 0; i < SAMPLES; i++) samples[i] = time_batch(step, steps) / steps;
+    return median(samples, SAMPLES);
+}
+
+static void check_received(size_t bytes) {
+    if (memcmp(incoming, outgoing, bytes) != 0) fail("wrong data arrived");
+}
+
+static double latency(void) {
+    double seconds = seconds_for(ping_pong, agree_in_pair);
+    check_received(size);
+    return seconds / 2 * 1e6;
+}
+
+static double rate(void) {
+    double seconds = seconds_for(stream, agree_in_pair);
+    if (rank != 0) check_received(window() * size);
+    return window() / seconds / 1e6;
+}
+
+static double bandwidth(void) { return rate() * size / 1e3; }
+
+/* Latency while receives wait for a rank that sends nothing. */
+static double posted(void) {
+    static MPI_Request requests[POSTED];
+    if (ranks < 3) fail("posted needs three ranks");
+    for (int i = 0; i < POSTED; i++)
+        MPI_Irecv(NULL, 0, MPI_BYTE, 1, UNSENT_TAG + i, MPI_COMM_WORLD, &requests[i]);
+    double figure = latency();
+    for (int i = 0; i < POSTED; i++) {
+        MPI_Cancel(&requests[i]);
+        MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+    }
+    return figure;
+}
+
+static double copy_bandwidth(void) {
+    return rank == 0 ? window() * size / seconds_for(copy, agree_alone) / 1e9 : 0;
+}
+
+static double allreduce_time(void) {
+    double seconds = seconds_for(allreduce, agree_among_all);
+    check_received(size);
+    return seconds * 1e6;
+}
+
+static double alltoall_time(void) {
+    if (size * ranks > WORKING_SET) fail("the size is too large");
+    double seconds = seconds_for(alltoall, agree_among_all);
+    for (int from = 0; from < ranks; from++)
+        if (memcmp(incoming + from * size, outgoing + rank * size, size) != 0)
+            fail("wrong data arrived");
+    return seconds * 1e6;
+}
+
+/* The one-way time of the very first message from rank 0 to each rank of the upper half. */
+static double cold(void) {
+    int first = ranks / 2;
+    double sent;
+    pin(rank != 0);
+    sleep_until_all_arrive();
+    if (rank >= first) {
+        sleep_until(&board->turn[rank], 1);
+        MPI_Request request;
+        MPI_Irecv(&sent, sizeof sent, MPI_BYTE, 0, DATA_TAG, MPI_COMM_WORLD, &request);
+        board->listening = rank;
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        board->delay[rank] = (now() - sent) * 1e6;
+        send_to(0, NULL, 0, CONTROL_TAG);
+    }
+    for (int to = first; rank == 0 && to < ranks; to++) {
+        count_up(&board->turn[to]);
+        while (board->listening != to) sched_yield();
+        sent = now();
+        send_to(to, &sent, sizeof sent, DATA_TAG);
+        receive_from(to, NULL, 0, CONTROL_TAG);
+    }
+    return rank == 0 ? median(board->delay + first, ranks - first) : 0;
+}
+
+/* Every other rank exchanges a message with both of the pair, and then falls silent. */
+static void introduce_bystanders(void) {
+    int pair[] = {0, ranks - 1};
+    for (int other = 1; other < ranks - 1; other++)
+        for (int i = 0; i < 2; i++)
+            if (rank == other || rank == pair[i]) {
+                int partner = rank == other ? pair[i] : other;
+                MPI_Sendrecv(outgoing, 8, MPI_BYTE, partner, CONTROL_TAG, incoming, 8, MPI_BYTE,
+                             partner, CONTROL_TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            }
+    sleep_until_all_arrive();
+}
+
+static const struct test {
+    const char *name;
+    double (*measure)(void);
+    int is_for_a_pair;
+} TESTS[] = {
+    {"latency", latency, 1},          {"rate", rate, 1},
+    {"bandwidth", bandwidth, 1},      {"posted", posted, 1},
+    {"memcpy", copy_bandwidth, 1},    {"cold", cold, 0},
+    {"allreduce", allreduce_time, 0}, {"alltoall", alltoall_time, 0},
+};
+
+static const struct test *test_named(const char *name) {
+    for (size_t i = 0; i < sizeof TESTS / sizeof *TESTS; i++)
+        if (strcmp(TESTS[i].name, name) == 0) return &TESTS[i];
+    fail("no such test");
+    return NULL;
+}
+
+static void open_board(const char *path) {
+    int file = open(path, O_RDWR);
+    if (file < 0 || ftruncate(file, sizeof *board) != 0) fail("cannot open the board");
+    board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (board == MAP_FAILED) fail("cannot map the board");
+}
+
+static void measure_sizes(const struct test *test, char **sizes) {
+    for (; *sizes; sizes++) {
+        size = strtoul(*sizes, NULL, 10);
+        if (size == 0 || size > WORKING_SET) fail("a size is from 1 byte to 16 MiB");
+        /* Real pages with real data: untouched memory is one page of zeros, always in cache. */
+        size_t used = size * (window() > ranks ? window() : ranks);
+        if (used > WORKING_SET) used = WORKING_SET;
+        for (size_t i = 0; i < used; i++) outgoing[i] = (char)(i % 251 + 1);
+        memset(incoming, 0, used);
+        double figure = test->measure();
+        if (rank == 0) printf("%.6g\n", figure);
+    }
+}
+
+int main(int argc, char **argv) {
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    if (argc < 4 || ranks < 2 || ranks > MAX_RANKS) fail("usage: bench BOARD TEST SIZE...");
+    open_board(argv[1]);
+    const struct test *test = test_named(argv[2]);
+    outgoing = aligned_alloc(4096, WORKING_SET);
+    incoming = aligned_alloc(4096, WORKING_SET);
+    if (!outgoing || !incoming) fail("out of memory");
+
+    int takes_part = !test->is_for_a_pair || rank == 0 || rank == ranks - 1;
+    if (test->is_for_a_pair) {
+        peer = ranks - 1 - rank;
+        introduce_bystanders();
+        if (takes_part) pin(rank != 0);
+    }
+    if (takes_part) measure_sizes(test, argv + 3);
+    /* Ranks with nothing to do sleep here: in MPI_Finalize they would spin. */
+    if (rank == 0) count_up(&board->finished);
+    sleep_until(&board->finished, 1);
+    MPI_Finalize();
+    return 0;
+}

@@ -1,0 +1,199 @@
+//! Builds the programs, and runs one trial.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use super::plan::{Path, Program, Trial};
+use crate::demo::build_weather;
+use crate::setup::Mpi;
+use crate::shell::{self, root};
+
+/// After this many seconds a trial counts as hung.
+const PATIENCE: &str = "180";
+
+pub(super) struct Launcher {
+    pioneer: PathBuf,
+    folder: PathBuf,
+    programs: HashMap<(Program, Mpi), PathBuf>,
+    two_cores: String,
+}
+
+impl Launcher {
+    /// Installs and builds whatever `trials` need.
+    pub(super) fn prepare(trials: &[Trial]) -> Result<Self> {
+        let folder = shell::folder("bench")?;
+        let mut programs = HashMap::new();
+        for &Trial {
+            transport, program, ..
+        } in trials
+        {
+            let key = (executable_of(program), transport.mpi);
+            if let std::collections::hash_map::Entry::Vacant(entry) = programs.entry(key) {
+                transport.mpi.install()?;
+                entry.insert(build(program, transport.mpi, &folder)?);
+            }
+        }
+        let pioneer = shell::build_pioneer()?;
+        Ok(Self {
+            pioneer,
+            folder,
+            programs,
+            two_cores: two_cores()?,
+        })
+    }
+
+    /// Runs a trial, and returns its figures.
+    pub(super) fn run(&self, trial: &Trial) -> Result<Vec<f64>> {
+        let stats = self.folder.join("stats.json");
+        fs::write(&stats, "")?;
+        fs::write(self.folder.join("board"), "")?;
+        let mut command = self.command(trial);
+        let spelled = shell::spelled(&command);
+        let output = command.stdin(Stdio::null()).output()?;
+        let errors = String::from_utf8_lossy(&output.stderr);
+        ensure!(
+            output.status.success(),
+            "`{spelled}` failed ({}):\n{errors}",
+            output.status
+        );
+        let printed = String::from_utf8_lossy(&output.stdout);
+        let figures = figures(trial.program, &printed)
+            .with_context(|| format!("`{spelled}` printed no figures, but:\n{printed}"))?;
+        if let Path::Pioneer(_) = trial.transport.path {
+            let stats: serde_json::Value = serde_json::from_slice(&fs::read(stats)?)?;
+            let crossed = stats["payload_bytes"].as_u64().unwrap_or(0);
+            ensure!(
+                crossed >= least_payload(trial),
+                "only {crossed} bytes crossed the fabric in `{spelled}`"
+            );
+        }
+        Ok(figures)
+    }
+
+    fn command(&self, trial: &Trial) -> Command {
+        let mut command = Command::new("timeout");
+        command
+            .current_dir(&self.folder)
+            .args(["--foreground", PATIENCE]);
+        if trial.is_crowded() {
+            command.args(["taskset", "--cpu-list", &self.two_cores]);
+        }
+        // The programs pin themselves, in the same way under every launcher.
+        command.env("OMPI_MCA_hwloc_base_binding_policy", "none");
+        let yields = if trial.is_crowded() { "1" } else { "0" };
+        command.env("OMPI_MCA_mpi_yield_when_idle", yields);
+        let (mpi, ranks) = (trial.transport.mpi, trial.ranks.to_string());
+        match trial.transport.path {
+            Path::Pioneer(options) => {
+                command.arg(&self.pioneer).args(["run", "-n", &ranks]);
+                command.args(["--topology", "ring:2", "--stats", "stats.json"]);
+                command.args(options.split_whitespace()).arg("--");
+            }
+            Path::Stock(variables) => {
+                command.arg("env").args(variables.split_whitespace());
+                command
+                    .arg(mpi.program("mpiexec"))
+                    .args(on_loopback(mpi).split(' '));
+                command.args(["-n", &ranks]);
+            }
+        }
+        command.arg(&self.programs[&(executable_of(trial.program), mpi)]);
+        if let Program::Bench(test, sizes) = trial.program {
+            command
+                .args(["board", test])
+                .args(sizes.iter().map(usize::to_string));
+        }
+        command
+    }
+}
+
+fn on_loopback(mpi: Mpi) -> &'static str {
+    match mpi {
+        Mpi::Mpich => "-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1 -iface lo",
+        Mpi::OpenMpi => {
+            "--allow-run-as-root --oversubscribe --mca plm isolated --mca oob_tcp_if_include lo"
+        }
+    }
+}
+
+/// Every test of `bench.c` is in one executable.
+fn executable_of(program: Program) -> Program {
+    match program {
+        Program::Bench(..) => Program::Bench("", &[]),
+        other => other,
+    }
+}
+
+fn build(program: Program, mpi: Mpi, folder: &std::path::Path) -> Result<PathBuf> {
+    match program {
+        Program::Bench(..) => {
+            let output = folder.join(format!("bench-{mpi:?}").to_lowercase());
+            shell::run(
+                mpi.compiler("mpicc", &output)
+                    .arg(root().join("benches/bench.c")),
+            )?;
+            Ok(output)
+        }
+        Program::Weather => build_weather(mpi),
+        Program::Communicator => {
+            let example = [
+                "--profile=lto",
+                "--package",
+                "pioneer",
+                "--example",
+                "latency",
+            ];
+            shell::run(shell::cargo().arg("build").args(example))?;
+            Ok(shell::target().join("lto/examples/latency"))
+        }
+    }
+}
+
+fn figures(program: Program, printed: &str) -> Option<Vec<f64>> {
+    let first_number = |line: &str| line.split_whitespace().find_map(|word| word.parse().ok());
+    let (figures, expected): (Vec<f64>, _) = match program {
+        Program::Bench(_, sizes) => (printed.lines().flat_map(str::parse).collect(), sizes.len()),
+        Program::Communicator => (printed.lines().filter_map(first_number).collect(), 1),
+        Program::Weather => {
+            let elapsed = printed
+                .lines()
+                .filter(|line| line.trim().starts_with("elapsed"));
+            (elapsed.filter_map(first_number).collect(), 1)
+        }
+    };
+    (figures.len() == expected && figures.iter().all(|&figure| figure > 0.0)).then_some(figures)
+}
+
+/// Fewer bytes than this mean that the timed messages went some other way.
+fn least_payload(trial: &Trial) -> u64 {
+    // Every test times at least this many messages of each size.
+    const MESSAGES: u64 = 16;
+    match trial.program {
+        Program::Bench(_, sizes) => MESSAGES * sizes.iter().sum::<usize>() as u64,
+        Program::Communicator => MESSAGES * 8,
+        Program::Weather => 1 << 20,
+    }
+}
+
+/// The first two cores that this process may use, as `taskset` takes them.
+fn two_cores() -> Result<String> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let allowed = status
+        .lines()
+        .find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
+    let mut cores = Vec::new();
+    for range in allowed
+        .context("the kernel lists no cores")?
+        .trim()
+        .split(',')
+    {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cores.extend(first.parse::<u32>()?..=last.parse()?);
+    }
+    ensure!(cores.len() >= 2, "the benchmarks need two cores");
+    Ok(format!("{},{}", cores[0], cores[1]))
+}

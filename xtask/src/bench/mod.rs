@@ -1,0 +1,134 @@
+//! Measures Pioneer beside the MPIs' own transports.
+//!
+//! A machine's speed drifts, so every round runs every trial, and a ratio only ever compares
+//! figures of the same round.
+
+mod launch;
+mod plan;
+mod plot;
+mod report;
+
+use std::collections::HashSet;
+use std::fs;
+
+use anyhow::{Result, ensure};
+
+use self::launch::Launcher;
+use self::plan::{Path, Trial};
+use self::report::{Results, three_digits};
+use crate::shell;
+
+const SWEEP: &str = "sweep";
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  cargo xtask bench --rows latency,rate --peers ucx --rounds 3")]
+pub(crate) struct Args {
+    /// Measure only these rows; `sweep` is the plot
+    #[arg(long, value_delimiter = ',')]
+    rows: Vec<String>,
+    /// Compare only with these peers; `none` measures Pioneer alone
+    #[arg(long, value_delimiter = ',')]
+    peers: Vec<String>,
+    /// How often each trial runs; published figures need at least five
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let (mut rows, mut sweeps) = (plan::rows(), plan::sweeps());
+    check_names(
+        "row",
+        &args.rows,
+        rows.iter().map(|row| row.key).chain([SWEEP]),
+    )?;
+    let peers = rows
+        .iter()
+        .flat_map(|row| &row.peers)
+        .map(|peer| peer.transport.key);
+    check_names("peer", &args.peers, peers.chain(["none"]))?;
+
+    let chosen = |names: &[String], key| names.is_empty() || names.iter().any(|name| name == key);
+    let is_wanted = |trial: &Trial| {
+        matches!(trial.transport.path, Path::Pioneer(_)) || chosen(&args.peers, trial.transport.key)
+    };
+    let plots = chosen(&args.rows, SWEEP);
+    rows.retain(|row| chosen(&args.rows, row.key));
+    for row in &mut rows {
+        row.peers.retain(is_wanted);
+    }
+    for sweep in &mut sweeps {
+        sweep.retain(|trial| plots && is_wanted(trial));
+    }
+    let in_rows = rows
+        .iter()
+        .flat_map(|row| [&row.subject].into_iter().chain(&row.peers));
+    let trials = distinct(in_rows.chain(sweeps.iter().flatten()).copied());
+    let results = measure(trials, args.rounds)?;
+
+    let (ratios, peers) = (results.ratio_table(&rows), results.peer_table(&rows));
+    let report = format!("{}\n\n{ratios}\n{peers}", conditions(args.rounds));
+    let folder = shell::folder("bench")?;
+    fs::write(folder.join("results.md"), &report)?;
+    print!("{report}");
+    if plots {
+        let plot = folder.join("sweep.svg");
+        fs::write(&plot, plot::draw(&sweeps, &results))?;
+        eprintln!("The plot is {}", plot.display());
+    }
+    Ok(())
+}
+
+fn measure(mut trials: Vec<Trial>, rounds: u16) -> Result<Results> {
+    let launcher = Launcher::prepare(&trials)?;
+    let mut results = Results::default();
+    for round in 1..=rounds {
+        for &trial in &trials {
+            let figures = launcher.run(&trial)?;
+            let shown: Vec<_> = figures.iter().copied().map(three_digits).collect();
+            let Trial {
+                transport,
+                program,
+                ranks,
+            } = trial;
+            let (key, shown, unit) = (transport.key, shown.join(" "), trial.unit());
+            eprintln!("round {round}/{rounds}  {key:13} {ranks:2} x {program}: {shown} {unit}");
+            results.record(trial, figures);
+        }
+        // So that no transport always runs first.
+        trials.reverse();
+    }
+    Ok(results)
+}
+
+fn check_names<'a>(
+    kind: &str,
+    given: &[String],
+    known: impl Iterator<Item = &'a str>,
+) -> Result<()> {
+    let known = distinct(known);
+    for name in given {
+        ensure!(
+            known.contains(&name.as_str()),
+            "no {kind} {name:?}; choose from {}",
+            known.join(", ")
+        );
+    }
+    Ok(())
+}
+
+fn distinct<T: Copy + Eq + std::hash::Hash>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut seen = HashSet::new();
+    items.filter(|&item| seen.insert(item)).collect()
+}
+
+fn conditions(rounds: u16) -> String {
+    let processors = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model = processors
+        .lines()
+        .find_map(|line| line.strip_prefix("model name"));
+    let model = model.map_or("an unknown processor", |model| {
+        model.trim_start_matches(['\t', ' ', ':'])
+    });
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    format!("Medians of {rounds} interleaved rounds on {cores} cores of {model}.")
+}

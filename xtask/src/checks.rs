@@ -1,0 +1,41 @@
+//! The tests, and the checks that need none of their tools.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+
+use crate::setup;
+use crate::shell::{cargo, run};
+
+#[derive(clap::Args)]
+pub(crate) struct TestArgs {
+    /// Passed on to `cargo test`, such as part of a test's name
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+/// Installs and builds what the tests expect to find.
+pub(crate) fn prepare() -> Result<()> {
+    setup::everything()
+}
+
+pub(crate) fn test(args: &TestArgs) -> Result<()> {
+    prepare()?;
+    let everything = ["test", "--workspace", "--no-fail-fast"];
+    run(cargo().args(everything).args(&args.arguments))
+}
+
+/// Every step takes the whole workspace, so that they share one check of the dependencies.
+pub(crate) fn lint() -> Result<()> {
+    let everything = ["--workspace", "--locked", "--all-targets"];
+    run(cargo().args(["fmt", "--all", "--check"]))?;
+    run(cargo()
+        .arg("clippy")
+        .args(everything)
+        .args(["--", "-D", "warnings"]))?;
+    run(cargo().arg("check").args(everything))?;
+    let documentation = ["doc", "--workspace", "--locked", "--no-deps"];
+    run(cargo()
+        .args(documentation)
+        .env("RUSTDOCFLAGS", "-D warnings"))
+}

@@ -1,0 +1,50 @@
+//! The weather example, run across a ring of switches.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::setup::Mpi;
+use crate::shell::{self, root};
+
+/// The example's sources, each after the modules that it uses.
+const SOURCES: [&str; 6] = [
+    "startup.c",
+    "png.f90",
+    "picture.f90",
+    "domain.f90",
+    "model.f90",
+    "weather.f90",
+];
+
+pub(crate) fn run() -> Result<()> {
+    Mpi::Mpich.install()?;
+    let weather = build_weather(Mpi::Mpich)?;
+    let pioneer = shell::build_pioneer()?;
+    let folder = shell::folder("demo")?;
+    let (picture, stats) = (folder.join("forecast.png"), folder.join("stats.json"));
+    let mut job = Command::new(pioneer);
+    job.args(["run", "-n", "6", "--topology", "ring:3", "--stats"]);
+    job.arg(&stats).arg("--").arg(weather);
+    job.arg("--picture").arg(&picture);
+    eprintln!("Running {}", shell::spelled(&job));
+    shell::run(&mut job)?;
+    println!("The forecast is in {}", picture.display());
+    println!("The fabric's counters are in {}", stats.display());
+    Ok(())
+}
+
+pub(crate) fn build_weather(mpi: Mpi) -> Result<PathBuf> {
+    let folder = shell::folder("weather")?.join(format!("{mpi:?}").to_lowercase());
+    fs::create_dir_all(&folder)?;
+    let program = folder.join("weather");
+    let sources = SOURCES.map(|name| root().join("examples/weather").join(name));
+    let mut compiler = mpi.compiler("mpifort", &program);
+    compiler
+        .current_dir(folder)
+        .args(["-O3", "-ffp-contract=off"]);
+    shell::run(compiler.args(sources))?;
+    Ok(program)
+}

@@ -1,0 +1,88 @@
+//! Installs the outside tools that the demo, the benchmarks and the tests need.
+//!
+//! What can live in `target/tools` goes there, whatever CARGO_TARGET_DIR says, so that tests
+//! find it without being told. The rest comes from the system's package manager.
+
+pub(crate) mod conda;
+pub(crate) mod system;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use self::system::Package::{self, File, Program};
+use crate::shell::root;
+
+const COMPILERS: &[Package] = &[Program("gcc", "gcc"), Program("gfortran", "gfortran")];
+
+const OPEN_MPI: &[Package] = &[
+    Program("openmpi-bin", "mpirun.openmpi"),
+    File("libopenmpi-dev", "/usr/share/doc/libopenmpi-dev"),
+];
+
+/// Each entry names a Debian package, and what shows that it is there.
+const FOR_TESTS: &[Package] = &[
+    File("libfabric-dev", "/usr/include/rdma/fabric.h"),
+    Program("ectrans-utils", "ectrans-benchmark-dp"),
+    Program("hpcc", "hpcc"),
+    Program("ibsim-utils", "ibsim"),
+    Program("ibutils", "ibdmchk"),
+    Program("infiniband-diags", "ibnetdiscover"),
+    Program("iproute2", "ip"),
+    Program("iputils-ping", "ping"),
+    Program("opensm", "opensm"),
+    Program("qemu-system-arm", "qemu-system-arm"),
+    Program("tshark", "tshark"),
+    Program("util-linux", "unshare"),
+];
+
+/// Installs everything that the tests need.
+pub(crate) fn everything() -> Result<()> {
+    system::install(&[COMPILERS, OPEN_MPI, FOR_TESTS].concat())?;
+    Mpi::Mpich.install()?;
+    // A second set of headers for the provider's layout test.
+    let headers = tools().join("libfabric-headers");
+    let proof = "include/rdma/fabric.h";
+    conda::install(&headers, &["--no-deps", "libfabric=1.22.0"], proof)
+}
+
+/// Where tools are installed.
+pub(crate) fn tools() -> PathBuf {
+    root().join("target/tools")
+}
+
+/// The two MPIs that Pioneer is tested with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Mpi {
+    Mpich,
+    OpenMpi,
+}
+
+impl Mpi {
+    /// Installs this MPI and the compilers that it wraps.
+    pub(crate) fn install(self) -> Result<()> {
+        system::install(COMPILERS)?;
+        match self {
+            Self::Mpich => conda::install(&tools().join("mpich"), &["mpich=4.3"], "bin/mpifort"),
+            Self::OpenMpi => system::install(OPEN_MPI),
+        }
+    }
+
+    /// One of its programs: `mpicc`, `mpifort` or `mpiexec`.
+    pub(crate) fn program(self, name: &str) -> PathBuf {
+        match self {
+            Self::Mpich => tools().join("mpich/bin").join(name),
+            Self::OpenMpi => format!("{name}.openmpi").into(),
+        }
+    }
+
+    /// The wrapper `name`, set to optimise and to write `output`.
+    pub(crate) fn compiler(self, name: &str, output: &Path) -> Command {
+        let mut compiler = Command::new(self.program(name));
+        // Conda's wrappers would look for conda's compilers.
+        compiler.envs([("MPICH_CC", "gcc"), ("MPICH_FC", "gfortran")]);
+        compiler.args(["-O2", "-o"]).arg(output);
+        compiler
+    }
+}
