@@ -1,4 +1,4 @@
-//! What every decoder shares: its errors, and postcard with nothing left over.
+//! What every decoder shares: its errors, the CRC, and postcard with nothing left over.
 
 use serde::{Deserialize, Serialize};
 
@@ -35,4 +35,21 @@ pub(crate) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, WireE
         Ok(_) | Err(postcard::Error::DeserializeUnexpectedEnd) => Err(WireError::Length),
         Err(_) => Err(WireError::Malformed),
     }
+}
+
+/// The common reflected CRC-32 of `parts`, taken as one run of bytes.
+#[cfg(not(target_os = "none"))]
+pub(crate) fn crc32(parts: &[&[u8]]) -> u32 {
+    let mut digest = crc32fast::Hasher::new();
+    parts.iter().for_each(|part| digest.update(part));
+    digest.finalize()
+}
+
+/// The common reflected CRC-32 of `parts`, taken as one run of bytes.
+#[cfg(target_os = "none")]
+pub(crate) fn crc32(parts: &[&[u8]]) -> u32 {
+    static CRC: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC);
+    let mut digest = CRC.digest();
+    parts.iter().for_each(|part| digest.update(part));
+    digest.finalize()
 }

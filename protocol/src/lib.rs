@@ -5,7 +5,11 @@
 
 mod codec;
 mod config;
+pub mod datagram;
+pub mod frame;
 mod ids;
+pub mod link;
+pub mod management;
 mod rate;
 mod route;
 mod tally;
@@ -14,6 +18,8 @@ pub mod token;
 
 pub use codec::WireError;
 pub use config::{BoardConfig, ConfigError};
+pub use datagram::Datagram;
+pub use frame::Frame;
 pub use ids::{Epoch, Generation, HostId, LaneClass, LaneId, PortId};
 pub use rate::{LinkRate, UnknownLinkRate};
 pub use route::{Hop, Route, RouteTooLong};

@@ -32,6 +32,7 @@ mod state;
 use core::ops::DerefMut;
 use core::time::Duration;
 
+pub use pioneer_protocol::management::RouterCounters as Counters;
 use pioneer_protocol::token::Role;
 use pioneer_protocol::{Epoch, Generation, Instant, LaneId, PortId, Token};
 
@@ -105,31 +106,6 @@ pub enum Action {
     /// A revocation waits for this gate's first frame. A crosspoint board calls
     /// [`Router::first_frame_passed`] as soon as there has been one, which may be at once.
     AwaitFirstFrame(PortLane),
-}
-
-/// What a router has done since it started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub struct Counters {
-    /// Tokens received, of every kind.
-    pub tokens: u64,
-    /// Channels that it granted as their last switch. The sum over a fabric counts each once.
-    pub granted: u64,
-    /// Channels that it closed by revocation as their ingress. The sum counts each once.
-    pub revoked: u64,
-    /// Pioneer tokens that it was the first to refuse.
-    pub refused: u64,
-    /// Pioneer tokens that had to wait for a lane.
-    pub waited: u64,
-    /// Waiting tokens that a new epoch flushed.
-    pub flushed: u64,
-    /// Tokens ignored because their channel had moved on, as when a grant crosses a cancel.
-    pub stale: u64,
-    /// Set-up time-outs. A healthy fabric has none.
-    pub setup_timeouts: u64,
-    /// Revocations that gave up waiting for a first frame.
-    pub holds_expired: u64,
 }
 
 /// How one port stands.
@@ -244,6 +220,14 @@ impl<S: DerefMut<Target = [Slot]>> Router<S> {
             Stage::Open(to) | Stage::Draining(to) => Some(to),
             _ => None,
         }
+    }
+
+    /// The incoming lane whose frames leave on `to`, while it holds an admitted frame.
+    pub(crate) fn backlog_for(&self, to: PortLane) -> Option<PortLane> {
+        let Output::Held(from) = self.slots[self.shared.index(to)?].output else {
+            return None;
+        };
+        (self.slots[self.shared.index(from)?].input.stored > 0).then_some(from)
     }
 
     /// How `port` stands. One that does not exist is down.
