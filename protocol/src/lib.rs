@@ -10,6 +10,8 @@ pub mod frame;
 mod ids;
 pub mod link;
 pub mod management;
+#[cfg(target_has_atomic = "64")]
+pub mod nic;
 mod rate;
 mod route;
 mod tally;
