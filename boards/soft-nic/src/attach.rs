@@ -1,0 +1,139 @@
+//! How a rank gets its NIC: one request and one answer on the fabric's socket.
+//!
+//! The socket then stays open and silent, so that each side notices the other's end.
+
+use std::io::{self, IoSlice, IoSliceMut, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use pioneer_protocol::HostId;
+use rustix::io::retry_on_intr;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, send, sendmsg,
+};
+
+use crate::shared::Memory;
+use crate::shared::layout::{Host, Pair};
+use crate::shared::sync::Fences;
+
+/// Raise this whenever the meaning of the shared memory changes.
+const LAYOUT_VERSION: u32 = 1;
+/// Both sides must agree on this. The sizes catch most changes that forgot the version.
+const LAYOUT: u32 = LAYOUT_VERSION << 24 ^ (size_of::<Host>() + 3 * size_of::<Pair>()) as u32 >> 6;
+
+const REFUSED: u8 = 0;
+const EQUAL_FENCES: u8 = 1;
+const UNEQUAL_FENCES: u8 = 2;
+
+/// Who steps a NIC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stepping {
+    /// The rank, inside its library calls, and the fabric while the rank is away.
+    Inline,
+    /// The fabric alone, as if the NIC were hardware. It reaches registered memory only.
+    Fabric,
+}
+
+/// A rank's request for a NIC.
+#[derive(Clone, Copy, Debug)]
+pub struct AttachRequest {
+    /// Whose NIC.
+    pub host: HostId,
+    /// Who will step it.
+    pub stepping: Stepping,
+}
+
+impl AttachRequest {
+    /// The length of a request on the socket.
+    pub const BYTES: usize = 9;
+
+    /// Reads a request, or says why the rank cannot be served.
+    pub fn decode(bytes: [u8; Self::BYTES]) -> Result<Self, String> {
+        let [a, b, c, d, e, f, g, h, inline] = bytes;
+        if u32::from_le_bytes([a, b, c, d]) != LAYOUT {
+            return Err(
+                "the program was built with another version of Pioneer than this \
+                        `pioneer`; rebuild it, or run it with its own version"
+                    .into(),
+            );
+        }
+        Ok(Self {
+            host: HostId(u32::from_le_bytes([e, f, g, h])),
+            stepping: match inline {
+                0 => Stepping::Fabric,
+                _ => Stepping::Inline,
+            },
+        })
+    }
+
+    /// Asks the fabric at `socket`, and maps what it answers with.
+    pub(crate) fn send(self, socket: &Path) -> io::Result<(UnixStream, Memory)> {
+        let mut stream = UnixStream::connect(socket)?;
+        let inline = [u8::from(self.stepping == Stepping::Inline)];
+        let request = [
+            &LAYOUT.to_le_bytes()[..],
+            &self.host.0.to_le_bytes(),
+            &inline,
+        ]
+        .concat();
+        retry_on_intr(|| send(&stream, &request, SendFlags::NOSIGNAL))?;
+
+        let mut answer = [0; 5];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::WAITALL;
+        let received = retry_on_intr(|| {
+            let buffers = &mut [IoSliceMut::new(&mut answer)];
+            recvmsg(&stream, buffers, &mut control, flags)
+        })?;
+        if received.bytes < answer.len() {
+            return Err(io::Error::other("it closed the connection"));
+        }
+        let [verdict, hosts @ ..] = answer;
+        if verdict == REFUSED {
+            let mut reason = String::new();
+            stream.read_to_string(&mut reason)?;
+            return Err(io::Error::other(reason));
+        }
+        let files: Vec<OwnedFd> = match control.drain().next() {
+            Some(RecvAncillaryMessage::ScmRights(files)) => files.collect(),
+            _ => Vec::new(),
+        };
+        let files = files.try_into().map_err(|_| {
+            io::Error::other("its shared memory did not arrive; raise the limit on open files")
+        })?;
+        let fences = match verdict {
+            UNEQUAL_FENCES => Fences::cheapest(),
+            _ => Fences::EQUAL,
+        };
+        let memory = Memory::open(files, u32::from_le_bytes(hosts) as usize, fences)?;
+        Ok((stream, memory))
+    }
+}
+
+/// Answers a request with the shared memory.
+pub(crate) fn admit(rank: impl AsFd, memory: &Memory) -> io::Result<()> {
+    let machine = memory.machine();
+    let verdict = match machine.fences.are_unequal() {
+        true => UNEQUAL_FENCES,
+        false => EQUAL_FENCES,
+    };
+    let answer = [&[verdict][..], &(machine.hosts.len() as u32).to_le_bytes()].concat();
+    let files = memory.files();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&files));
+    let answer = [IoSlice::new(&answer)];
+    sendmsg(rank, &answer, &mut control, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+/// Answers a request with the reason why it is refused, and hangs up.
+pub fn refuse(rank: impl AsFd, reason: &str) {
+    let answer = [&[REFUSED; 5], reason.as_bytes()].concat();
+    // A rank that has gone needs no reason.
+    let _ = send(rank, &answer, SendFlags::NOSIGNAL);
+}

@@ -1,0 +1,267 @@
+//! The NICs of one machine as the fabric's process sees them.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use pioneer_protocol::nic::Loss;
+use pioneer_protocol::{HostId, LaneId, LinkRate};
+
+use crate::attach::{self, AttachRequest, Stepping};
+use crate::bridge::Bridge;
+use crate::engine::Engine;
+use crate::shared::Memory;
+use crate::shared::crosspoints::{Channel, Crosspoints};
+use crate::shared::layout::{Host, PeerState};
+use crate::shared::wire::waiter;
+
+/// What an engine tells the fabric.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    /// The channel on this lane has carried a frame.
+    Used(LaneId),
+    /// The token doorbell. For a framed peer it says that the pair's rings have moved.
+    Peer(HostId),
+    /// A frame that was not this NIC's has landed here.
+    Rejected {
+        /// Who sent it.
+        source: HostId,
+        /// Whom it was for.
+        destination: HostId,
+    },
+    /// The NIC needs a step that its rank may not give it.
+    Step,
+}
+
+/// What one NIC has taken from one peer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Received {
+    /// Frames of every kind.
+    pub frames: u64,
+    /// The application's bytes in them.
+    pub payload_bytes: u64,
+}
+
+/// The shared memory of a machine's NICs and crosspoints.
+pub struct Backplane {
+    memory: Memory,
+    /// The last channel on each lane of each host's link, which outlives its gate.
+    channels: Vec<Vec<Channel>>,
+}
+
+impl Backplane {
+    /// Makes `hosts` NICs, and crosspoints for switches with `jacks` ports in all.
+    pub fn new(hosts: usize, jacks: usize) -> io::Result<Self> {
+        Ok(Self {
+            memory: Memory::create(hosts, jacks)?,
+            channels: vec![Vec::new(); hosts],
+        })
+    }
+
+    /// Hands a rank its NIC. `is_framed` says which peers lie behind a byte link.
+    pub fn admit(
+        &self,
+        rank: impl AsFd,
+        request: AttachRequest,
+        rate: LinkRate,
+        is_framed: impl Fn(HostId) -> bool,
+    ) -> io::Result<()> {
+        let Host { inbox, bar, .. } = self.host(request.host);
+        let megabits = rate.bits_per_second() / 1_000_000;
+        bar.link_rate.write(megabits as u32);
+        let by_fabric = request.stepping == Stepping::Fabric;
+        inbox.0.stepped_by_fabric.write(by_fabric.into());
+        for (peer, framed) in (0..self.channels.len() as u32).zip(&inbox.0.framed) {
+            framed.write(is_framed(HostId(peer)).into());
+        }
+        attach::admit(rank, &self.memory)
+    }
+
+    /// Puts every NIC back as it was made. No rank may be attached.
+    pub fn reset_nics(&self) -> io::Result<()> {
+        self.memory.reset_nics()
+    }
+
+    /// Tells ranks whether they outnumber the cores, and so should give way instead of spinning.
+    pub fn set_crowded(&self, crowded: bool) {
+        self.memory.machine().common.crowded.0.write(crowded.into());
+    }
+
+    /// Becomes readable when an engine calls after [`Backplane::arm_bell`].
+    pub fn bell(&self) -> BorrowedFd<'_> {
+        self.memory.machine().bell
+    }
+
+    /// Has the next call ring the bell. Says whether it is safe to sleep: no call is waiting.
+    pub fn arm_bell(&self) -> bool {
+        let common = self.memory.machine().common;
+        common.fabric_asleep.arm();
+        std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+        !common.attention.any()
+    }
+
+    /// Collects what the engines have to say. Each host's used channels come before its requests.
+    pub fn take_calls(&self, calls: &mut Vec<(HostId, Call)>) {
+        let machine = self.memory.machine();
+        machine.common.fabric_asleep.disarm();
+        for index in machine.common.attention.take() {
+            let Some(host) = machine.hosts.get(index) else {
+                continue;
+            };
+            let id = HostId(index as u32);
+            let mailbox = &host.mailbox.0;
+            let mut call = |call: Call| calls.push((id, call));
+            for peer in mailbox.used.take() {
+                let channel = Channel(host.engine.peers[peer].used_channel.get() as u32);
+                if machine.crosspoints.gates(id).is_open(channel) {
+                    call(Call::Used(channel.lane()));
+                }
+            }
+            for peer in mailbox.calls.take() {
+                call(Call::Peer(HostId(peer as u32)));
+            }
+            for source in mailbox.rejected.take() {
+                call(Call::Rejected {
+                    source: HostId(source as u32),
+                    destination: HostId(host.engine.peers[source].rejected_destination.get() as u32),
+                });
+            }
+            if mailbox.wants_step.disarm() {
+                call(Call::Step);
+            }
+        }
+    }
+
+    /// The crosspoint chips and their cables.
+    pub fn crosspoints(&self) -> Crosspoints<'_> {
+        self.memory.machine().crosspoints
+    }
+
+    /// Opens the gate of a new channel.
+    pub fn open_gate(&mut self, host: HostId, lane: LaneId) {
+        let channels = &mut self.channels[host.index()];
+        if channels.len() <= lane.index() {
+            channels.resize(lane.index() + 1, Channel(0));
+        }
+        let channel = channels[lane.index()].next(lane);
+        channels[lane.index()] = channel;
+        self.crosspoints().gates(host).open(channel);
+    }
+
+    /// Closes a gate. The engine sees it before its next frame.
+    pub fn close_gate(&self, host: HostId, lane: LaneId) {
+        self.crosspoints().gates(host).close(lane);
+    }
+
+    /// Has the engine call at once when this gate's first frame has passed.
+    pub fn contend_gate(&self, host: HostId, lane: LaneId) {
+        self.crosspoints().gates(host).contend(lane);
+    }
+
+    /// Tells an engine that the channel whose gate last opened on `lane` leads to `peer`.
+    pub fn grant(&self, host: HostId, peer: HostId, lane: LaneId) {
+        if let Some(channel) = self.channels[host.index()].get(lane.index()) {
+            self.host(host).inbox.0.grants[peer.index()].write(channel.0);
+        }
+    }
+
+    /// Tells an engine that `peer` is lost, behind whatever that peer has already sent it.
+    pub fn lose(&self, host: HostId, peer: HostId, loss: Loss) {
+        let inbox = &self.host(host).inbox.0;
+        inbox.losses[peer.index()].write(loss as u32);
+        inbox.lost.raise(peer.index());
+        self.wake(host);
+    }
+
+    /// Ends the sleep of `host`'s rank.
+    pub fn wake(&self, host: HostId) {
+        let machine = self.memory.machine();
+        std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+        machine.wake(host);
+    }
+
+    /// Steps a NIC for its rank, unless the rank is doing that itself.
+    ///
+    /// If the rank is `away`, the NIC's next credit brings a [`Call::Step`].
+    pub fn serve(&self, host: HostId, away: bool) {
+        let machine = self.memory.machine();
+        let Host { inbox, engine, .. } = self.host(host);
+        let nic = Engine::away(machine, host);
+        if inbox.0.stepped_by_fabric.read() != 0 {
+            // A rank that never steps needs no turn, and every step has to be the fabric's.
+            nic.await_credit(waiter::FABRIC);
+            machine.fences.heavy();
+            let backlog = engine.backlog.iter().count();
+            if nic.step() || engine.backlog.iter().count() > backlog {
+                machine.ask_for_step(host);
+                inbox.0.interrupt.fire();
+            }
+            return;
+        }
+        engine.turn.as_fabric(machine.fences, || {
+            nic.transmit();
+            if away && !engine.backlog.is_empty() {
+                nic.await_credit(waiter::FABRIC);
+                machine.fences.heavy();
+                nic.transmit();
+            }
+        });
+    }
+
+    /// Takes the turn from a rank that has ended, perhaps in the middle of a step.
+    pub fn evict_rank(&self, host: HostId) {
+        self.host(host).engine.turn.evict_rank();
+    }
+
+    /// A number that changes whenever `host`'s rank calls the library.
+    pub fn rank_activity(&self, host: HostId) -> u32 {
+        self.host(host).engine.turn.rank_activity()
+    }
+
+    /// Whether `host`'s NIC holds a message that it could not send yet.
+    pub fn has_backlog(&self, host: HostId) -> bool {
+        let mut backlog = self.host(host).engine.backlog.iter();
+        backlog.any(|peer| self.has_queued(host, peer))
+    }
+
+    /// Whether `host`'s NIC holds a message for `peer`.
+    pub fn has_queued(&self, host: HostId, peer: HostId) -> bool {
+        self.host(host).bar.peers[peer.index()].messages.waiting() > 0
+    }
+
+    /// Whether frames or queued messages wait for `host`, whose rank has not attached yet.
+    pub fn has_arrivals(&self, host: HostId) -> bool {
+        self.host(host).inbox.0.arrivals.any()
+    }
+
+    /// What `host` has taken from `peer`.
+    pub fn received(&self, host: HostId, peer: HostId) -> Received {
+        let PeerState {
+            frames_received,
+            bytes_received,
+            ..
+        } = &self.host(host).engine.peers[peer.index()];
+        Received {
+            frames: frames_received.get(),
+            payload_bytes: bytes_received.get(),
+        }
+    }
+
+    /// How many frames `host` has rejected.
+    pub fn rejected_frames(&self, host: HostId) -> u64 {
+        self.host(host).engine.rejected_frames.get()
+    }
+
+    /// How much of the shared memory has pages behind it.
+    pub fn touched_bytes(&self) -> u64 {
+        self.memory.touched_bytes()
+    }
+
+    /// The rings between the engines and the ports, for framed pairs.
+    pub fn bridge(&self) -> Bridge<'_> {
+        Bridge(self.memory.machine())
+    }
+
+    fn host(&self, host: HostId) -> &Host {
+        self.memory.machine().host(host)
+    }
+}

@@ -1,0 +1,80 @@
+//! Joins the engines' rings to the ports' byte streams, for pairs behind a byte link.
+//!
+//! In the stream a frame is a record: its descriptor's first three words, then its payload.
+
+use pioneer_protocol::HostId;
+use pioneer_protocol::nic::{Descriptor, Header, INLINE_BYTES};
+
+use crate::shared::Machine;
+use crate::shared::wire::{BURST_BYTES, NARROW, pack_inline, payload_end, waiter};
+
+const RECORD_HEAD: usize = 24;
+
+/// The stream from a peer does not hold records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BrokenRecord;
+
+/// The port's side of the rings of framed pairs.
+#[derive(Clone, Copy)]
+pub struct Bridge<'a>(pub(crate) &'a Machine<'a>);
+
+impl Bridge<'_> {
+    /// Appends the next frame that leaves `from` for `to` to `stream`. Says whether there was one.
+    pub fn depart(&self, from: HostId, to: HostId, stream: &mut Vec<u8>) -> bool {
+        let wire = &self.0.pair(from, to).departures;
+        let Some(frame) = wire.peek() else {
+            return false;
+        };
+        let head = &frame.words()[..RECORD_HEAD / 8];
+        stream.extend(head.iter().flat_map(|word| word.to_le_bytes()));
+        wire.with_payload(&frame, |payload| stream.extend_from_slice(payload));
+        wire.ring.pop();
+        if frame.header.payload_slots() > 0 {
+            wire.ring.release_payload(payload_end(&frame));
+        }
+        self.0.announce_credit(wire, from, to);
+        true
+    }
+
+    /// Whether a frame waits to leave `from` for `to`.
+    pub fn has_departures(&self, from: HostId, to: HostId) -> bool {
+        self.0.pair(from, to).departures.peek().is_some()
+    }
+
+    /// How many bytes the record at the start of `stream` has, as far as `stream` tells.
+    pub fn record_length(stream: &[u8]) -> Result<usize, BrokenRecord> {
+        let header = stream.first_chunk().copied().map(u64::from_le_bytes);
+        match header.map_or(0, |word| Header(word).length()) {
+            length @ 0..=BURST_BYTES => Ok(RECORD_HEAD + length),
+            _ => Err(BrokenRecord),
+        }
+    }
+
+    /// Puts a whole `record` in the ring of `to`'s engine. If there is no credit it says so, and
+    /// the engine calls when there is.
+    pub fn arrive(&self, from: HostId, to: HostId, record: &[u8]) -> bool {
+        let (head, payload) = record.split_at(RECORD_HEAD);
+        let mut words = [0; 8];
+        for (word, bytes) in words.iter_mut().zip(head.as_chunks().0) {
+            *word = u64::from_le_bytes(*bytes);
+        }
+        // The top of the first word is the ring's, whatever a peer put there.
+        words[0] = words[0] << 16 >> 16;
+        let mut frame = Descriptor::from_words(words);
+        if payload.len() <= INLINE_BYTES {
+            frame.body = pack_inline(payload);
+        }
+        let wire = &self.0.pair(from, to).arrivals;
+        let credit = wire.credit(frame.header, NARROW).or_else(|| {
+            wire.ring.await_credit(waiter::PORT);
+            self.0.fences.heavy();
+            wire.credit(frame.header, NARROW)
+        });
+        let Some(credit) = credit else {
+            return false;
+        };
+        wire.send(credit, frame, payload);
+        self.0.announce_frames(wire, from, to);
+        true
+    }
+}

@@ -1,0 +1,158 @@
+//! Finds the wire to a peer: checks the gate, and asks for a channel when it is closed.
+
+use pioneer_protocol::HostId;
+use pioneer_protocol::nic::{Header, MAX_HOSTS};
+
+use super::Engine;
+use crate::shared::crosspoints::Channel;
+use crate::shared::layout::PeerState;
+use crate::shared::wire::{Credit, NARROW, WIDE, Wire};
+
+/// How a frame leaves the NIC.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Path {
+    /// Through the crosspoints of an open channel.
+    Channel,
+    /// Back into this NIC.
+    Loopback,
+    /// To the port, which puts it on a byte link.
+    Port,
+}
+
+/// Leave to send one frame.
+#[derive(Clone, Copy)]
+pub(super) struct Clearance<'a> {
+    pub(super) wire: &'a Wire,
+    pub(super) credit: Credit,
+    pub(super) path: Path,
+    pub(super) landing: HostId,
+}
+
+impl<'a> Engine<'a> {
+    /// Leave to send a frame with this header now: it needs both credit and an open gate.
+    #[inline(always)]
+    pub(super) fn clear(&self, peer: HostId, header: Header) -> Option<Clearance<'a>> {
+        let (_, state) = self.peer(peer);
+        let (path, landing) = if self.gate_is_open(state) {
+            (Path::Channel, HostId(state.landing.get() as u32))
+        } else {
+            self.find_path(peer, header)?
+        };
+        let wire = self.wire(path, landing);
+        Some(Clearance {
+            wire,
+            credit: wire.credit(header, window(state))?,
+            path,
+            landing,
+        })
+    }
+
+    /// Tells the far end of the frame just sent, and the port if it was a channel's first.
+    #[inline(always)]
+    pub(super) fn announce(&self, peer: HostId, sent: Clearance<'a>) {
+        if sent.path == Path::Port {
+            return self.machine.call_port(self.id, peer);
+        }
+        self.machine
+            .announce_frames(sent.wire, self.id, sent.landing);
+    }
+
+    /// Tells the port when a channel has carried its first frames, and so may be revoked.
+    #[inline]
+    pub(super) fn report_use(&self, peer: HostId) {
+        let (_, state) = self.peer(peer);
+        if state.used_channel.get() != state.channel.get() {
+            self.report_first_use(peer, state);
+        }
+    }
+
+    /// Has `waiter` told when any peer in the backlog gives credit.
+    pub(crate) fn await_credit(&self, waiter: u32) {
+        for peer in self.host.engine.backlog.iter() {
+            self.wire(self.path(peer), peer).ring.await_credit(waiter);
+        }
+    }
+
+    #[inline]
+    fn gate_is_open(&self, state: &PeerState) -> bool {
+        let gates = self.machine.crosspoints.gates(self.id);
+        gates.is_open(Channel(state.channel.get() as u32))
+    }
+
+    fn path(&self, peer: HostId) -> Path {
+        if peer == self.id {
+            Path::Loopback
+        } else if self.host.inbox.0.framed[peer.index()].read() != 0 {
+            Path::Port
+        } else {
+            Path::Channel
+        }
+    }
+
+    #[inline]
+    fn wire(&self, path: Path, landing: HostId) -> &'a Wire {
+        let pair = self.machine.pair(self.id, landing);
+        match path {
+            Path::Port => &pair.departures,
+            Path::Channel | Path::Loopback => &pair.arrivals,
+        }
+    }
+
+    #[cold]
+    fn find_path(&self, peer: HostId, header: Header) -> Option<(Path, HostId)> {
+        let path = self.path(peer);
+        if path != Path::Channel {
+            return Some((path, peer));
+        }
+        let (_, state) = self.peer(peer);
+        let granted = Channel(self.host.inbox.0.grants[peer.index()].read());
+        if u64::from(granted.0) != state.channel.get() {
+            let landing = self.machine.crosspoints.walk(self.id, granted);
+            let open = self.machine.crosspoints.gates(self.id).is_open(granted);
+            if open && landing.is_none() {
+                // The fabric is changing crosspoints: let it finish, and walk them again.
+                std::thread::yield_now();
+                self.host.inbox.0.interrupt.disarm();
+                return None;
+            }
+            state.channel.set(granted.0.into());
+            self.set_token_out(state, false);
+            if let (true, Some(landing)) = (open, landing) {
+                state.landing.set(landing.0.into());
+                return Some((path, landing));
+            }
+        }
+        // A channel that could not drain would hold its lanes for nothing.
+        let has_credit = || self.wire(path, peer).credit(header, window(state));
+        if !state.token_out.is_set() && has_credit().is_some() {
+            self.set_token_out(state, true);
+            self.machine.call_port(self.id, peer);
+        }
+        None
+    }
+
+    pub(super) fn set_token_out(&self, state: &PeerState, out: bool) {
+        let change = u64::from(out).wrapping_sub(state.token_out.get());
+        self.host.engine.tokens_out.add(change);
+        state.token_out.set(out.into());
+    }
+
+    #[cold]
+    fn report_first_use(&self, peer: HostId, state: &PeerState) {
+        state.used_channel.set(state.channel.get());
+        self.host.mailbox.0.used.raise(peer.index() % MAX_HOSTS);
+        self.machine.common.attention.raise(self.id.index());
+        // Unless a token waits for the lane, the fabric can read this when it next wakes.
+        let gates = self.machine.crosspoints.gates(self.id);
+        if gates.is_contended(Channel(state.channel.get() as u32))
+            || self.host.engine.tokens_out.is_set()
+        {
+            self.machine.call_fabric(self.id);
+        }
+    }
+}
+
+#[inline]
+fn window(state: &PeerState) -> usize {
+    if state.wide.is_set() { WIDE } else { NARROW }
+}

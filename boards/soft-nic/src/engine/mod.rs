@@ -1,0 +1,97 @@
+//! The NIC's engine: moves frames between the driver's queues and the wires.
+//!
+//! It keeps no state of its own outside shared memory, so the rank and the fabric can take turns
+//! at running the same [`Engine::step`].
+
+mod channel;
+mod receive;
+mod transmit;
+
+use pioneer_protocol::HostId;
+use pioneer_protocol::nic::{Descriptor, EVENT_SLOTS, MAX_HOSTS, PeerRegisters, Transfer};
+
+use crate::shared::Machine;
+use crate::shared::layout::{Host, PeerState};
+use crate::shared::mapping::payload_address;
+
+/// Which memory a step can touch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    /// Registered memory and the rank's own: the step runs in the rank's process.
+    Process,
+    /// Registered memory alone.
+    Registered,
+}
+
+/// One NIC, for whoever has its turn.
+#[derive(Clone, Copy)]
+pub(crate) struct Engine<'a> {
+    machine: &'a Machine<'a>,
+    id: HostId,
+    host: &'a Host,
+    reach: Reach,
+}
+
+impl<'a> Engine<'a> {
+    /// The engine as the fabric runs it.
+    #[inline]
+    pub(crate) fn away(machine: &'a Machine<'a>, id: HostId) -> Self {
+        Self {
+            machine,
+            id,
+            host: machine.host(id),
+            reach: Reach::Registered,
+        }
+    }
+
+    /// The engine as its rank runs it.
+    ///
+    /// # Safety
+    /// Every transfer in the NIC's queues names memory of this process that the NIC may use.
+    #[inline]
+    pub(crate) unsafe fn inline(machine: &'a Machine<'a>, id: HostId) -> Self {
+        Self {
+            reach: Reach::Process,
+            ..Self::away(machine, id)
+        }
+    }
+
+    /// Sends and receives a bounded amount. Says whether anything moved.
+    #[inline]
+    pub(crate) fn step(&self) -> bool {
+        self.transmit() | self.receive()
+    }
+
+    #[inline]
+    fn peer(&self, peer: HostId) -> (&'a PeerRegisters, &'a PeerState) {
+        let index = peer.index() % MAX_HOSTS;
+        (&self.host.bar.peers[index], &self.host.engine.peers[index])
+    }
+
+    #[inline]
+    fn can_post(&self) -> bool {
+        self.host.bar.events.waiting() < EVENT_SLOTS
+    }
+
+    /// Hands the driver an event, for which there is room. Gives the queue's new tail.
+    #[inline]
+    fn post(&self, event: &Descriptor) -> u32 {
+        let bar = &self.host.bar;
+        let tail = bar.events.tail.read();
+        bar.event_slots[tail as usize % EVENT_SLOTS].write(event);
+        bar.events.tail.write(tail.wrapping_add(1));
+        tail.wrapping_add(1)
+    }
+
+    /// Where a transfer's memory starts, if this step can touch it.
+    #[inline]
+    fn locate(&self, transfer: Transfer) -> Option<*mut u8> {
+        if transfer.address & Transfer::REGISTERED != 0 {
+            let offset = (transfer.address - Transfer::REGISTERED) as usize;
+            let length = transfer.length as usize;
+            return Some(payload_address(&self.host.registered, offset, length));
+        }
+        (self.reach == Reach::Process)
+            .then(|| std::ptr::with_exposed_provenance_mut(transfer.address as usize))
+    }
+}

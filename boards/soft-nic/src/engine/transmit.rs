@@ -1,0 +1,205 @@
+//! The sending half of a step.
+
+use pioneer_protocol::HostId;
+use pioneer_protocol::nic::{
+    Descriptor, Doorbell, Header, INLINE_BYTES, Kind, MESSAGE_SLOTS, TRANSFER_SLOTS,
+};
+
+use super::Engine;
+use super::channel::Clearance;
+use crate::shared::layout::PeerState;
+use crate::shared::mapping::read_payload;
+use crate::shared::wire::{BURST_BYTES, numbered, pack_inline};
+
+/// A step sends no more bursts than this to one peer, so that other work gets its turn.
+const BURSTS_PER_STEP: usize = 8;
+/// A ring widens once it has carried this much.
+const WIDEN_AFTER_BYTES: u64 = 1 << 20;
+/// How many of a NIC's rings may widen. This bounds the memory that all-to-all traffic touches.
+const WIDE_RINGS: u64 = 4;
+
+impl<'a> Engine<'a> {
+    /// Answers the doorbell and retries the backlog. Says whether anything was sent.
+    #[inline]
+    pub(crate) fn transmit(&self) -> bool {
+        let engine = &self.host.engine;
+        let rung = u64::from(self.host.bar.doorbell.read()) != engine.doorbell_seen.get();
+        (rung || !engine.backlog.is_empty()) && self.transmit_all(rung)
+    }
+
+    #[inline(never)]
+    fn transmit_all(&self, rung: bool) -> bool {
+        let mut sent = rung && self.answer_doorbell();
+        self.host.engine.backlog.retain(|peer| {
+            sent |= self.send_to(peer);
+            let waiting = self.has_work_for(peer);
+            self.peer(peer).1.in_backlog.set(waiting.into());
+            waiting
+        });
+        sent
+    }
+
+    /// Sends what the doorbell was rung for. Says whether anything was sent.
+    #[inline(always)]
+    pub(crate) fn answer_doorbell(&self) -> bool {
+        let engine = &self.host.engine;
+        let doorbell = Doorbell(self.host.bar.doorbell.read());
+        let seen = Doorbell(engine.doorbell_seen.get() as u32);
+        engine.doorbell_seen.set(doorbell.0.into());
+        let peer = doorbell.peer();
+        if seen.next(peer) != doorbell {
+            self.find_missed_work();
+        }
+        let sent = self.send_to(peer);
+        if self.has_work_for(peer) {
+            self.add_to_backlog(peer);
+        }
+        sent
+    }
+
+    #[cold]
+    fn find_missed_work(&self) {
+        (0..self.machine.hosts.len() as u32)
+            .map(HostId)
+            .filter(|&peer| self.has_work_for(peer))
+            .for_each(|peer| self.add_to_backlog(peer));
+    }
+
+    #[inline]
+    fn has_work_for(&self, peer: HostId) -> bool {
+        let (registers, _) = self.peer(peer);
+        registers.messages.waiting() | registers.sends.waiting() != 0
+    }
+
+    #[cold]
+    fn add_to_backlog(&self, peer: HostId) {
+        let (_, state) = self.peer(peer);
+        if !state.in_backlog.is_set() {
+            state.in_backlog.set(1);
+            self.host.engine.backlog.push(peer);
+        }
+    }
+
+    #[inline(always)]
+    fn send_to(&self, peer: HostId) -> bool {
+        let (registers, state) = self.peer(peer);
+        if state.lost.is_set() {
+            self.discard_queues(peer);
+            return false;
+        }
+        let mut sent = self.send_messages(peer);
+        if registers.sends.waiting() != 0 {
+            sent |= self.send_bursts(peer);
+        }
+        if sent {
+            self.report_use(peer);
+        }
+        sent
+    }
+
+    #[cold]
+    fn discard_queues(&self, peer: HostId) {
+        let (registers, state) = self.peer(peer);
+        for queue in [&registers.messages, &registers.sends] {
+            queue.head.write(queue.tail.read());
+        }
+        self.set_token_out(state, false);
+    }
+
+    #[inline(always)]
+    fn send_messages(&self, peer: HostId) -> bool {
+        let (registers, state) = self.peer(peer);
+        let slots = &self.machine.pair(self.id, peer).queues.messages;
+        let (mut head, tail) = (
+            registers.messages.head.read(),
+            registers.messages.tail.read(),
+        );
+        let mut sent = false;
+        while head != tail {
+            let index = head as usize % MESSAGE_SLOTS;
+            let message = slots[index].read();
+            if message.header.kind() == Kind::Rewind {
+                head = head.wrapping_add((MESSAGE_SLOTS - index) as u32);
+                continue;
+            }
+            let Some(clearance) = self.clear(peer, message.header) else {
+                break;
+            };
+            let payload = match message.header.length() {
+                0..=INLINE_BYTES => &[],
+                // SAFETY: slots between head and tail are the NIC's.
+                length => unsafe { read_payload(&slots[index + 1..], length) },
+            };
+            self.send_frame(peer, state, clearance, message, payload);
+            head = head.wrapping_add(1 + message.header.payload_slots() as u32);
+            sent = true;
+        }
+        registers.messages.head.write(head);
+        sent
+    }
+
+    /// Streams the peer's oldest transfers straight from the memory that they name.
+    #[inline(never)]
+    fn send_bursts(&self, peer: HostId) -> bool {
+        let (registers, state) = self.peer(peer);
+        let transfers = &self.machine.pair(self.id, peer).queues.sends;
+        for burst in 0..BURSTS_PER_STEP {
+            if registers.sends.waiting() == 0 || !self.can_post() {
+                return burst > 0;
+            }
+            let head = registers.sends.head.read();
+            let transfer = transfers[head as usize % TRANSFER_SLOTS].read();
+            let offset = state.send_offset.get();
+            let length = BURST_BYTES.min((transfer.length - offset) as usize);
+            let mut frame = Descriptor::bare(Kind::Burst, peer);
+            frame.header = Header::new(Kind::Burst, peer, length);
+            let Some((start, clearance)) = self
+                .locate(transfer)
+                .and_then(|start| Some((start, self.clear(peer, frame.header)?)))
+            else {
+                return burst > 0;
+            };
+            // SAFETY: the range lies inside the transfer, which `locate` found to be within reach.
+            let payload = unsafe { std::slice::from_raw_parts(start.add(offset as usize), length) };
+            if length <= INLINE_BYTES {
+                frame.body = pack_inline(payload);
+            }
+            self.send_frame(peer, state, clearance, frame, payload);
+            self.widen_if_busy(state, length);
+            state.send_offset.add(length as u64);
+            if state.send_offset.get() == transfer.length {
+                state.send_offset.set(0);
+                registers.sends.head.write(head.wrapping_add(1));
+                self.post(&Descriptor::bare(Kind::Sent, peer));
+            }
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn send_frame(
+        &self,
+        peer: HostId,
+        state: &PeerState,
+        clearance: Clearance<'a>,
+        mut frame: Descriptor,
+        payload: &[u8],
+    ) {
+        frame.header = numbered(frame.header, state.frames_sent.get());
+        clearance.wire.send(clearance.credit, frame, payload);
+        state.frames_sent.add(1);
+        self.announce(peer, clearance);
+    }
+
+    fn widen_if_busy(&self, state: &PeerState, sent: usize) {
+        let wide_rings = &self.host.engine.wide_rings;
+        state.burst_bytes_sent.add(sent as u64);
+        if !state.wide.is_set()
+            && state.burst_bytes_sent.get() >= WIDEN_AFTER_BYTES
+            && wide_rings.get() < WIDE_RINGS
+        {
+            state.wide.set(1);
+            wide_rings.add(1);
+        }
+    }
+}

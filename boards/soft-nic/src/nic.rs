@@ -1,0 +1,210 @@
+//! A NIC as its rank sees it: registers, queues, and the steps that stand in for hardware.
+
+use std::cell::Cell;
+use std::io;
+use std::marker::PhantomData;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pioneer_protocol::HostId;
+use pioneer_protocol::nic::{Bar, PeerQueues, Slot};
+use rustix::net::{RecvFlags, recv};
+
+use crate::attach::{AttachRequest, Stepping};
+use crate::engine::Engine;
+use crate::shared::Memory;
+use crate::shared::layout::Host;
+use crate::shared::wire::waiter;
+
+/// A sleep this short skips the heavy fence, which interrupts every core: if it does miss its
+/// wake-up, it is soon over anyway.
+const NAP: Duration = Duration::from_millis(2);
+
+/// One host's NIC, mapped into this process.
+pub struct Nic {
+    memory: Arc<Memory>,
+    id: HostId,
+    stepping: Stepping,
+    socket: UnixStream,
+    /// The rank has one turn, so one thread at a time steps the NIC.
+    not_sync: PhantomData<Cell<()>>,
+}
+
+/// Ends the sleep of a thread that waits for a NIC.
+#[derive(Clone)]
+pub struct Waker {
+    memory: Arc<Memory>,
+    id: HostId,
+}
+
+impl Waker {
+    /// Wakes the thread, if it is asleep or about to be.
+    pub fn wake(&self) {
+        self.memory.machine().host(self.id).inbox.0.interrupt.fire();
+    }
+}
+
+impl Nic {
+    /// Maps `host`'s NIC from the fabric that listens at `socket`.
+    pub fn attach(socket: &Path, host: HostId, stepping: Stepping) -> io::Result<Self> {
+        let (socket, memory) = AttachRequest { host, stepping }.send(socket)?;
+        Ok(Self {
+            memory: Arc::new(memory),
+            id: host,
+            stepping,
+            socket,
+            not_sync: PhantomData,
+        })
+    }
+
+    /// Whose NIC this is.
+    #[inline]
+    pub fn id(&self) -> HostId {
+        self.id
+    }
+
+    /// How many hosts the fabric has.
+    #[inline]
+    pub fn hosts(&self) -> usize {
+        self.memory.machine().hosts.len()
+    }
+
+    /// The registers.
+    #[inline]
+    pub fn bar(&self) -> &Bar {
+        &self.host().bar
+    }
+
+    /// The entries of the queues for `peer`.
+    #[inline]
+    pub fn queues(&self, peer: HostId) -> &PeerQueues {
+        &self.memory.machine().pair(self.id, peer).queues
+    }
+
+    /// The buffers in which `peer`'s messages arrive.
+    #[inline]
+    pub fn receive_buffers(&self, peer: HostId) -> &[Slot] {
+        &self.memory.machine().pair(peer, self.id).arrivals.payloads
+    }
+
+    /// The memory that transfers can name whoever steps the NIC.
+    pub fn registered_memory(&self) -> &[Slot] {
+        &self.host().registered
+    }
+
+    /// Lets the NIC answer the doorbell that was just rung.
+    ///
+    /// # Safety
+    /// As for [`Nic::step`].
+    #[inline(always)]
+    pub unsafe fn answer_doorbell(&self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.with_engine(
+                #[inline(always)]
+                |engine| engine.answer_doorbell(),
+            )
+        };
+    }
+
+    /// Lets the NIC send and receive. Says whether anything moved.
+    ///
+    /// # Safety
+    /// Every transfer in the queues names memory that the NIC may use until it reports the
+    /// transfer done or the peer lost.
+    #[inline(always)]
+    pub unsafe fn step(&self) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.with_engine(
+                #[inline(always)]
+                |engine| engine.step(),
+            )
+        }
+    }
+
+    /// Sleeps until the NIC may have something new, for at most `timeout`. Says whether it has.
+    ///
+    /// # Safety
+    /// As for [`Nic::step`].
+    pub unsafe fn sleep(&self, timeout: Duration) -> bool {
+        let machine = self.memory.machine();
+        let Host { inbox, bar, .. } = machine.host(self.id);
+        let interrupt = &inbox.0.interrupt;
+        interrupt.arm();
+        // SAFETY: the caller's promise.
+        let moved = unsafe {
+            self.with_engine(|engine| {
+                engine.await_credit(waiter::RANK);
+                if timeout > NAP {
+                    machine.fences.heavy();
+                }
+                engine.step()
+            })
+        };
+        let news = moved || bar.events.waiting() > 0;
+        if !news {
+            interrupt.sleep(timeout);
+        }
+        !interrupt.disarm() || news
+    }
+
+    /// A handle with which another thread can end a [`Nic::sleep`].
+    pub fn waker(&self) -> Waker {
+        Waker {
+            memory: Arc::clone(&self.memory),
+            id: self.id,
+        }
+    }
+
+    /// Whether a token is on its way, so that the fabric's process needs a core.
+    #[inline]
+    pub fn awaits_channel(&self) -> bool {
+        self.host().engine.tokens_out.is_set()
+    }
+
+    /// Whether this machine runs more ranks than it has cores.
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.memory.machine().common.crowded.0.read() != 0
+    }
+
+    /// Whether the fabric's process still runs. This is a system call.
+    pub fn fabric_is_alive(&self) -> bool {
+        let flags = RecvFlags::DONTWAIT | RecvFlags::PEEK;
+        recv(&self.socket, &mut [0], flags) == Err(rustix::io::Errno::AGAIN)
+    }
+
+    #[inline]
+    fn host(&self) -> &Host {
+        self.memory.machine().host(self.id)
+    }
+
+    /// Runs `work` on the engine, or leaves it to the fabric.
+    ///
+    /// # Safety
+    /// As for [`Nic::step`].
+    #[inline(always)]
+    unsafe fn with_engine(&self, work: impl FnOnce(Engine<'_>) -> bool) -> bool {
+        let machine = self.memory.machine();
+        if self.stepping == Stepping::Fabric {
+            machine.ask_for_step(self.id);
+            return false;
+        }
+        // SAFETY: the caller's promise.
+        let engine = unsafe { Engine::inline(machine, self.id) };
+        let turn = &self.host().engine.turn;
+        turn.as_rank(
+            machine.fences,
+            #[inline(always)]
+            || work(engine),
+        )
+        .unwrap_or_else(|| {
+            // The fabric is stepping the NIC, and may just have missed the doorbell.
+            machine.ask_for_step(self.id);
+            false
+        })
+    }
+}

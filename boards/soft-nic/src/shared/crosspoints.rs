@@ -1,0 +1,165 @@
+//! The crosspoint chips and the cables between them. The fabric writes; ranks can only read.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::fence;
+
+use pioneer_protocol::{HostId, LaneId};
+
+use super::sync::AtomicU64;
+
+/// Room for every lane that a link can have.
+const LANES: usize = 256;
+/// More hops than any route has: a walk this long is going round in circles.
+const LONGEST_WALK: usize = 1024;
+const TO_HOST: u64 = 1 << 63;
+const CONTENDED: u64 = 1 << 32;
+
+/// A port's number among all the ports of all switches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Jack(pub u32);
+
+/// Where the cable in a port leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FarEnd {
+    /// To another port.
+    Switch(Jack),
+    /// To a NIC.
+    Host(HostId),
+}
+
+/// A channel as its gate knows it: the lane, and a serial number that is not zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Channel(pub(crate) u32);
+
+impl Channel {
+    /// The channel that follows this one on `lane`.
+    pub(crate) fn next(self, lane: LaneId) -> Self {
+        let serial = (self.0 >> 8) % 0xff_ffff + 1;
+        Self(serial << 8 | u32::from(lane.0))
+    }
+
+    pub(crate) fn lane(self) -> LaneId {
+        LaneId(self.0 as u8)
+    }
+}
+
+/// A view of the tables. In each, zero means "nothing", so entries hold their value plus one.
+#[derive(Clone, Copy)]
+pub struct Crosspoints<'a> {
+    /// Odd while the fabric is changing crosspoints.
+    version: &'a AtomicU64,
+    host_jacks: &'a [AtomicU64],
+    gates: &'a [[AtomicU64; LANES]],
+    cables: &'a [AtomicU64],
+    crosspoints: &'a [[AtomicU64; LANES]],
+}
+
+impl<'a> Crosspoints<'a> {
+    pub(crate) fn words_for(hosts: usize, jacks: usize) -> usize {
+        1 + (hosts + jacks) * (1 + LANES)
+    }
+
+    pub(crate) fn over(words: &'a [AtomicU64], hosts: usize) -> Option<Self> {
+        let (version, rest) = words.split_first()?;
+        let (host_jacks, rest) = rest.split_at_checked(hosts)?;
+        let (gates, rest) = rest.split_at_checked(hosts * LANES)?;
+        let (cables, crosspoints) = rest.split_at(rest.len() / (1 + LANES));
+        Some(Self {
+            version,
+            host_jacks,
+            gates: gates.as_chunks().0,
+            cables,
+            crosspoints: crosspoints.as_chunks().0,
+        })
+    }
+
+    /// The gates of a host's link, by lane.
+    pub(crate) fn gates(&self, host: HostId) -> Gates<'a> {
+        Gates(&self.gates[host.index()])
+    }
+
+    /// Follows a channel from its gate to the host where its frames land.
+    ///
+    /// Gives `None` if it leads nowhere, or the crosspoints changed meanwhile.
+    pub(crate) fn walk(&self, from: HostId, channel: Channel) -> Option<HostId> {
+        let version = self.version.load(Acquire);
+        let entry = |word: &AtomicU64| word.load(Relaxed).checked_sub(1);
+        let mut jack = entry(&self.host_jacks[from.index()])? as usize;
+        let mut lane = channel.lane().index();
+        for _ in 0..LONGEST_WALK {
+            let output = entry(&self.crosspoints.get(jack)?[lane])? as usize;
+            lane = output % LANES;
+            let far_end = entry(self.cables.get(output / LANES)?)?;
+            if far_end & TO_HOST != 0 {
+                fence(Acquire);
+                let steady = version.is_multiple_of(2) && self.version.load(Relaxed) == version;
+                return steady.then_some(HostId(far_end as u32));
+            }
+            jack = far_end as usize;
+        }
+        None
+    }
+
+    /// Plugs a cable into `jack`.
+    pub fn cable(&self, jack: Jack, far_end: FarEnd) {
+        let value = match far_end {
+            FarEnd::Switch(other) => u64::from(other.0),
+            FarEnd::Host(host) => {
+                self.host_jacks[host.index()].store(u64::from(jack.0) + 1, Relaxed);
+                TO_HOST | u64::from(host.0)
+            }
+        };
+        self.cables[jack.0 as usize].store(value + 1, Relaxed);
+    }
+
+    /// Starts a set of changes to crosspoints and gates, of which a walk sees all or none.
+    pub fn begin_changes(&self) {
+        self.version.fetch_or(1, SeqCst);
+    }
+
+    /// Ends the set of changes, if one was begun.
+    pub fn end_changes(&self) {
+        let version = self.version.load(Relaxed);
+        self.version.store(version.next_multiple_of(2), Release);
+    }
+
+    /// Connects an input lane to an output lane, or to nothing.
+    pub fn connect(&self, (jack, lane): (Jack, LaneId), output: Option<(Jack, LaneId)>) {
+        let value = output.map_or(0, |(jack, lane)| jack.0 as usize * LANES + lane.index() + 1);
+        self.crosspoints[jack.0 as usize][lane.index()].store(value as u64, Release);
+    }
+}
+
+/// The gates through which one host's channels enter the fabric.
+#[derive(Clone, Copy)]
+pub(crate) struct Gates<'a>(&'a [AtomicU64; LANES]);
+
+impl Gates<'_> {
+    #[inline]
+    pub(crate) fn is_open(self, channel: Channel) -> bool {
+        channel.0 != 0 && self.channel(channel.lane()) == channel
+    }
+
+    /// The channel that is open on `lane`, or zero.
+    #[inline]
+    pub(crate) fn channel(self, lane: LaneId) -> Channel {
+        Channel(self.0[lane.index()].load(Acquire) as u32)
+    }
+
+    /// Whether a token is waiting for this channel's first frame.
+    pub(crate) fn is_contended(self, channel: Channel) -> bool {
+        self.0[channel.lane().index()].load(SeqCst) & CONTENDED != 0
+    }
+
+    pub(crate) fn open(self, channel: Channel) {
+        self.0[channel.lane().index()].store(channel.0.into(), Release);
+    }
+
+    pub(crate) fn close(self, lane: LaneId) {
+        self.0[lane.index()].store(0, Release);
+    }
+
+    pub(crate) fn contend(self, lane: LaneId) {
+        self.0[lane.index()].fetch_or(CONTENDED, SeqCst);
+    }
+}

@@ -1,0 +1,200 @@
+//! The memory that the NICs of one machine share with each other and with the fabric.
+
+pub(crate) mod crosspoints;
+pub(crate) mod layout;
+pub(crate) mod mapping;
+pub(crate) mod ring;
+pub(crate) mod signal;
+pub(crate) mod sync;
+pub(crate) mod wire;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use pioneer_protocol::HostId;
+use rustix::event::{EventfdFlags, eventfd};
+
+use crosspoints::Crosspoints;
+use layout::{Common, Host, Pair};
+use mapping::Mapping;
+use sync::{AtomicU64, Fences};
+use wire::{Wire, waiter};
+
+const HOSTS_OFFSET: usize = size_of::<Common>();
+
+/// Owns the mappings, and so keeps a [`Machine`] valid.
+pub(crate) struct Memory {
+    /// Borrows the fields below. Only [`Memory::machine`] hands it out, with their lifetime.
+    machine: Machine<'static>,
+    nics: Mapping,
+    crosspoints: Mapping,
+    bell: OwnedFd,
+}
+
+impl Memory {
+    /// The fabric's side: new memory for `hosts` NICs and switches with `jacks` ports in all.
+    pub(crate) fn create(hosts: usize, jacks: usize) -> io::Result<Self> {
+        let nics = pairs_offset(hosts) + hosts * hosts * size_of::<Pair>();
+        let nics = Mapping::create("pioneer-nics", nics)?;
+        let tables = Crosspoints::words_for(hosts, jacks) * size_of::<u64>();
+        let crosspoints = Mapping::create("pioneer-crosspoints", tables)?;
+        crosspoints.seal()?;
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Self::over(nics, crosspoints, bell, hosts, Fences::cheapest())
+    }
+
+    /// A rank's side: maps what [`Memory::files`] gave.
+    pub(crate) fn open(files: [OwnedFd; 3], hosts: usize, fences: Fences) -> io::Result<Self> {
+        let [nics, crosspoints, bell] = files;
+        let nics = Mapping::open(nics, true)?;
+        Self::over(
+            nics,
+            Mapping::open(crosspoints, false)?,
+            bell,
+            hosts,
+            fences,
+        )
+    }
+
+    fn over(
+        nics: Mapping,
+        crosspoints: Mapping,
+        bell: OwnedFd,
+        hosts: usize,
+        fences: Fences,
+    ) -> io::Result<Self> {
+        let machine = || {
+            Some(Machine {
+                common: nics.slice(0, 1)?.first()?,
+                hosts: nics.slice(HOSTS_OFFSET, hosts)?,
+                pairs: nics.slice(pairs_offset(hosts), hosts * hosts)?,
+                crosspoints: Crosspoints::over(crosspoints.whole::<AtomicU64>(), hosts)?,
+                bell: bell.as_fd(),
+                fences,
+            })
+        };
+        let machine =
+            machine().ok_or_else(|| io::Error::other("its shared memory is too small"))?;
+        Ok(Self {
+            // SAFETY: it points into the mappings and names the descriptor, none of which move or
+            // end before `Memory` does.
+            machine: unsafe { std::mem::transmute::<Machine<'_>, Machine<'static>>(machine) },
+            nics,
+            crosspoints,
+            bell,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn machine(&self) -> &Machine<'_> {
+        &self.machine
+    }
+
+    pub(crate) fn files(&self) -> [BorrowedFd<'_>; 3] {
+        [self.nics.file(), self.crosspoints.file(), self.bell.as_fd()]
+    }
+
+    pub(crate) fn reset_nics(&self) -> io::Result<()> {
+        self.nics.wipe_from(HOSTS_OFFSET)
+    }
+
+    pub(crate) fn touched_bytes(&self) -> u64 {
+        self.nics.touched_bytes() + self.crosspoints.touched_bytes()
+    }
+}
+
+fn pairs_offset(hosts: usize) -> usize {
+    HOSTS_OFFSET + hosts * size_of::<Host>()
+}
+
+/// The shared memory, typed, and the ways to wake whoever waits on it.
+pub(crate) struct Machine<'a> {
+    pub(crate) common: &'a Common,
+    pub(crate) hosts: &'a [Host],
+    pairs: &'a [Pair],
+    pub(crate) crosspoints: Crosspoints<'a>,
+    pub(crate) bell: BorrowedFd<'a>,
+    pub(crate) fences: Fences,
+}
+
+impl<'a> Machine<'a> {
+    #[inline]
+    pub(crate) fn host(&self, host: HostId) -> &'a Host {
+        &self.hosts[host.index()]
+    }
+
+    #[inline]
+    pub(crate) fn pair(&self, from: HostId, to: HostId) -> &'a Pair {
+        &self.pairs[from.index() * self.hosts.len() + to.index()]
+    }
+
+    /// Has the fabric read `host`'s mailbox now.
+    #[cold]
+    pub(crate) fn call_fabric(&self, host: HostId) {
+        self.common.attention.raise(host.index());
+        sync::Fences::EQUAL.light();
+        if self.common.fabric_asleep.disarm() {
+            // Only a full counter refuses the write, and that wakes the fabric as well.
+            let _ = rustix::io::write(self.bell, &1u64.to_ne_bytes());
+        }
+    }
+
+    /// Rings `host`'s token doorbell for `peer`.
+    #[cold]
+    pub(crate) fn call_port(&self, host: HostId, peer: HostId) {
+        self.host(host).mailbox.0.calls.raise(peer.index());
+        self.call_fabric(host);
+    }
+
+    /// Asks the fabric to step `host`'s NIC.
+    #[cold]
+    pub(crate) fn ask_for_step(&self, host: HostId) {
+        self.host(host).mailbox.0.wants_step.arm();
+        self.call_fabric(host);
+    }
+
+    /// Gets a step out of whoever steps `host`'s NIC, unless that is a rank that is away.
+    #[inline]
+    pub(crate) fn wake(&self, host: HostId) {
+        let inbox = &self.host(host).inbox.0;
+        if inbox.stepped_by_fabric.read() == 0 {
+            inbox.interrupt.fire();
+        } else {
+            self.ask_for_step(host);
+        }
+    }
+
+    /// Makes sure that `to` will notice the frames just written to `wire`.
+    #[inline]
+    pub(crate) fn announce_frames(&self, wire: &Wire, from: HostId, to: HostId) {
+        self.fences.light();
+        if !wire.ring.is_watched() {
+            self.host(to).inbox.0.arrivals.raise(from.index());
+            self.fences.light();
+        }
+        self.wake(to);
+    }
+
+    /// Tells whoever waits for the credit just given on `wire`.
+    #[inline]
+    pub(crate) fn announce_credit(&self, wire: &Wire, from: HostId, to: HostId) {
+        self.fences.light();
+        match wire.ring.take_credit_waiters() {
+            0 => {}
+            waiters => self.wake_credit_waiters(waiters, from, to),
+        }
+    }
+
+    #[cold]
+    fn wake_credit_waiters(&self, waiters: u32, from: HostId, to: HostId) {
+        if waiters & waiter::RANK != 0 {
+            self.wake(from);
+        }
+        if waiters & waiter::FABRIC != 0 {
+            self.ask_for_step(from);
+        }
+        if waiters & waiter::PORT != 0 {
+            self.call_port(to, from);
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The wire between two NICs: a ring of frames with one writer and one reader.
+//!
+//! A frame is one cache line with its ready stamp inside, so a small message moves one line
+//! between cores. Longer payloads lie in a second ring, of which this one only keeps the accounts.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use super::sync::{AtomicU32, AtomicU64};
+
+const STAMP_SHIFT: u32 = 48;
+
+/// Keeps what different cores write apart. Processors fetch lines in pairs.
+#[repr(C, align(128))]
+pub(crate) struct Apart<T>(pub(crate) T);
+
+#[repr(C, align(64))]
+pub(super) struct Cell(pub(super) [AtomicU64; 8]);
+
+/// How far one end has come, in frames and in payload slots.
+#[repr(C)]
+pub(super) struct Position {
+    pub(super) frames: AtomicU32,
+    pub(super) payload: AtomicU32,
+}
+
+#[repr(C)]
+pub(super) struct Writer {
+    pub(super) written: Position,
+    /// The reader's position when last looked at: looking costs a cache miss.
+    pub(super) credit: Position,
+}
+
+/// What each end asks the other to tell it. Both read this often and write it seldom.
+#[repr(C)]
+pub(super) struct Wishes {
+    pub(super) watched: AtomicU32,
+    pub(super) credit_waiters: AtomicU32,
+}
+
+/// A ring of `FRAMES` frames and `PAYLOAD` slots of payload, both powers of two.
+#[repr(C)]
+pub(crate) struct Ring<const FRAMES: usize, const PAYLOAD: usize> {
+    pub(super) writer: Apart<Writer>,
+    pub(super) read: Apart<Position>,
+    pub(super) wishes: Apart<Wishes>,
+    pub(super) cells: [Cell; FRAMES],
+}
+
+impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
+    /// Writer: whether there is credit for a frame.
+    #[inline]
+    pub(crate) fn has_room(&self) -> bool {
+        let Writer { written, credit } = &self.writer.0;
+        let end = written.frames.load(Relaxed).wrapping_add(1);
+        covered(end, FRAMES, &credit.frames, &self.read.0.frames)
+    }
+
+    /// Writer: the position for `slots` of payload, if there is credit for them.
+    ///
+    /// Only the first `window` slots of the ring are used, and so only their pages are touched.
+    /// A payload is at most half a window.
+    #[inline]
+    pub(crate) fn place_payload(&self, slots: usize, window: usize) -> Option<u32> {
+        let Writer { written, credit } = &self.writer.0;
+        let mut start = written.payload.load(Relaxed);
+        let offset = start as usize % PAYLOAD;
+        if offset + slots > window {
+            start = start.wrapping_add((PAYLOAD - offset) as u32);
+        }
+        let end = start.wrapping_add(slots as u32);
+        covered(end, PAYLOAD, &credit.payload, &self.read.0.payload).then_some(start)
+    }
+
+    /// Writer: takes the payload ring up to position `end`.
+    #[inline]
+    pub(crate) fn commit_payload(&self, end: u32) {
+        self.writer.0.written.payload.store(end, Relaxed);
+    }
+
+    /// Writer: publishes a frame, for which there is room. The top 16 bits of word 0 are the ring's.
+    #[inline]
+    pub(crate) fn push(&self, words: [u64; 8]) {
+        let frames = &self.writer.0.written.frames;
+        let number = frames.load(Relaxed);
+        let next = number.wrapping_add(1);
+        let Cell(cell) = &self.cells[number as usize % FRAMES];
+        for word in 1..8 {
+            cell[word].store(words[word], Relaxed);
+        }
+        cell[0].store(words[0] | u64::from(next) << STAMP_SHIFT, Release);
+        frames.store(next, Relaxed);
+    }
+
+    /// Reader: the next frame, if it has arrived.
+    #[inline]
+    pub(crate) fn peek(&self) -> Option<[u64; 8]> {
+        let number = self.read.0.frames.load(Relaxed);
+        let Cell(cell) = &self.cells[number as usize % FRAMES];
+        let first = cell[0].load(Acquire);
+        ((first >> STAMP_SHIFT) as u16 == number.wrapping_add(1) as u16).then(|| {
+            std::array::from_fn(|word| match word {
+                0 => first & ((1 << STAMP_SHIFT) - 1),
+                _ => cell[word].load(Relaxed),
+            })
+        })
+    }
+
+    /// Reader: gives back the frame that `peek` showed.
+    #[inline]
+    pub(crate) fn pop(&self) {
+        let frames = &self.read.0.frames;
+        frames.store(frames.load(Relaxed).wrapping_add(1), Release);
+    }
+
+    /// Reader: gives back the payload ring up to position `end`.
+    #[inline]
+    pub(crate) fn release_payload(&self, end: u32) {
+        self.read.0.payload.store(end, Release);
+    }
+
+    /// Whether the reader polls this ring. If not, the writer has to tell it of each frame.
+    #[inline]
+    pub(crate) fn is_watched(&self) -> bool {
+        self.wishes.0.watched.load(Relaxed) != 0
+    }
+
+    /// Reader: starts or stops polling. After stopping it must fence and peek once more.
+    pub(crate) fn set_watched(&self, watched: bool) {
+        self.wishes.0.watched.store(watched.into(), Relaxed);
+    }
+
+    /// Writer: asks that `waiter`, a bit, be told of the next credit. It must fence and try again.
+    pub(crate) fn await_credit(&self, waiter: u32) {
+        self.wishes.0.credit_waiters.fetch_or(waiter, AcqRel);
+    }
+
+    /// Reader: who must be told of the credit just given.
+    #[inline]
+    pub(crate) fn take_credit_waiters(&self) -> u32 {
+        let waiters = &self.wishes.0.credit_waiters;
+        match waiters.load(Relaxed) {
+            0 => 0,
+            _ => waiters.swap(0, AcqRel),
+        }
+    }
+}
+
+/// Whether writing up to `end` stays within `capacity` of the reader.
+#[inline]
+fn covered(end: u32, capacity: usize, remembered: &AtomicU32, reader: &AtomicU32) -> bool {
+    let fits = |read: u32| end.wrapping_sub(read) as usize <= capacity;
+    fits(remembered.load(Relaxed)) || {
+        let read = reader.load(Acquire);
+        remembered.store(read, Relaxed);
+        fits(read)
+    }
+}

@@ -1,0 +1,116 @@
+//! How processes that share memory get each other's attention, and take turns.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::time::Duration;
+
+use super::sync::{AtomicU32, AtomicU64, Fences, sleep_on, wake};
+
+/// A set that many raise numbers into and one empties. Finding it empty takes one load.
+#[repr(C)]
+pub(crate) struct Flags<const WORDS: usize> {
+    pub(super) summary: AtomicU64,
+    pub(super) words: [AtomicU64; WORDS],
+}
+
+impl<const WORDS: usize> Flags<WORDS> {
+    pub(crate) fn raise(&self, number: usize) {
+        self.words[number / 64].fetch_or(1 << (number % 64), AcqRel);
+        self.summary.fetch_or(1 << (number / 64), SeqCst);
+    }
+
+    #[inline]
+    pub(crate) fn any(&self) -> bool {
+        self.summary.load(Acquire) != 0
+    }
+
+    /// Lowers every flag and gives its number.
+    pub(crate) fn take(&self) -> impl Iterator<Item = usize> {
+        ones(self.summary.swap(0, AcqRel))
+            .flat_map(|word| ones(self.words[word].swap(0, AcqRel)).map(move |bit| word * 64 + bit))
+    }
+}
+
+fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (bits != 0).then(|| bits.trailing_zeros() as usize);
+        bits &= bits.wrapping_sub(1);
+        lowest
+    })
+}
+
+/// Lets one process sleep until another has news for it.
+///
+/// The sleeper arms, fences, looks for news once more and sleeps. The other publishes its news,
+/// fences and fires. So at least one of them sees what the other stored.
+#[repr(C)]
+pub(crate) struct Interrupt {
+    pub(super) armed: AtomicU32,
+}
+
+impl Interrupt {
+    pub(crate) fn arm(&self) {
+        self.armed.swap(1, SeqCst);
+    }
+
+    /// Says whether it was armed.
+    #[inline]
+    pub(crate) fn disarm(&self) -> bool {
+        self.armed.load(Relaxed) != 0 && self.armed.swap(0, AcqRel) != 0
+    }
+
+    /// Returns at once if the interrupt has fired since it was armed.
+    pub(crate) fn sleep(&self, timeout: Duration) {
+        sleep_on(&self.armed, 1, timeout);
+    }
+
+    #[inline]
+    pub(crate) fn fire(&self) {
+        if self.disarm() {
+            wake(&self.armed);
+        }
+    }
+}
+
+/// Decides who steps a NIC: its rank, with no locked instruction, or the fabric. Neither waits.
+#[repr(C)]
+pub(crate) struct Turn {
+    /// Counts the rank's entries and exits, so it is odd while the rank is inside.
+    pub(super) rank: AtomicU32,
+    pub(super) fabric: AtomicU32,
+}
+
+impl Turn {
+    /// Runs `work` unless the fabric has the turn.
+    #[inline(always)]
+    pub(crate) fn as_rank<T>(&self, fences: Fences, work: impl FnOnce() -> T) -> Option<T> {
+        let count = self.rank.load(Relaxed);
+        self.rank.store(count.wrapping_add(1), Release);
+        fences.light();
+        let result = if self.fabric.load(Acquire) == 0 {
+            Some(work())
+        } else {
+            None
+        };
+        self.rank.store(count.wrapping_add(2), Release);
+        result
+    }
+
+    /// Runs `work` unless the rank has the turn.
+    pub(crate) fn as_fabric<T>(&self, fences: Fences, work: impl FnOnce() -> T) -> Option<T> {
+        self.fabric.store(1, Release);
+        fences.heavy();
+        let result = self.rank.load(Acquire).is_multiple_of(2).then(work);
+        self.fabric.store(0, Release);
+        result
+    }
+
+    /// Ends the turn of a rank that no longer runs.
+    pub(crate) fn evict_rank(&self) {
+        self.rank.fetch_and(!1, AcqRel);
+    }
+
+    /// Changes whenever the rank calls the library, and is odd while it has the turn.
+    pub(crate) fn rank_activity(&self) -> u32 {
+        self.rank.load(Acquire)
+    }
+}

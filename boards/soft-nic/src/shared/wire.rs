@@ -1,0 +1,127 @@
+//! Frames and their payloads on the ring between two NICs.
+
+use pioneer_protocol::nic::{Descriptor, Header, INLINE_BYTES, SLOT_BYTES, Slot};
+
+use super::mapping::{read_payload, write_payload};
+use super::ring::Ring;
+
+const FRAMES: usize = 256;
+/// The payload slots of a pair that moves much data.
+pub(crate) const WIDE: usize = 512 * 1024 / SLOT_BYTES;
+/// The payload slots that any other pair touches.
+pub(crate) const NARROW: usize = 64 * 1024 / SLOT_BYTES;
+/// The most that crosses between two looks at the gate.
+pub(crate) const BURST_BYTES: usize = 32 * 1024;
+
+const _: () = assert!(2 * BURST_BYTES <= NARROW * SLOT_BYTES);
+
+const SEQUENCE_SHIFT: u32 = 40;
+
+/// Who waits for credit on a ring.
+pub(crate) mod waiter {
+    /// The sender's rank, asleep.
+    pub(crate) const RANK: u32 = 1;
+    /// The fabric, which steps the sender's NIC.
+    pub(crate) const FABRIC: u32 = 2;
+    /// The receiver's port, which holds frames from a byte link.
+    pub(crate) const PORT: u32 = 4;
+}
+
+/// Adds the low bits of the pair's sequence number to a header.
+#[inline]
+pub(crate) fn numbered(header: Header, sequence: u64) -> Header {
+    Header(header.0 | (sequence & 0xff) << SEQUENCE_SHIFT)
+}
+
+/// Whether a frame's header carries this sequence number.
+#[inline]
+pub(crate) fn has_number(header: Header, sequence: u64) -> bool {
+    (header.0 >> SEQUENCE_SHIFT) as u8 == sequence as u8
+}
+
+/// The position in the payload ring behind the payload of `frame`, which is not inline.
+#[inline]
+pub(crate) fn payload_end(frame: &Descriptor) -> u32 {
+    (frame.body[0] as u32).wrapping_add(frame.header.payload_slots() as u32)
+}
+
+/// An inline payload as the words of a descriptor.
+#[inline]
+pub fn pack_inline(payload: &[u8]) -> [u64; INLINE_BYTES / 8] {
+    // Whole words, because a load that spans two recent stores stalls.
+    std::array::from_fn(|word| {
+        let rest = payload.get(word * 8..).unwrap_or_default();
+        match rest.first_chunk() {
+            Some(bytes) => u64::from_le_bytes(*bytes),
+            None => rest
+                .iter()
+                .rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+        }
+    })
+}
+
+/// The bytes of a descriptor's inline payload, with the padding behind it.
+#[inline]
+pub fn unpack_inline(body: &[u64; INLINE_BYTES / 8]) -> [u8; INLINE_BYTES] {
+    let mut bytes = [0; INLINE_BYTES];
+    for (chunk, word) in bytes.chunks_exact_mut(8).zip(body) {
+        chunk.copy_from_slice(&word.to_le_bytes());
+    }
+    bytes
+}
+
+/// Carries frames one way.
+#[repr(C, align(4096))]
+pub(crate) struct Wire {
+    pub(crate) payloads: [Slot; WIDE],
+    pub(crate) ring: Ring<FRAMES, WIDE>,
+}
+
+/// Credit for one frame: where its payload goes.
+#[derive(Clone, Copy)]
+pub(crate) struct Credit(u32);
+
+impl Wire {
+    /// Writer: credit for a frame with this header, within `window` payload slots.
+    #[inline]
+    pub(crate) fn credit(&self, header: Header, window: usize) -> Option<Credit> {
+        if !self.ring.has_room() {
+            return None;
+        }
+        match header.payload_slots() {
+            0 => Some(Credit(0)),
+            slots => self.ring.place_payload(slots, window).map(Credit),
+        }
+    }
+
+    /// Writer: sends `frame`, with `payload` unless that is inline.
+    #[inline]
+    pub(crate) fn send(&self, Credit(start): Credit, mut frame: Descriptor, payload: &[u8]) {
+        if frame.header.payload_slots() > 0 {
+            // SAFETY: the credit shows that the reader has given these slots back.
+            unsafe { write_payload(&self.payloads[start as usize % WIDE..], payload) };
+            frame.body[0] = start.into();
+            self.ring.commit_payload(payload_end(&frame));
+        }
+        self.ring.push(frame.words());
+    }
+
+    /// Reader: the next frame.
+    #[inline]
+    pub(crate) fn peek(&self) -> Option<Descriptor> {
+        self.ring.peek().map(Descriptor::from_words)
+    }
+
+    /// Reader: shows `read` the payload of the frame that `peek` gave.
+    #[inline]
+    pub(crate) fn with_payload(&self, frame: &Descriptor, read: impl FnOnce(&[u8])) {
+        match frame.header.length() {
+            length @ 0..=INLINE_BYTES => read(&unpack_inline(&frame.body)[..length]),
+            length => {
+                let slots = &self.payloads[frame.body[0] as usize % WIDE..];
+                // SAFETY: the writer gets these slots back only after the frame is popped.
+                read(unsafe { read_payload(slots, length) });
+            }
+        }
+    }
+}
