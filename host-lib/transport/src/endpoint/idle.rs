@@ -1,0 +1,155 @@
+//! What a caller does between polls that find nothing: spin, give way, or sleep.
+//!
+//! The library cannot tell a blocking wait from a program that tests and then computes, except by
+//! the pace of its polls. So only a caller that polls back to back is put to sleep, and never for long.
+
+use std::time::{Duration, Instant};
+
+/// Reading the clock costs more than a poll, so it is read once in this many.
+const POLLS_PER_LOOK: u32 = 32;
+/// The same, when another process needs the core.
+const CROWDED_POLLS_PER_LOOK: u32 = 2;
+/// A caller that takes longer than this from poll to poll is computing.
+const BACK_TO_BACK: Duration = Duration::from_nanos(1500);
+const SPIN: Duration = Duration::from_micros(300);
+const CROWDED_YIELDS: u32 = 32;
+const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
+const LONGEST_SLEEP: Duration = Duration::from_millis(10);
+/// How often a waiting endpoint asks whether its fabric still runs.
+const FABRIC_CHECK: Duration = Duration::from_millis(250);
+
+/// What to do before the next poll.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Pause {
+    Spin,
+    Yield,
+    Sleep(Duration),
+    CheckFabric,
+}
+
+/// A stretch of polls that found nothing.
+struct Lull {
+    began: Instant,
+    last_look: Instant,
+    /// Since when the caller has polled back to back without a sleep.
+    spinning_since: Instant,
+    looks: u32,
+    has_slept: bool,
+}
+
+pub(super) struct Idler {
+    polls: u32,
+    lull: Option<Lull>,
+    fabric_checked: Instant,
+}
+
+impl Idler {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            polls: 0,
+            lull: None,
+            fabric_checked: now,
+        }
+    }
+
+    /// Something happened: the next lull starts afresh.
+    #[inline]
+    pub(super) fn reset(&mut self) {
+        self.polls = 0;
+        self.lull = None;
+    }
+
+    /// Counts an empty poll, and says whether it is time for a [`Idler::look`].
+    #[inline]
+    pub(super) fn count(&mut self, give_way: bool) -> bool {
+        self.polls += 1;
+        let per_look = match give_way {
+            true => CROWDED_POLLS_PER_LOOK,
+            false => POLLS_PER_LOOK,
+        };
+        self.polls >= per_look
+    }
+
+    pub(super) fn look(&mut self, now: Instant, give_way: bool) -> Pause {
+        let polls = std::mem::take(&mut self.polls);
+        if now - self.fabric_checked >= FABRIC_CHECK {
+            self.fabric_checked = now;
+            return Pause::CheckFabric;
+        }
+        let lull = self.lull.get_or_insert(Lull {
+            began: now,
+            last_look: now,
+            spinning_since: now,
+            looks: 0,
+            has_slept: false,
+        });
+        let computing = now - lull.last_look > BACK_TO_BACK * polls;
+        lull.last_look = now;
+        if computing {
+            (lull.spinning_since, lull.looks) = (now, 0);
+            return Pause::Spin;
+        }
+        lull.looks += 1;
+        // The longer nothing has happened, the longer the sleeps.
+        let sleep = ((now - lull.began) / 32).clamp(SHORTEST_SLEEP, LONGEST_SLEEP);
+        let spun = now - lull.spinning_since;
+        let tired = match (give_way, lull.has_slept) {
+            (true, false) => lull.looks > CROWDED_YIELDS,
+            (true, true) => spun >= sleep / 256,
+            (false, false) => spun >= SPIN,
+            (false, true) => spun >= sleep / 32,
+        };
+        match tired {
+            true => Pause::Sleep(sleep),
+            false if give_way && !lull.has_slept => Pause::Yield,
+            false => Pause::Spin,
+        }
+    }
+
+    /// Notes the end of a pause, so that its length is not taken for the caller's computing.
+    pub(super) fn resume(&mut self, now: Instant, slept: bool) {
+        if let Some(lull) = &mut self.lull {
+            lull.last_look = now;
+            if slept {
+                (lull.spinning_since, lull.has_slept) = (now, true);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pauses(poll_every: Duration, give_way: bool) -> Vec<Pause> {
+        let mut now = Instant::now();
+        let mut idler = Idler::new(now);
+        (0..20_000)
+            .filter_map(|_| {
+                now += poll_every;
+                idler.count(give_way).then(|| idler.look(now, give_way))
+            })
+            .collect()
+    }
+
+    #[test]
+    fn caller_that_computes_between_polls_never_sleeps() {
+        for give_way in [false, true] {
+            let pauses = pauses(Duration::from_micros(20), give_way);
+            assert!(!pauses.iter().any(|pause| matches!(pause, Pause::Sleep(_))));
+            assert!(pauses.contains(&Pause::CheckFabric));
+        }
+    }
+
+    #[test]
+    fn caller_that_only_polls_spins_and_then_sleeps() {
+        let pauses = pauses(Duration::from_nanos(50), false);
+        assert_eq!(pauses[0], Pause::Spin);
+        assert!(pauses.contains(&Pause::Sleep(SHORTEST_SLEEP)));
+    }
+
+    #[test]
+    fn crowded_caller_gives_way_at_once() {
+        assert_eq!(pauses(Duration::from_nanos(50), true)[0], Pause::Yield);
+    }
+}

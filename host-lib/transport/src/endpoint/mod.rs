@@ -1,0 +1,263 @@
+//! The tagged endpoint: matching, eager and rendezvous, for every library above it.
+
+mod environment;
+mod idle;
+mod matching;
+mod message;
+mod packet;
+mod protocol;
+mod receive;
+mod send;
+
+use std::path::Path;
+use std::time::Instant;
+
+use pioneer_protocol::HostId;
+use pioneer_soft_nic::Stepping;
+
+use crate::driver::Driver;
+use crate::{Error, Failure, OpenError, Region};
+use idle::{Idler, Pause};
+use matching::Posted;
+pub use message::{Claim, Completion, CompletionKind, Envelope, Selector, Status};
+use protocol::Protocol;
+
+/// The longest message that [`Endpoint::inject`] takes.
+pub const INJECT_LIMIT: usize = 512;
+
+/// Sends and receives tagged messages through one host's NIC.
+///
+/// Messages between two hosts are matched in the order they were sent. Operations advance, and
+/// complete, in [`Endpoint::poll`]. Threads share an endpoint behind a lock of their own.
+pub struct Endpoint {
+    driver: Driver,
+    protocol: Protocol,
+    idler: Idler,
+}
+
+/// Ends another thread's sleep in [`Endpoint::idle`].
+#[derive(Clone)]
+pub struct Waker(pioneer_soft_nic::Waker);
+
+impl Waker {
+    /// Wakes the thread if it is asleep.
+    pub fn wake(&self) {
+        self.0.wake();
+    }
+}
+
+impl Endpoint {
+    /// Opens this process's NIC in the fabric that `pioneer run` started. A job opens each NIC once.
+    pub fn open() -> Result<Self, OpenError> {
+        Self::open_at(&environment::fabric()?, environment::host()?)
+    }
+
+    /// Opens `host`'s NIC in the fabric that listens at `socket`.
+    pub fn open_at(socket: &Path, host: HostId) -> Result<Self, OpenError> {
+        let driver = Driver::open(socket, host, Stepping::Inline).map_err(|cause| {
+            let socket = socket.to_owned();
+            OpenError::Attach {
+                host,
+                socket,
+                cause,
+            }
+        })?;
+        Ok(Self {
+            protocol: Protocol::new(driver.hosts()),
+            idler: Idler::new(Instant::now()),
+            driver,
+        })
+    }
+
+    /// The host that this endpoint sits on.
+    #[inline]
+    pub fn host(&self) -> HostId {
+        self.driver.host()
+    }
+
+    /// How many hosts the fabric has NICs for. They are numbered from zero.
+    #[inline]
+    pub fn hosts(&self) -> usize {
+        self.protocol.peers.len()
+    }
+
+    /// The data rate of this host's cable.
+    pub fn link_bits_per_second(&self) -> u64 {
+        self.driver.link_bits_per_second()
+    }
+
+    /// Sends a copy of `bytes`, at most [`INJECT_LIMIT`] of them, with no completion.
+    ///
+    /// While the receiver already holds its limit of unreceived payloads, the copy waits here and
+    /// leaves only during a poll. When the queues are full, the call fails with [`Error::Busy`].
+    #[inline(always)]
+    pub fn inject(&mut self, to: HostId, envelope: Envelope, bytes: &[u8]) -> Result<(), Error> {
+        self.check(to)?;
+        if bytes.len() > INJECT_LIMIT {
+            return Err(Error::TooLong(bytes.len()));
+        }
+        self.protocol.inject(&self.driver, to, envelope, bytes)?;
+        self.idler.reset();
+        Ok(())
+    }
+
+    /// Starts to send `buffer`. Its completion carries `context`.
+    #[inline]
+    pub fn send(
+        &mut self,
+        to: HostId,
+        envelope: Envelope,
+        buffer: Region,
+        context: u64,
+    ) -> Result<(), Error> {
+        self.check(to)?;
+        self.protocol
+            .send(&self.driver, to, envelope, buffer, context);
+        self.idler.reset();
+        Ok(())
+    }
+
+    /// Starts to receive the oldest message that `selector` accepts. Its completion carries `context`.
+    #[inline(always)]
+    pub fn receive(
+        &mut self,
+        selector: Selector,
+        buffer: Region,
+        context: u64,
+    ) -> Result<(), Error> {
+        selector
+            .source
+            .map_or(Ok(()), |source| self.check(source))?;
+        let receive = Posted {
+            selector,
+            buffer,
+            context,
+        };
+        self.protocol.receive(&self.driver, receive);
+        Ok(())
+    }
+
+    /// Cancels the receive with this context, unless it has its message. It then completes with
+    /// [`Failure::Cancelled`].
+    pub fn cancel(&mut self, context: u64) -> bool {
+        let cancelled = self.protocol.matcher.cancel(context).is_some();
+        if cancelled {
+            let completion = Completion::received(context, Status::default(), 0);
+            let completions = &mut self.protocol.completions;
+            completions.push_back(completion.failed(Failure::Cancelled));
+        }
+        cancelled
+    }
+
+    /// Describes the message that a receive with `selector` would take now.
+    pub fn probe(&mut self, selector: Selector) -> Option<Status> {
+        self.progress();
+        Some(self.protocol.matcher.peek_unexpected(&selector)?.status())
+    }
+
+    /// Reserves the message that [`Endpoint::probe`] would describe.
+    pub fn claim(&mut self, selector: Selector) -> Option<(Status, Claim)> {
+        self.progress();
+        let message = self.protocol.matcher.take_unexpected(&selector)?;
+        Some((message.status(), Claim(Box::new(message))))
+    }
+
+    /// Starts to receive a message that this endpoint has claimed. Its completion carries `context`.
+    pub fn receive_claimed(&mut self, Claim(message): Claim, buffer: Region, context: u64) {
+        self.protocol
+            .deliver(&self.driver, *message, buffer, context);
+    }
+
+    /// Has each message in `space` that no receive matches complete as [`CompletionKind::Arrived`].
+    pub fn announce(&mut self, space: u16) {
+        self.protocol.announced.push(space);
+        let everything = Selector {
+            space,
+            ignore: u64::MAX,
+            ..Selector::default()
+        };
+        while let Some(message) = self.protocol.matcher.take_unexpected(&everything) {
+            let completions = &mut self.protocol.completions;
+            completions.push_back(Completion::arrived(message));
+        }
+    }
+
+    /// Advances every operation, and gives the next completion.
+    #[inline(always)]
+    pub fn poll(&mut self) -> Option<Completion> {
+        if self.protocol.completions.is_empty() {
+            self.progress();
+        }
+        self.completed()
+    }
+
+    /// The next completion, if one is ready without advancing anything.
+    #[inline(always)]
+    pub fn completed(&mut self) -> Option<Completion> {
+        self.protocol.completions.pop_front()
+    }
+
+    /// Passes the time after a poll that found nothing.
+    ///
+    /// A caller that does nothing but poll is put to sleep until the NIC has news, or for at most
+    /// 10 ms. One that computes between polls is not.
+    #[inline]
+    pub fn idle(&mut self) {
+        let give_way = self.driver.should_give_way();
+        if self.idler.count(give_way) {
+            self.pause(give_way);
+        }
+    }
+
+    /// A handle with which another thread ends a sleep in [`Endpoint::idle`].
+    pub fn waker(&self) -> Waker {
+        Waker(self.driver.waker())
+    }
+
+    /// Whether everything that was sent will arrive with no further poll.
+    pub fn is_flushed(&self) -> bool {
+        self.protocol.is_flushed()
+    }
+
+    /// Why nothing more can come from `peer`, if that is so.
+    pub fn failure(&self, peer: HostId) -> Option<Failure> {
+        self.protocol.peers.get(peer.index())?.lost
+    }
+
+    #[inline]
+    fn check(&self, host: HostId) -> Result<(), Error> {
+        match host.index() < self.hosts() {
+            true => Ok(()),
+            false => Err(Error::NoSuchHost(host)),
+        }
+    }
+
+    #[inline(never)]
+    fn progress(&mut self) {
+        if self.protocol.progress(&self.driver) {
+            self.idler.reset();
+        }
+    }
+
+    #[inline(never)]
+    fn pause(&mut self, give_way: bool) {
+        match self.idler.look(Instant::now(), give_way) {
+            Pause::Spin => {}
+            Pause::Yield => {
+                std::thread::yield_now();
+                self.idler.resume(Instant::now(), false);
+            }
+            Pause::Sleep(_) if !self.protocol.completions.is_empty() => {}
+            Pause::Sleep(timeout) => match self.driver.sleep(timeout) {
+                true => self.idler.reset(),
+                false => self.idler.resume(Instant::now(), true),
+            },
+            Pause::CheckFabric => {
+                if self.driver.halt_if_fabric_is_gone() {
+                    self.progress();
+                    self.protocol.lose_fabric();
+                }
+            }
+        }
+    }
+}

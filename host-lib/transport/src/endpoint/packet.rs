@@ -1,0 +1,122 @@
+//! What endpoints say to each other, in a NIC message's immediate words and payload.
+
+use pioneer_protocol::nic::Kind;
+
+use super::Envelope;
+
+const EAGER: u8 = 0;
+const OFFER: u8 = 1;
+const ACCEPT: u8 = 2;
+const ALLOWANCE: u8 = 3;
+const HAS_DATA: u64 = 1 << 56;
+
+/// Names an offer among its sender's.
+pub(super) type OfferId = u32;
+
+/// A packet that steers others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Control {
+    /// The envelope of a message whose payload waits at the sender.
+    Offer {
+        envelope: Envelope,
+        id: OfferId,
+        length: usize,
+    },
+    /// Asks for the first `length` bytes of an offer. A transfer is posted for them.
+    Accept { id: OfferId, length: usize },
+    /// Gives back allowance for eager payloads that have been received.
+    Allowance(usize),
+}
+
+/// Any packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Packet<'a> {
+    /// A whole message.
+    Eager(Envelope, &'a [u8]),
+    Control(Control),
+}
+
+impl Control {
+    pub(super) const KIND: Kind = Kind::Control;
+
+    /// The immediate words and the payload.
+    pub(super) fn encode(self) -> ([u64; 2], [u8; 16]) {
+        let (operation, envelope, id, length) = match self {
+            Self::Offer {
+                envelope,
+                id,
+                length,
+            } => (OFFER, envelope, id, length),
+            Self::Accept { id, length } => (ACCEPT, Envelope::default(), id, length),
+            Self::Allowance(bytes) => (ALLOWANCE, Envelope::default(), 0, bytes),
+        };
+        let payload = u128::from(id) << 64 | length as u128;
+        (immediate(operation, &envelope), payload.to_le_bytes())
+    }
+}
+
+impl<'a> Packet<'a> {
+    #[inline]
+    pub(super) fn decode([tag, word]: [u64; 2], payload: &'a [u8]) -> Option<Self> {
+        let envelope = Envelope {
+            space: (word >> 32) as u16,
+            tag,
+            data: (word & HAS_DATA != 0).then_some(word as u32),
+        };
+        let operation = (word >> 48) as u8;
+        if operation == EAGER {
+            return Some(Self::Eager(envelope, payload));
+        }
+        let payload = u128::from_le_bytes(payload.try_into().ok()?);
+        let (id, length) = ((payload >> 64) as OfferId, payload as usize);
+        Some(Self::Control(match operation {
+            OFFER => Control::Offer {
+                envelope,
+                id,
+                length,
+            },
+            ACCEPT => Control::Accept { id, length },
+            ALLOWANCE => Control::Allowance(length),
+            _ => return None,
+        }))
+    }
+}
+
+/// The immediate words of an eager message.
+#[inline]
+pub(super) fn eager(envelope: &Envelope) -> [u64; 2] {
+    immediate(EAGER, envelope)
+}
+
+#[inline]
+fn immediate(operation: u8, envelope: &Envelope) -> [u64; 2] {
+    let data = envelope.data.map_or(0, |data| HAS_DATA | u64::from(data));
+    let word = data | u64::from(envelope.space) << 32 | u64::from(operation) << 48;
+    [envelope.tag, word]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn offer_has_the_specified_words() {
+        let offer = Control::Offer {
+            envelope: Envelope {
+                space: 0x1234,
+                tag: 7,
+                data: Some(0xaabb_ccdd),
+            },
+            id: 9,
+            length: 1 << 32,
+        };
+        let (immediate, payload) = offer.encode();
+        assert_eq!(immediate, [7, 0x0101_1234_aabb_ccdd]);
+        assert_eq!(payload, [0, 0, 0, 0, 1, 0, 0, 0, 9, 0, 0, 0, 0, 0, 0, 0]);
+        assert_eq!(
+            Packet::decode(immediate, &payload),
+            Some(Packet::Control(offer))
+        );
+        assert_eq!(Packet::decode(immediate, &payload[1..]), None);
+    }
+}

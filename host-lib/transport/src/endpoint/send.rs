@@ -1,0 +1,253 @@
+//! Sending. A short message goes whole, against the receiver's allowance; any other is offered,
+//! and streams from its buffer once the receiver accepts it.
+
+use pioneer_protocol::HostId;
+use pioneer_protocol::nic::{Kind, MESSAGE_BYTES};
+use slab::Slab;
+
+use super::packet::{self, Control, OfferId};
+use super::protocol::{Protocol, charge};
+use super::{Completion, Envelope, Status};
+use crate::driver::{Driver, QueueFull, Source};
+use crate::{Error, Failure, Region};
+
+/// The most that injected messages take of this process's memory while they wait as offers.
+const HELD_BYTES: usize = 64 << 20;
+
+/// What waits for room in the NIC's queue.
+pub(super) enum Queued {
+    Eager(Envelope, Region, Completion),
+    Control(Control),
+}
+
+impl Queued {
+    pub(super) fn into_completion(self) -> Option<Completion> {
+        match self {
+            Self::Eager(_, _, completion) => Some(completion),
+            Self::Control(_) => None,
+        }
+    }
+
+    fn try_send(&self, driver: &Driver, to: HostId) -> Result<(), QueueFull> {
+        match self {
+            Self::Eager(envelope, buffer, _) => send_eager(driver, to, envelope, buffer.bytes()),
+            Self::Control(control) => {
+                let (immediate, payload) = control.encode();
+                driver.send_message(to, Control::KIND, immediate, &payload)
+            }
+        }
+    }
+}
+
+struct Offer {
+    to: HostId,
+    source: Source,
+    /// An injected message has none.
+    completion: Option<Completion>,
+}
+
+/// The messages whose payloads wait here for their receivers.
+#[derive(Default)]
+pub(super) struct Offers {
+    waiting: Slab<Offer>,
+    held_bytes: usize,
+}
+
+impl Offers {
+    fn add(&mut self, offer: Offer) -> OfferId {
+        self.held_bytes += held(&offer.source);
+        self.waiting.insert(offer) as OfferId
+    }
+
+    fn take(&mut self, id: OfferId) -> Option<Offer> {
+        let offer = self.waiting.try_remove(id as usize)?;
+        self.held_bytes -= held(&offer.source);
+        Some(offer)
+    }
+
+    pub(super) fn withdraw_all_to(&mut self, peer: HostId) -> impl Iterator<Item = Completion> {
+        let to_peer = self.waiting.iter().filter(|(_, offer)| offer.to == peer);
+        let ids: Vec<OfferId> = to_peer.map(|(id, _)| id as OfferId).collect();
+        ids.into_iter().filter_map(|id| self.take(id)?.completion)
+    }
+}
+
+fn held(source: &Source) -> usize {
+    match source {
+        Source::Lent(_) => 0,
+        Source::Owned(bytes) => bytes.len(),
+    }
+}
+
+#[inline(always)]
+fn send_eager(
+    driver: &Driver,
+    to: HostId,
+    envelope: &Envelope,
+    payload: &[u8],
+) -> Result<(), QueueFull> {
+    driver.send_message(to, Kind::Message, packet::eager(envelope), payload)
+}
+
+impl Protocol {
+    /// Sends a whole message at once, if nothing stands in its way.
+    #[inline(always)]
+    fn try_eager(
+        &mut self,
+        driver: &Driver,
+        to: HostId,
+        envelope: &Envelope,
+        bytes: &[u8],
+    ) -> bool {
+        let peer = &mut self.peers[to.index()];
+        let charge = charge(bytes.len());
+        let sent = peer.lost.is_none()
+            && peer.backlog.is_empty()
+            && charge <= peer.allowance
+            && send_eager(driver, to, envelope, bytes).is_ok();
+        if sent {
+            peer.allowance -= charge;
+        }
+        sent
+    }
+
+    #[inline(always)]
+    pub(super) fn inject(
+        &mut self,
+        driver: &Driver,
+        to: HostId,
+        envelope: Envelope,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        match self.try_eager(driver, to, &envelope, bytes) {
+            true => Ok(()),
+            false => self.inject_slowly(driver, to, envelope, bytes),
+        }
+    }
+
+    #[cold]
+    fn inject_slowly(
+        &mut self,
+        driver: &Driver,
+        to: HostId,
+        envelope: Envelope,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        self.progress(driver);
+        if self.try_eager(driver, to, &envelope, bytes) {
+            return Ok(());
+        }
+        let peer = &self.peers[to.index()];
+        if let Some(failure) = peer.lost {
+            return Err(failure.into());
+        }
+        let queue_is_full = !peer.backlog.is_empty() || charge(bytes.len()) <= peer.allowance;
+        if queue_is_full || self.offers.held_bytes + bytes.len() > HELD_BYTES {
+            return Err(Error::Busy);
+        }
+        self.offer(driver, to, envelope, Source::Owned(bytes.into()), None);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn send(
+        &mut self,
+        driver: &Driver,
+        to: HostId,
+        envelope: Envelope,
+        buffer: Region,
+        context: u64,
+    ) {
+        let length = buffer.len();
+        let completion = Completion::sent(context, Status::new(to, &envelope, length));
+        let short = length <= MESSAGE_BYTES;
+        if short && self.try_eager(driver, to, &envelope, buffer.bytes()) {
+            return self.completions.push_back(completion);
+        }
+        let peer = &mut self.peers[to.index()];
+        if let Some(failure) = peer.lost {
+            self.completions.push_back(completion.failed(failure));
+        } else if short && charge(length) <= peer.allowance {
+            peer.allowance -= charge(length);
+            self.send_in_order(driver, to, Queued::Eager(envelope, buffer, completion));
+        } else {
+            self.offer(driver, to, envelope, Source::Lent(buffer), Some(completion));
+        }
+    }
+
+    fn offer(
+        &mut self,
+        driver: &Driver,
+        to: HostId,
+        envelope: Envelope,
+        source: Source,
+        completion: Option<Completion>,
+    ) {
+        let length = source.bytes().len();
+        let id = self.offers.add(Offer {
+            to,
+            source,
+            completion,
+        });
+        let offer = Control::Offer {
+            envelope,
+            id,
+            length,
+        };
+        self.send_in_order(driver, to, Queued::Control(offer));
+    }
+
+    /// The receiver has accepted the first `length` bytes of an offer.
+    pub(super) fn stream_offer(&mut self, driver: &Driver, to: HostId, id: OfferId, length: usize) {
+        let Some(offer) = self.offers.take(id) else {
+            return;
+        };
+        if length == 0 {
+            return self.completions.extend(offer.completion);
+        }
+        // The receiver accepts no more than its own queue of the same length holds.
+        match driver.send_transfer(to, offer.source, length) {
+            Ok(()) => self.peers[to.index()].streaming.push_back(offer.completion),
+            Err(QueueFull) => {
+                let fail = |completion: Completion| completion.failed(Failure::Misdelivered(to));
+                self.completions.extend(offer.completion.map(fail));
+            }
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn finish_send(&mut self, to: HostId) {
+        let completion = self.peers[to.index()].streaming.pop_front();
+        self.completions.extend(completion.flatten());
+    }
+
+    /// Sends `packet` behind whatever waits for this peer.
+    #[inline(never)]
+    pub(super) fn send_in_order(&mut self, driver: &Driver, to: HostId, packet: Queued) {
+        let backlog = &mut self.peers[to.index()].backlog;
+        if backlog.is_empty() {
+            if packet.try_send(driver, to).is_ok() {
+                return self.completions.extend(packet.into_completion());
+            }
+            self.backlogged.push(to);
+        }
+        backlog.push_back(packet);
+    }
+
+    #[cold]
+    pub(super) fn send_backlogs(&mut self, driver: &Driver) {
+        self.backlogged.retain(|&to| {
+            let backlog = &mut self.peers[to.index()].backlog;
+            while let Some(sent) = backlog.pop_front_if(|next| next.try_send(driver, to).is_ok()) {
+                self.completions.extend(sent.into_completion());
+            }
+            !backlog.is_empty()
+        });
+    }
+
+    pub(super) fn is_flushed(&self) -> bool {
+        self.offers.waiting.is_empty()
+            && self.backlogged.is_empty()
+            && self.peers.iter().all(|peer| peer.streaming.is_empty())
+    }
+}
