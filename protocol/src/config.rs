@@ -179,7 +179,7 @@ fn field<const N: usize>(block: &[u8; BoardConfig::LEN], at: Range<usize>) -> [u
 }
 
 fn crc_of(block: &[u8; BoardConfig::LEN]) -> [u8; 4] {
-    crc32fast::hash(&block[..CRC_AT.start]).to_le_bytes()
+    crate::codec::crc32(&[&block[..CRC_AT.start]]).to_le_bytes()
 }
 
 #[cfg(test)]
