@@ -4,8 +4,8 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 
-use crate::setup;
 use crate::shell::{cargo, run};
+use crate::{firmware, setup};
 
 #[derive(clap::Args)]
 pub(crate) struct TestArgs {
@@ -16,7 +16,8 @@ pub(crate) struct TestArgs {
 
 /// Installs and builds what the tests expect to find.
 pub(crate) fn prepare() -> Result<()> {
-    setup::everything()
+    setup::everything()?;
+    firmware::build().map(drop)
 }
 
 pub(crate) fn test(args: &TestArgs) -> Result<()> {
@@ -34,6 +35,7 @@ pub(crate) fn lint() -> Result<()> {
         .args(everything)
         .args(["--", "-D", "warnings"]))?;
     run(cargo().arg("check").args(everything))?;
+    firmware::check()?;
     let documentation = ["doc", "--workspace", "--locked", "--no-deps"];
     run(cargo()
         .args(documentation)

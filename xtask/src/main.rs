@@ -5,6 +5,7 @@
 mod bench;
 mod checks;
 mod demo;
+mod firmware;
 mod setup;
 mod shell;
 
@@ -18,6 +19,8 @@ use clap::Parser;
 enum Task {
     /// Run the weather example across three switches
     Demo,
+    /// Build the image for `pioneer flash` and `--boards qemu`
+    Firmware,
     /// Install what the tests need, and run them all
     Test(checks::TestArgs),
     /// Install what the tests need, so that plain `cargo test` works
@@ -31,6 +34,7 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo => demo::run(),
+        Task::Firmware => firmware::build().map(drop),
         Task::Test(args) => checks::test(&args),
         Task::Setup => checks::prepare(),
         Task::Lint => checks::lint(),
