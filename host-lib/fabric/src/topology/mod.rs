@@ -10,6 +10,10 @@ use pioneer_protocol::{HostId, LinkRate, PortId};
 pub use builder::{BuildError, TopologyBuilder};
 pub use builtin::{Builtin, BuiltinError};
 
+// Both have the "locally administered" bit, which no vendor's GUID has.
+const MADE_UP_SWITCH_GUIDS: u64 = 0x0200_0001_0000_0000;
+const MADE_UP_HOST_GUIDS: u64 = 0x0200_0002_0000_0000;
+
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -287,6 +291,20 @@ impl Topology {
     pub fn switches_named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = SwitchId> + 'a {
         self.switch_ids()
             .filter(move |&switch| self.node(switch).name == name)
+    }
+
+    /// A switch's GUID, or a made-up one if it has none, for files that name switches by GUID.
+    pub fn switch_guid(&self, switch: SwitchId) -> u64 {
+        self.node(switch)
+            .guid()
+            .unwrap_or(MADE_UP_SWITCH_GUIDS + u64::from(switch.0))
+    }
+
+    /// A host's port GUID, or a made-up one if it has none, for files that name hosts by GUID.
+    pub fn host_guid(&self, host: HostId) -> u64 {
+        self.host(host)
+            .guid
+            .unwrap_or(MADE_UP_HOST_GUIDS + u64::from(host.0))
     }
 
     /// A node as messages name it: in quotes, with its GUID if another node has the same name.

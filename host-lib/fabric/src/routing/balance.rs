@@ -1,0 +1,251 @@
+//! Picks one link for each switch and destination, so that links carry like shares of the paths.
+
+use super::graph::Graph;
+use super::paths::Paths;
+use super::table::{Entry, Table};
+use crate::progress::{Meter, OnProgress};
+
+/// How many links the improving passes may look at in all. It bounds their time on large fabrics
+/// without a clock, so that every machine computes the same routes.
+const IMPROVEMENT_BUDGET: usize = 1_000_000_000;
+const MAX_PASSES: usize = 16;
+/// Improvement stops after this many passes that leave the busiest link as it was.
+const PATIENCE: usize = 3;
+
+/// Fills the tables for the hosts on `destinations`, which are served in that order.
+pub(crate) fn balanced_table(
+    graph: &Graph,
+    paths: &mut Paths,
+    destinations: &[usize],
+    progress: OnProgress,
+) -> Table {
+    let mut table = Table::new(graph);
+    let mut balancer = Balancer::new(graph);
+    let mut pass =
+        |balancer: &mut Balancer, stage, step: fn(&mut Balancer, &Paths, &mut [Entry])| {
+            let mut meter = Meter::new(progress, stage, destinations.len());
+            for &switch in destinations {
+                paths.aim_at(switch);
+                for &host in &graph.hosts_on[switch] {
+                    step(balancer, paths, table.toward_mut(host));
+                }
+                meter.advance();
+            }
+        };
+
+    pass(&mut balancer, "routing", |b, paths, entries| {
+        b.choose(paths, entries)
+    });
+    let floor = least_possible_peak(graph);
+    let work = (graph.attachments.len() * graph.links.len()).max(1);
+    let (mut best, mut stale) = (f64::INFINITY, 0);
+    for _ in 0..(IMPROVEMENT_BUDGET / work).min(MAX_PASSES) {
+        let peak = peak(graph, &balancer.load);
+        (best, stale) = if peak < best {
+            (peak, 0)
+        } else {
+            (best, stale + 1)
+        };
+        if peak <= floor || stale == PATIENCE || !balancer.worth_another_pass {
+            break;
+        }
+        balancer.start_pass(peak);
+        pass(&mut balancer, "balancing", |b, paths, entries| {
+            b.improve(paths, entries)
+        });
+    }
+    table
+}
+
+/// The load of the busiest link, weighed by its data rate.
+pub(crate) fn peak(graph: &Graph, load: &[u64]) -> f64 {
+    let weighed = graph
+        .links
+        .iter()
+        .zip(load)
+        .map(|(link, &n)| n as f64 * f64::from(link.slowness));
+    weighed.fold(0.0, f64::max)
+}
+
+/// No routes have a lower [`peak`]: a switch's hosts reach all others over its own links.
+pub(crate) fn least_possible_peak(graph: &Graph) -> f64 {
+    let hosts: usize = graph.hosts_on.iter().map(Vec::len).sum();
+    let bound = |switch: usize| {
+        let links = graph.links[graph.links_from(switch)].iter();
+        let capacity: f64 = links.map(|link| 1.0 / f64::from(link.slowness)).sum();
+        let own = graph.hosts_on[switch].len();
+        if capacity > 0.0 {
+            (own * (hosts - own)) as f64 / capacity
+        } else {
+            0.0
+        }
+    };
+    graph.edge_switches().map(bound).fold(0.0, f64::max).ceil()
+}
+
+struct Balancer<'a> {
+    graph: &'a Graph,
+    /// The paths on each link.
+    load: Vec<u64>,
+    /// What one more path adds to each link's strain.
+    price: Vec<f64>,
+    /// Keeps strains near 1.
+    scale: f64,
+    worth_another_pass: bool,
+    // For the destination at hand, by switch:
+    /// The hosts whose paths come through.
+    flow: Vec<u64>,
+    /// The link forwarded on.
+    exit: Vec<usize>,
+    /// The price of the path from there on.
+    onward: Vec<f64>,
+    /// The place in the order of [`Paths`].
+    place: Vec<usize>,
+}
+
+impl<'a> Balancer<'a> {
+    fn new(graph: &'a Graph) -> Self {
+        let (links, switches) = (graph.links.len(), graph.switches());
+        Self {
+            graph,
+            load: vec![0; links],
+            price: vec![0.0; links],
+            scale: 1.0,
+            worth_another_pass: true,
+            flow: vec![0; switches],
+            exit: vec![0; switches],
+            onward: vec![0.0; switches],
+            place: vec![0; switches],
+        }
+    }
+
+    fn start_flows(&mut self) {
+        for (flow, hosts) in self.flow.iter_mut().zip(&self.graph.hosts_on) {
+            *flow = hosts.len() as u64;
+        }
+    }
+
+    /// Has each switch take its least loaded choice. The switches of a regular fat tree stay in
+    /// step as they do so, which gives each destination a way down of its own.
+    fn choose(&mut self, paths: &Paths, entries: &mut [Entry]) {
+        self.start_flows();
+        entries[paths.order[0] as usize] = Entry::DELIVER;
+        for &switch in paths.order[1..].iter().rev() {
+            let switch = switch as usize;
+            let flow = self.flow[switch];
+            let link = cheapest(paths.choices(switch), |link| {
+                (self.load[link] + flow) as f64 * f64::from(self.graph.links[link].slowness)
+            });
+            entries[switch] = Entry::forward(self.graph, switch, link);
+            self.load[link] += flow;
+            self.flow[self.graph.links[link].to as usize] += flow;
+        }
+    }
+
+    fn start_pass(&mut self, peak: f64) {
+        self.scale = 1.0 / peak;
+        self.worth_another_pass = false;
+        (0..self.load.len()).for_each(|link| self.set_load(link, self.load[link]));
+    }
+
+    /// Moves the paths through each switch to another of its choices, if that lowers total strain.
+    fn improve(&mut self, paths: &Paths, entries: &mut [Entry]) {
+        self.start_flows();
+        for (place, &switch) in paths.order.iter().enumerate().rev() {
+            let switch = switch as usize;
+            self.place[switch] = place;
+            if let Some(link) = entries[switch].link(self.graph, switch) {
+                self.exit[switch] = link;
+                self.flow[self.graph.links[link].to as usize] += self.flow[switch];
+            }
+        }
+        self.onward[paths.order[0] as usize] = 0.0;
+        for &switch in &paths.order[1..] {
+            let switch = switch as usize;
+            let price =
+                |this: &Self, link: usize| this.price[link] + this.onward[this.far_end(link)];
+            let best = cheapest(paths.choices(switch), |link| price(self, link));
+            if self.flow[switch] == 0 {
+                self.exit[switch] = best;
+            } else if price(self, best) < price(self, self.exit[switch]) {
+                self.divert_if_better(switch, best);
+            }
+            self.onward[switch] = price(self, self.exit[switch]);
+            entries[switch] = Entry::forward(self.graph, switch, self.exit[switch]);
+        }
+    }
+
+    fn divert_if_better(&mut self, switch: usize, link: usize) {
+        let flow = self.flow[switch] as i64;
+        let (mut before, mut after) = (0.0, 0.0);
+        self.for_each_change(switch, link, |this, link, sign| {
+            before += this.strain(link, this.load[link]);
+            after += this.strain(link, this.load[link].saturating_add_signed(sign * flow));
+        });
+        // The margin keeps rounding from swapping two equal paths for ever.
+        if after >= before * (1.0 - 1e-9) {
+            return;
+        }
+        self.for_each_change(switch, link, |this, link, sign| {
+            this.set_load(link, this.load[link].saturating_add_signed(sign * flow));
+            let from = this.graph.links[link].from as usize;
+            if from != switch {
+                this.flow[from] = this.flow[from].saturating_add_signed(sign * flow);
+            }
+        });
+        self.exit[switch] = link;
+        self.worth_another_pass = true;
+    }
+
+    /// Visits the links that a path loses (-1) and gains (+1) if it leaves `switch` by `link`.
+    fn for_each_change(
+        &mut self,
+        switch: usize,
+        link: usize,
+        mut visit: impl FnMut(&mut Self, usize, i64),
+    ) {
+        let (mut old, mut new) = (self.exit[switch], link);
+        visit(self, old, -1);
+        visit(self, new, 1);
+        while self.far_end(old) != self.far_end(new) {
+            if self.place[self.far_end(old)] > self.place[self.far_end(new)] {
+                old = self.exit[self.far_end(old)];
+                visit(self, old, -1);
+            } else {
+                new = self.exit[self.far_end(new)];
+                visit(self, new, 1);
+            }
+        }
+    }
+
+    /// The eighth power of a link's weighed load, so that the busiest links outweigh the rest.
+    #[inline]
+    fn strain(&self, link: usize, load: u64) -> f64 {
+        let share = load as f64 * f64::from(self.graph.links[link].slowness) * self.scale;
+        let fourth = (share * share) * (share * share);
+        fourth * fourth
+    }
+
+    fn set_load(&mut self, link: usize, load: u64) {
+        self.load[link] = load;
+        self.price[link] = self.strain(link, load + 1) - self.strain(link, load);
+    }
+
+    #[inline]
+    fn far_end(&self, link: usize) -> usize {
+        self.graph.links[link].to as usize
+    }
+}
+
+/// The first of `links` that has the least `cost`.
+#[inline]
+fn cheapest(links: &[u32], cost: impl Fn(usize) -> f64) -> usize {
+    let (mut best, mut least) = (links[0] as usize, f64::INFINITY);
+    for &link in links {
+        let cost = cost(link as usize);
+        if cost < least {
+            (best, least) = (link as usize, cost);
+        }
+    }
+    best
+}

@@ -1,0 +1,124 @@
+//! Which lanes wait for which: routes can deadlock only if this graph has a cycle.
+
+use std::collections::{HashMap, VecDeque};
+
+use super::classes::ClassRule;
+use super::graph::Graph;
+
+/// The lanes of one class on one link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Lanes {
+    pub(crate) link: usize,
+    pub(crate) class: u8,
+}
+
+/// For each turn from one link onto the next, the classes in which routes come to it.
+pub(crate) struct Dependencies {
+    /// The turn from `link` onto `onward` is at `base[link] + onward`, wrapping.
+    base: Vec<usize>,
+    turns: Vec<u32>,
+}
+
+impl Dependencies {
+    pub(crate) fn new(graph: &Graph) -> Self {
+        let mut turns = 0usize;
+        let mut base = Vec::with_capacity(graph.links.len());
+        for link in &graph.links {
+            let onward = graph.links_from(link.to as usize);
+            base.push(turns.wrapping_sub(onward.start));
+            turns += onward.len();
+        }
+        Self {
+            base,
+            turns: vec![0; turns],
+        }
+    }
+
+    #[inline]
+    pub(crate) fn add(&mut self, link: usize, onward: usize, classes: u32) {
+        self.turns[self.base[link].wrapping_add(onward)] |= classes;
+    }
+
+    /// Whether the routes would be free of cycles even if they all stayed in one class.
+    pub(crate) fn fit_one_class(&self, graph: &Graph) -> bool {
+        let turns = self
+            .turns
+            .iter()
+            .map(|&classes| u32::from(classes != 0))
+            .collect();
+        let merged = Self {
+            base: self.base.clone(),
+            turns,
+        };
+        merged
+            .cycle(graph, &ClassRule::single(graph.links.len()))
+            .is_none()
+    }
+
+    /// A short cycle of lanes, each awaited by a route that holds the one before.
+    pub(crate) fn cycle(&self, graph: &Graph, rule: &ClassRule) -> Option<Vec<Lanes>> {
+        let start = self.lanes_on_a_cycle(graph, rule)?;
+        let mut came_from = HashMap::new();
+        let mut queue = VecDeque::from([start]);
+        while !came_from.contains_key(&start) {
+            let held = queue.pop_front()?;
+            for awaited in self.awaited(graph, rule, held) {
+                came_from.entry(awaited).or_insert_with(|| {
+                    queue.push_back(awaited);
+                    held
+                });
+            }
+        }
+        let before = |lanes: &Lanes| Some(came_from[lanes]).filter(|_| *lanes != start);
+        let mut cycle: Vec<_> = std::iter::successors(Some(came_from[&start]), before).collect();
+        cycle.reverse();
+        Some(cycle)
+    }
+
+    /// Searches depth first for lanes that lead back to themselves.
+    fn lanes_on_a_cycle(&self, graph: &Graph, rule: &ClassRule) -> Option<Lanes> {
+        let classes = self
+            .turns
+            .iter()
+            .fold(1, |all, classes| all | classes)
+            .ilog2() as u8
+            + 1;
+        // Sets of classes, by link.
+        let mut seen = vec![0u32; graph.links.len()];
+        let mut on_stack = seen.clone();
+        let mut stack = Vec::new();
+        let mut starts = (0..graph.links.len())
+            .flat_map(|link| (0..classes).map(move |class| Lanes { link, class }));
+        loop {
+            let next = match stack.last_mut() {
+                Some((_, awaited)) => Iterator::next(awaited),
+                None => starts.next(),
+            };
+            let Some(lanes) = next else {
+                let (done, _): (Lanes, _) = stack.pop()?;
+                on_stack[done.link] &= !(1 << done.class);
+                continue;
+            };
+            let class = 1 << lanes.class;
+            if on_stack[lanes.link] & class != 0 {
+                return Some(lanes);
+            }
+            if seen[lanes.link] & class == 0 {
+                seen[lanes.link] |= class;
+                on_stack[lanes.link] |= class;
+                stack.push((lanes, self.awaited(graph, rule, lanes)));
+            }
+        }
+    }
+
+    fn awaited(&self, graph: &Graph, rule: &ClassRule, held: Lanes) -> impl Iterator<Item = Lanes> {
+        let base = self.base[held.link];
+        graph
+            .links_from(graph.links[held.link].to as usize)
+            .filter(move |&onward| self.turns[base.wrapping_add(onward)] >> held.class & 1 != 0)
+            .map(move |link| Lanes {
+                link,
+                class: rule.next(held.class, held.link, link),
+            })
+    }
+}

@@ -1,0 +1,220 @@
+//! Routes: computing them, looking them up, and proving them free of credit loops.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `classes` | the rule that makes routes loop-free: stages, back turns and datelines |
+//! | `updown`, `fat_tree`, `torus` | read the fabric's shape, and give each link its stage |
+//! | `paths` | the links that a switch may use toward a destination |
+//! | `balance` | picks among them |
+//! | `survey`, `dependencies` | follow any tables, ours or not, and look for a cycle |
+
+mod balance;
+pub(crate) mod classes;
+pub(crate) mod dependencies;
+pub(crate) mod engines;
+mod fat_tree;
+pub(crate) mod graph;
+mod options;
+mod paths;
+pub(crate) mod survey;
+pub(crate) mod table;
+mod torus;
+mod updown;
+
+use pioneer_protocol::{Hop, HostId, LaneClass, PortId, Route};
+
+use self::classes::ClassRule;
+use self::dependencies::Lanes;
+use self::graph::Graph;
+pub use self::options::{Engine, NoRoute, RouteError, RouteOptions, UnknownEngine};
+use self::survey::Survey;
+use self::table::{Entry, Table};
+pub use self::torus::{SeedLink, TorusConfig, TorusSeed};
+use crate::progress::OnProgress;
+use crate::{Progress, SwitchId, Topology};
+
+/// The routes between all hosts of a fabric, kept as a table for each destination.
+///
+/// ```
+/// use pioneer_fabric::{Builtin, RouteOptions, Routes};
+/// use pioneer_protocol::HostId;
+///
+/// let ring = "ring:5".parse::<Builtin>()?.build(None)?;
+/// let routes = Routes::compute(&ring, &RouteOptions::default())?;
+/// assert_eq!(routes.route(HostId(0), HostId(2))?.len(), 3);
+/// assert_eq!(routes.classes(), 2);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Routes {
+    pub(crate) graph: Graph,
+    pub(crate) table: Table,
+    pub(crate) rule: ClassRule,
+    engine: Option<Engine>,
+    classes: usize,
+    qos_levels: usize,
+    pub(crate) notes: Vec<String>,
+    torus_config: Option<TorusConfig>,
+}
+
+impl Routes {
+    fn new(graph: Graph, table: Table, rule: ClassRule) -> Self {
+        Self {
+            graph,
+            table,
+            rule,
+            engine: None,
+            classes: 1,
+            qos_levels: 1,
+            notes: Vec::new(),
+            torus_config: None,
+        }
+    }
+
+    /// Routes `topology`. The same input gives the same routes on every machine.
+    ///
+    /// Every engine but `minhop` gives loop-free routes between all hosts that cables connect.
+    pub fn compute(topology: &Topology, options: &RouteOptions) -> Result<Self, RouteError> {
+        Self::compute_with_progress(topology, options, &mut |_| {})
+    }
+
+    /// [`compute`](Self::compute), calling `progress` as it goes.
+    pub fn compute_with_progress(
+        topology: &Topology,
+        options: &RouteOptions,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Self, RouteError> {
+        let graph = Graph::new(topology, |_| true);
+        Ok(engines::route(topology, &graph, options, progress)?.0)
+    }
+
+    /// Blank tables in one lane class, to fill with [`set_port`](Self::set_port).
+    pub fn empty(topology: &Topology) -> Self {
+        let graph = Graph::new(topology, |_| true);
+        let (table, rule) = (Table::new(&graph), ClassRule::single(graph.links.len()));
+        Self::new(graph, table, rule)
+    }
+
+    /// Has `switch` send what is meant for `destination` out of `port`.
+    ///
+    /// A port that leads to neither a switch nor the destination leaves the switch with no route.
+    /// Routes that an engine computed become plain tables in one lane class.
+    ///
+    /// # Panics
+    ///
+    /// If the fabric has no such switch or host.
+    pub fn set_port(&mut self, switch: SwitchId, destination: HostId, port: PortId) {
+        if self.engine.take().is_some() {
+            self.rule = ClassRule::single(self.graph.links.len());
+            (self.classes, self.qos_levels, self.torus_config) = (1, 1, None);
+            self.notes.clear();
+        }
+        let (graph, at) = (&self.graph, switch.index());
+        let links = graph.links_from(at);
+        let found = graph.links[links.clone()].binary_search_by_key(&port, |link| link.port);
+        self.table.toward_mut(destination)[at] = match found {
+            Ok(rank) => Entry::forward(graph, at, links.start + rank),
+            Err(_) if graph.attachment(destination) == Some((switch, port)) => Entry::DELIVER,
+            Err(_) => Entry::NONE,
+        };
+    }
+
+    /// The port by which `switch` sends what is meant for `destination`.
+    pub fn port(&self, switch: SwitchId, destination: HostId) -> Option<PortId> {
+        let (_, host_port) = self.graph.attachment(destination)?;
+        match *self.table.toward(destination).get(switch.index())? {
+            Entry::DELIVER => Some(host_port),
+            entry => Some(self.graph.links[entry.link(&self.graph, switch.index())?].port),
+        }
+    }
+
+    /// The port and lane class at each switch from `source` to `destination`.
+    pub fn route(&self, source: HostId, destination: HostId) -> Result<Route, NoRoute> {
+        self.route_at_level(source, destination, 0)
+    }
+
+    /// [`route`](Self::route) at a QoS level. Levels take the same links but share no lane class:
+    /// level 1 has the [`classes`](Self::classes) above those of level 0.
+    pub fn route_at_level(
+        &self,
+        source: HostId,
+        destination: HostId,
+        level: usize,
+    ) -> Result<Route, NoRoute> {
+        if level >= self.qos_levels {
+            return Err(NoRoute::NoSuchLevel);
+        }
+        let ends = self
+            .graph
+            .attachment(source)
+            .zip(self.graph.attachment(destination));
+        let ((mut switch, _), (_, last_port)) = ends.ok_or(NoRoute::Unreachable)?;
+        let first_class = (level * self.classes) as u8;
+        let mut route = Ok(Route::new());
+        let mut push = |port, class: u8| {
+            let hop = Hop {
+                port,
+                class: LaneClass(first_class + class),
+            };
+            if let Err(error) = route.as_mut().map_or(Ok(()), |route| route.push(hop)) {
+                route = Err(error.into());
+            }
+        };
+        for Lanes { link, class } in self.lanes(switch.index(), destination) {
+            push(self.graph.links[link].port, class);
+            switch = SwitchId(self.graph.links[link].to);
+        }
+        push(last_port, 0);
+        if self.table.toward(destination)[switch.index()] != Entry::DELIVER {
+            return Err(NoRoute::Unreachable);
+        }
+        route
+    }
+
+    /// The lanes that a route takes from `switch` on. A forwarding loop is cut short.
+    pub(crate) fn lanes(&self, switch: usize, destination: HostId) -> impl Iterator<Item = Lanes> {
+        let entries = self.table.toward(destination);
+        let exit = move |switch: usize| entries[switch].link(&self.graph, switch);
+        let first = exit(switch).map(|link| Lanes {
+            link,
+            class: self.rule.first(link),
+        });
+        let next = move |held: &Lanes| {
+            let link = exit(self.graph.links[held.link].to as usize)?;
+            Some(Lanes {
+                link,
+                class: self.rule.next(held.class, held.link, link),
+            })
+        };
+        std::iter::successors(first, next).take(self.graph.switches())
+    }
+
+    pub(crate) fn survey(&self, progress: OnProgress) -> Survey {
+        Survey::new(&self.graph, &self.table, &self.rule, progress)
+    }
+
+    /// How many lane classes the routes of one QoS level use.
+    pub fn classes(&self) -> usize {
+        self.classes
+    }
+
+    /// How many QoS levels there are: two from `torus` if the lanes suffice, and otherwise one.
+    pub fn qos_levels(&self) -> usize {
+        self.qos_levels
+    }
+
+    /// The engine that computed the routes, which is never `auto`. `None` for someone's own tables.
+    pub fn engine(&self) -> Option<Engine> {
+        self.engine
+    }
+
+    /// What the engine found or decided that its user should hear of, a sentence each.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// The torus that `torus` routed, as OpenSM's torus-2QoS needs it described.
+    pub fn torus_config(&self) -> Option<&TorusConfig> {
+        self.torus_config.as_ref()
+    }
+}

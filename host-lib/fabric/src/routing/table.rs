@@ -1,0 +1,56 @@
+//! Forwarding tables: one entry for each switch and destination host.
+
+use pioneer_protocol::HostId;
+
+use super::graph::Graph;
+
+/// What a switch does for one destination: the rank of a link among its own, or a constant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Entry(u16);
+
+impl Entry {
+    /// The switch has no route.
+    pub(crate) const NONE: Self = Self(u16::MAX);
+    /// The destination is on this switch.
+    pub(crate) const DELIVER: Self = Self(u16::MAX - 1);
+
+    #[inline]
+    pub(crate) fn forward(graph: &Graph, switch: usize, link: usize) -> Self {
+        Self((link - graph.links_from(switch).start) as u16)
+    }
+
+    /// The link that `switch` forwards on, if it does.
+    #[inline]
+    pub(crate) fn link(self, graph: &Graph, switch: usize) -> Option<usize> {
+        (self.0 < Self::DELIVER.0).then(|| graph.links_from(switch).start + usize::from(self.0))
+    }
+}
+
+/// Every switch's table, stored by destination, since all work goes one destination at a time.
+#[derive(Clone, Debug)]
+pub(crate) struct Table {
+    switches: usize,
+    entries: Vec<Entry>,
+}
+
+impl Table {
+    /// The most entries that an engine computes: 1 GiB of them.
+    pub(crate) const MAX_ENTRIES: usize = 1 << 29;
+
+    pub(crate) fn new(graph: &Graph) -> Self {
+        let switches = graph.switches();
+        Self {
+            switches,
+            entries: vec![Entry::NONE; switches * graph.attachments.len()],
+        }
+    }
+
+    /// Each switch's entry for `destination`.
+    pub(crate) fn toward(&self, destination: HostId) -> &[Entry] {
+        &self.entries[destination.index() * self.switches..][..self.switches]
+    }
+
+    pub(crate) fn toward_mut(&mut self, destination: HostId) -> &mut [Entry] {
+        &mut self.entries[destination.index() * self.switches..][..self.switches]
+    }
+}
