@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod fault;
+pub mod files;
 mod manager;
 mod progress;
 mod routing;
