@@ -2,14 +2,20 @@
 
 #![forbid(unsafe_code)]
 
+mod check;
 mod fault;
 pub mod files;
+mod lfts;
 mod manager;
 mod progress;
 mod routing;
 mod topology;
 
+pub use check::{
+    CreditLoop, LinkLoad, LoopHop, NamedPort, Report, SlowCable, UnreachablePair, check,
+};
 pub use fault::{Fault, FaultError};
+pub use lfts::{LftError, write_lfts};
 pub use manager::Manager;
 pub use progress::Progress;
 pub use routing::{

@@ -171,7 +171,7 @@ impl Job<'_> {
             )));
         }
 
-        let mut routes = Routes::new(graph.clone(), table, rule);
+        let mut routes = Routes::new(graph.clone(), table, rule, policy);
         routes.engine = Some(engine);
         routes.classes = survey.classes;
         if let Some(torus) = torus {

@@ -39,7 +39,7 @@ pub(crate) fn destinations(
 }
 
 /// Each switch's height above the leaves.
-fn levels(graph: &Graph, roots: &[SwitchId]) -> Result<Vec<u32>, String> {
+pub(crate) fn levels(graph: &Graph, roots: &[SwitchId]) -> Result<Vec<u32>, String> {
     if !roots.is_empty() {
         let depth = graph.distances(roots.iter().map(|root| root.index()));
         let deepest = depth

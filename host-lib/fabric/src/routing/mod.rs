@@ -12,7 +12,7 @@ mod balance;
 pub(crate) mod classes;
 pub(crate) mod dependencies;
 pub(crate) mod engines;
-mod fat_tree;
+pub(crate) mod fat_tree;
 pub(crate) mod graph;
 mod options;
 mod paths;
@@ -27,6 +27,7 @@ use self::classes::ClassRule;
 use self::dependencies::Lanes;
 use self::graph::Graph;
 pub use self::options::{Engine, NoRoute, RouteError, RouteOptions, UnknownEngine};
+use self::paths::{Paths, Policy};
 use self::survey::Survey;
 use self::table::{Entry, Table};
 pub use self::torus::{SeedLink, TorusConfig, TorusSeed};
@@ -50,6 +51,7 @@ pub struct Routes {
     pub(crate) graph: Graph,
     pub(crate) table: Table,
     pub(crate) rule: ClassRule,
+    policy: Policy,
     engine: Option<Engine>,
     classes: usize,
     qos_levels: usize,
@@ -58,11 +60,12 @@ pub struct Routes {
 }
 
 impl Routes {
-    fn new(graph: Graph, table: Table, rule: ClassRule) -> Self {
+    fn new(graph: Graph, table: Table, rule: ClassRule, policy: Policy) -> Self {
         Self {
             graph,
             table,
             rule,
+            policy,
             engine: None,
             classes: 1,
             qos_levels: 1,
@@ -92,7 +95,8 @@ impl Routes {
     pub fn empty(topology: &Topology) -> Self {
         let graph = Graph::new(topology, |_| true);
         let (table, rule) = (Table::new(&graph), ClassRule::single(graph.links.len()));
-        Self::new(graph, table, rule)
+        let policy = Policy::shortest(rule.stage.clone(), 0);
+        Self::new(graph, table, rule, policy)
     }
 
     /// Has `switch` send what is meant for `destination` out of `port`.
@@ -148,27 +152,41 @@ impl Routes {
             .graph
             .attachment(source)
             .zip(self.graph.attachment(destination));
-        let ((mut switch, _), (_, last_port)) = ends.ok_or(NoRoute::Unreachable)?;
-        let first_class = (level * self.classes) as u8;
-        let mut route = Ok(Route::new());
-        let mut push = |port, class: u8| {
-            let hop = Hop {
-                port,
-                class: LaneClass(first_class + class),
-            };
-            if let Err(error) = route.as_mut().map_or(Ok(()), |route| route.push(hop)) {
-                route = Err(error.into());
-            }
-        };
-        for Lanes { link, class } in self.lanes(switch.index(), destination) {
-            push(self.graph.links[link].port, class);
-            switch = SwitchId(self.graph.links[link].to);
-        }
-        push(last_port, 0);
-        if self.table.toward(destination)[switch.index()] != Entry::DELIVER {
+        let ((first, _), (_, port)) = ends.ok_or(NoRoute::Unreachable)?;
+        if !self.arrives(first.index(), destination) {
             return Err(NoRoute::Unreachable);
         }
-        route
+        let first_class = (level * self.classes) as u8;
+        let hop = |port, class: u8| Hop {
+            port,
+            class: LaneClass(first_class + class),
+        };
+        let lanes = self.lanes(first.index(), destination);
+        let hops = lanes.map(|lanes| hop(self.graph.links[lanes.link].port, lanes.class));
+        Ok(Route::from_hops(hops.chain([hop(port, 0)]))?)
+    }
+
+    /// Whether the tables lead from `switch` to `destination`.
+    pub(crate) fn arrives(&self, switch: usize, destination: HostId) -> bool {
+        let last = self.lanes(switch, destination).last();
+        let end = last.map_or(switch, |lanes| self.graph.links[lanes.link].to as usize);
+        self.table.toward(destination)[end] == Entry::DELIVER
+    }
+
+    /// For each switch in turn, every switch's port toward it, by the same rules as toward hosts.
+    pub(crate) fn ports_toward_switches(&self) -> Vec<Vec<Option<PortId>>> {
+        let graph = &self.graph;
+        let one_machine = graph.parts(|_| true);
+        let mut paths = Paths::new(graph, &self.policy, &one_machine);
+        let toward = |destination| {
+            paths.aim_at(destination);
+            let mut ports = vec![None; graph.switches()];
+            for switch in paths.order[1..].iter().map(|&switch| switch as usize) {
+                ports[switch] = Some(graph.links[paths.choices(switch)[0] as usize].port);
+            }
+            ports
+        };
+        (0..graph.switches()).map(toward).collect()
     }
 
     /// The lanes that a route takes from `switch` on. A forwarding loop is cut short.

@@ -62,6 +62,12 @@ impl fmt::Display for Engine {
     }
 }
 
+impl serde::Serialize for Engine {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 /// A name that no [`Engine`] has.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("unknown engine \"{0}\": use auto, minhop, updown, ftree, torus or layered")]
