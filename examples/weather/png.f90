@@ -34,7 +34,7 @@ contains
                      char([8, 3, 0, 0, 0])]), &
       chunk('PLTE', char(pack(palette, .true.))), &
       chunk('IDAT', zlib(pack(rows, .true.), size(rows, 1))), &
-      chunk('IEND', [character ::])
+      chunk('IEND', char([integer ::]))
     close (unit)
   end subroutine
 

@@ -1,1 +1,26 @@
 //! The libfabric provider through which MPICH and Open MPI run on Pioneer.
+//!
+//! A call passes through three layers. `abi` declares libfabric's structures. `calls` holds the C
+//! entry points, which turn pointers into values. `node` is safe Rust: it keeps libfabric's objects
+//! and maps them onto the process's one [`pioneer::Endpoint`], which does the matching and moves
+//! the data.
+
+mod abi;
+mod buffer;
+mod calls;
+mod gate;
+mod node;
+
+use std::ffi::{c_int, c_void};
+
+/// One of libfabric's error numbers, positive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Errno(c_int);
+
+type Outcome<T = ()> = Result<T, Errno>;
+
+/// libfabric calls this as it loads the library, and gets the `fi_provider`.
+#[unsafe(no_mangle)]
+pub extern "C" fn fi_prov_ini() -> *mut c_void {
+    calls::provider().cast()
+}

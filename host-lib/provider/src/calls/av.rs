@@ -1,0 +1,126 @@
+//! Address vectors.
+
+use std::ffi::{CString, c_char, c_int, c_void};
+
+use super::{count, object, status};
+use crate::abi::*;
+use crate::node::{AddressVector, Name, Resource};
+use crate::{Errno, gate};
+
+static FID: fi_ops = object::closed_by(close);
+
+static OPS: fi_ops_av = fi_ops_av {
+    size: size_of::<fi_ops_av>(),
+    insert,
+    insertsvc: unsupported,
+    insertsym: unsupported,
+    remove,
+    lookup,
+    straddr: spell,
+};
+
+pub(super) unsafe extern "C" fn open(
+    _: *mut fid_domain,
+    attributes: *mut fi_av_attr,
+    out: *mut *mut fid_av,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: libfabric's contract.
+    let attributes = unsafe { *attributes };
+    status(gate::enter(|node| {
+        // A name asks for a table shared between processes, and `FI_EVENT` for late results.
+        if !attributes.name.is_null() || attributes.flags & FI_COMPLETION != 0 {
+            return Err(Errno(FI_ENOSYS));
+        }
+        let vector = fid_av {
+            fid: object::header(FI_CLASS_AV, &FID, context),
+            ops: &OPS,
+        };
+        let id = node.vectors.insert(AddressVector::default());
+        // SAFETY: libfabric's contract.
+        unsafe { object::publish(out, id, vector) };
+        Ok(())
+    }))
+}
+
+unsafe extern "C" fn close(vector: *mut fid) -> c_int {
+    // SAFETY: libfabric's contract.
+    unsafe { object::close::<fid_av>(vector, Resource::Vector) }
+}
+
+/// The `index`th of the names at `names`, unless it is none of ours.
+unsafe fn name_at(names: *const c_void, index: usize) -> Option<Name> {
+    // SAFETY: the caller passes a list that is long enough.
+    Name::from_bytes(unsafe { names.cast::<[u8; Name::SIZE]>().add(index).read() })
+}
+
+/// Returns how many of the names were good.
+unsafe extern "C" fn insert(
+    vector: *mut fid_av,
+    names: *const c_void,
+    length: usize,
+    addresses: *mut u64,
+    _flags: u64,
+    _context: *mut c_void,
+) -> c_int {
+    // SAFETY: libfabric's contract.
+    let id = unsafe { object::id(vector) };
+    count(gate::enter(|node| {
+        let mut inserted = 0;
+        for index in 0..length {
+            // SAFETY: libfabric's contract: there are `length` names.
+            let name = unsafe { name_at(names, index) };
+            inserted += usize::from(name.is_some());
+            let address = name.map_or(FI_ADDR_NOTAVAIL, |name| node.vectors[id].insert(name));
+            if !addresses.is_null() {
+                // SAFETY: and room for as many addresses.
+                unsafe { addresses.add(index).write(address) };
+            }
+        }
+        Ok(inserted)
+    })) as c_int
+}
+
+unsafe extern "C" fn remove(
+    vector: *mut fid_av,
+    addresses: *mut u64,
+    length: usize,
+    _flags: u64,
+) -> c_int {
+    status(gate::enter(|node| {
+        (0..length).try_for_each(|index| {
+            // SAFETY: libfabric's contract: there are `length` addresses.
+            let (id, address) = unsafe { (object::id(vector), addresses.add(index).read()) };
+            node.vectors[id].remove(address)
+        })
+    }))
+}
+
+unsafe extern "C" fn lookup(
+    vector: *mut fid_av,
+    address: u64,
+    out: *mut c_void,
+    room: *mut usize,
+) -> c_int {
+    status(gate::enter(|node| {
+        // SAFETY: libfabric's contract.
+        let name = node.vectors[unsafe { object::id(vector) }].get(address)?;
+        // SAFETY: libfabric's contract, by which a name that is cut short is no error here.
+        _ = unsafe { object::copy_out(&name.to_bytes(), out, room) };
+        Ok(())
+    }))
+}
+
+unsafe extern "C" fn spell(
+    _: *mut fid_av,
+    name: *const c_void,
+    out: *mut c_char,
+    room: *mut usize,
+) -> *const c_char {
+    // SAFETY: libfabric's contract.
+    let name = unsafe { name_at(name, 0) };
+    let text = name.map_or("not a Pioneer address".to_owned(), |name| name.to_string());
+    let text = CString::new(text).unwrap_or_default();
+    // SAFETY: libfabric's contract.
+    unsafe { object::copy_text(&text, out, room.replace(text.count_bytes() + 1)) }
+}

@@ -1,0 +1,155 @@
+//! Opening, binding and closing endpoints.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::null;
+
+use super::{info, msg, object, rma, status, tagged};
+use crate::abi::*;
+use crate::node::Resource;
+use crate::{Errno, Outcome, gate};
+
+static FID: fi_ops = fi_ops {
+    bind,
+    control,
+    ..object::closed_by(close)
+};
+
+static OPS: fi_ops_ep = fi_ops_ep {
+    size: size_of::<fi_ops_ep>(),
+    cancel,
+    getopt: get_option,
+    setopt: set_option,
+    tx_ctx: unsupported,
+    rx_ctx: unsupported,
+    rx_size_left: unsupported,
+    tx_size_left: unsupported,
+};
+
+static NAME_OPS: fi_ops_cm = fi_ops_cm {
+    size: size_of::<fi_ops_cm>(),
+    setname: unsupported,
+    getname: name,
+    getpeer: unsupported,
+    connect: unsupported,
+    listen: unsupported,
+    accept: unsupported,
+    reject: unsupported,
+    shutdown: unsupported,
+};
+
+pub(super) unsafe extern "C" fn open(
+    domain: *mut fid_domain,
+    info: *mut fi_info,
+    out: *mut *mut fid_ep,
+    context: *mut c_void,
+) -> c_int {
+    let ep = fid_ep {
+        fid: object::header(FI_CLASS_EP, &FID, context),
+        ops: &OPS,
+        cm: &NAME_OPS,
+        msg: &msg::OPS,
+        rma: &rma::RMA_OPS,
+        tagged: &tagged::OPS,
+        atomic: &rma::ATOMIC_OPS,
+        collective: null(),
+    };
+    // SAFETY: libfabric's contract.
+    let (domain, info) = unsafe { (object::id(domain), *info) };
+    // SAFETY: libfabric's contract.
+    let (transmit, receive) =
+        unsafe { (info::or_zeros(info.tx_attr), info::or_zeros(info.rx_attr)) };
+    let id =
+        gate::enter(|node| node.open_ep(domain, info.caps, transmit.op_flags, receive.op_flags));
+    // SAFETY: libfabric's contract.
+    status(id.map(|id| unsafe { object::publish(out, id, ep) }))
+}
+
+unsafe extern "C" fn close(ep: *mut fid) -> c_int {
+    // SAFETY: libfabric's contract.
+    let id = unsafe { object::id(ep) };
+    // SAFETY: libfabric's contract.
+    unsafe { object::free::<fid_ep>(ep) };
+    status(gate::enter(|node| node.close_ep(id)))
+}
+
+unsafe extern "C" fn bind(ep: *mut fid, other: *mut fid, flags: u64) -> c_int {
+    // SAFETY: libfabric's contract.
+    let resource = match unsafe { (*other).fclass } {
+        FI_CLASS_AV => Resource::Vector,
+        FI_CLASS_CQ => Resource::Queue,
+        FI_CLASS_CNTR => Resource::Counter,
+        FI_CLASS_EQ => return 0,
+        _ => return -FI_EINVAL,
+    };
+    // SAFETY: libfabric's contract.
+    let (ep, resource) = unsafe { (object::id(ep), resource(object::id(other))) };
+    status(gate::enter(|node| node.eps[ep].bind(resource, flags)))
+}
+
+unsafe extern "C" fn control(ep: *mut fid, command: c_int, _argument: *mut c_void) -> c_int {
+    // SAFETY: libfabric's contract.
+    let ep = unsafe { object::id(ep) };
+    match command {
+        FI_ENABLE => status(gate::enter(|node| node.eps[ep].check_bindings())),
+        _ => -FI_ENOSYS,
+    }
+}
+
+unsafe extern "C" fn cancel(ep: *mut fid, context: usize) -> isize {
+    // SAFETY: libfabric's contract.
+    let ep = unsafe { object::id(ep) };
+    status(gate::enter(|node| node.cancel(ep, context)))
+}
+
+/// There is one option: the least room that keeps a multi-receive buffer in use.
+fn check_option(level: c_int, option: c_int) -> Outcome {
+    match (level, option) {
+        (FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV) => Ok(()),
+        _ => Err(Errno(FI_ENOPROTOOPT)),
+    }
+}
+
+unsafe extern "C" fn get_option(
+    ep: *mut fid,
+    level: c_int,
+    option: c_int,
+    out: *mut c_void,
+    room: *mut usize,
+) -> c_int {
+    status(gate::enter(|node| {
+        check_option(level, option)?;
+        // SAFETY: libfabric's contract.
+        unsafe {
+            object::copy_out(
+                &node.eps[object::id(ep)].least_room.to_ne_bytes(),
+                out,
+                room,
+            )
+        }
+    }))
+}
+
+unsafe extern "C" fn set_option(
+    ep: *mut fid,
+    level: c_int,
+    option: c_int,
+    value: *const c_void,
+    size: usize,
+) -> c_int {
+    status(gate::enter(|node| {
+        check_option(level, option)?;
+        if size != size_of::<usize>() {
+            return Err(Errno(FI_EINVAL));
+        }
+        // SAFETY: libfabric's contract, and the size is right.
+        unsafe { node.eps[object::id(ep)].least_room = value.cast::<usize>().read_unaligned() };
+        Ok(())
+    }))
+}
+
+unsafe extern "C" fn name(ep: *mut fid, out: *mut c_void, room: *mut usize) -> c_int {
+    status(gate::enter(|node| {
+        // SAFETY: libfabric's contract.
+        unsafe { object::copy_out(&node.eps[object::id(ep)].name.to_bytes(), out, room) }
+    }))
+}

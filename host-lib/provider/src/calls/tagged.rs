@@ -1,0 +1,176 @@
+//! Tagged messages: the path of every MPI send and receive.
+
+use libc::iovec;
+
+use super::{object, status};
+use crate::abi::*;
+use crate::buffer::Buffer;
+use crate::gate;
+use crate::node::{Incoming, Outgoing};
+
+pub(super) static OPS: fi_ops_tagged = fi_ops_tagged {
+    size: size_of::<fi_ops_tagged>(),
+    recv: receive,
+    recvv: receive_vector,
+    recvmsg: receive_message,
+    send: send::<FI_TAGGED>,
+    sendv: send_vector::<FI_TAGGED>,
+    sendmsg: send_message::<FI_TAGGED>,
+    inject: inject::<FI_TAGGED>,
+    senddata: send_data::<FI_TAGGED>,
+    injectdata: inject_data::<FI_TAGGED>,
+};
+
+// The sends serve untagged messages too, so `KIND` is `FI_TAGGED` or `FI_MSG`.
+
+pub(super) unsafe extern "C" fn inject<const KIND: u64>(
+    ep: *mut fid_ep,
+    start: *mut u8,
+    length: usize,
+    to: u64,
+    tag: u64,
+) -> isize {
+    // SAFETY: libfabric's contract.
+    let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
+    let message = Outgoing::new(KIND, buffer, to, tag);
+    status(gate::enter(|node| node.inject(ep, message)))
+}
+
+pub(super) unsafe extern "C" fn inject_data<const KIND: u64>(
+    ep: *mut fid_ep,
+    start: *mut u8,
+    length: usize,
+    data: u64,
+    to: u64,
+    tag: u64,
+) -> isize {
+    // SAFETY: libfabric's contract.
+    let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
+    let message = Outgoing::new(KIND, buffer, to, tag).with_data(data);
+    status(gate::enter(|node| node.inject(ep, message)))
+}
+
+pub(super) unsafe extern "C" fn send<const KIND: u64>(
+    ep: *mut fid_ep,
+    start: *mut u8,
+    length: usize,
+    _descriptor: usize,
+    to: u64,
+    tag: u64,
+    context: usize,
+) -> isize {
+    // SAFETY: libfabric's contract.
+    let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
+    let message = Outgoing::new(KIND, buffer, to, tag);
+    status(gate::enter(|node| node.send(ep, message, context, None)))
+}
+
+pub(super) unsafe extern "C" fn send_data<const KIND: u64>(
+    ep: *mut fid_ep,
+    start: *mut u8,
+    length: usize,
+    _descriptor: usize,
+    data: u64,
+    to: u64,
+    tag: u64,
+    context: usize,
+) -> isize {
+    // SAFETY: libfabric's contract.
+    let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
+    let message = Outgoing::new(KIND, buffer, to, tag).with_data(data);
+    status(gate::enter(|node| node.send(ep, message, context, None)))
+}
+
+pub(super) unsafe extern "C" fn send_vector<const KIND: u64>(
+    ep: *mut fid_ep,
+    vector: *const iovec,
+    _descriptors: usize,
+    count: usize,
+    to: u64,
+    tag: u64,
+    context: usize,
+) -> isize {
+    status(gate::enter(|node| {
+        // SAFETY: libfabric's contract.
+        let (ep, buffer) = unsafe { (object::id(ep), Buffer::from_vector(vector, count)?) };
+        node.send(ep, Outgoing::new(KIND, buffer, to, tag), context, None)
+    }))
+}
+
+pub(super) unsafe extern "C" fn send_message<const KIND: u64>(
+    ep: *mut fid_ep,
+    given: *const fi_msg_tagged,
+    flags: u64,
+) -> isize {
+    status(gate::enter(|node| {
+        // SAFETY: libfabric's contract.
+        let (ep, given) = unsafe { (object::id(ep), *given) };
+        // SAFETY: libfabric's contract.
+        let buffer = unsafe { Buffer::from_vector(given.msg_iov, given.iov_count) }?;
+        let mut message = Outgoing::new(KIND, buffer, given.addr, given.tag);
+        if flags & FI_REMOTE_CQ_DATA != 0 {
+            message = message.with_data(given.data);
+        }
+        node.send(ep, message, given.context, Some(flags))
+    }))
+}
+
+unsafe extern "C" fn receive(
+    ep: *mut fid_ep,
+    start: *mut u8,
+    length: usize,
+    _descriptor: usize,
+    from: u64,
+    tag: u64,
+    ignore: u64,
+    context: usize,
+) -> isize {
+    // SAFETY: libfabric's contract.
+    let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
+    let wanted = Incoming { from, tag, ignore };
+    status(gate::enter(|node| {
+        node.receive(ep, wanted, buffer, context, None)
+    }))
+}
+
+unsafe extern "C" fn receive_vector(
+    ep: *mut fid_ep,
+    vector: *const iovec,
+    _descriptors: usize,
+    count: usize,
+    from: u64,
+    tag: u64,
+    ignore: u64,
+    context: usize,
+) -> isize {
+    status(gate::enter(|node| {
+        // SAFETY: libfabric's contract.
+        let (ep, buffer) = unsafe { (object::id(ep), Buffer::from_vector(vector, count)?) };
+        node.receive(ep, Incoming { from, tag, ignore }, buffer, context, None)
+    }))
+}
+
+unsafe extern "C" fn receive_message(
+    ep: *mut fid_ep,
+    given: *const fi_msg_tagged,
+    flags: u64,
+) -> isize {
+    status(gate::enter(|node| {
+        // SAFETY: libfabric's contract.
+        let (ep, given) = unsafe { (object::id(ep), *given) };
+        let wanted = Incoming {
+            from: given.addr,
+            tag: given.tag,
+            ignore: given.ignore,
+        };
+        if flags & FI_PEEK != 0 {
+            return node.peek(ep, wanted, given.context, flags);
+        }
+        // SAFETY: libfabric's contract.
+        let buffer = unsafe { Buffer::from_vector(given.msg_iov, given.iov_count) }?;
+        match flags & (FI_CLAIM | FI_DISCARD) {
+            0 => node.receive(ep, wanted, buffer, given.context, Some(flags)),
+            _ => node.receive_claimed(ep, buffer, given.context, flags),
+        }
+    }))
+}

@@ -1,0 +1,204 @@
+//! A libfabric endpoint: what it is bound to, and its opening and closing.
+
+use std::collections::HashMap;
+
+use pioneer::{Claim, Status};
+
+use super::address::Space;
+use super::completion::Request;
+use super::inbox::Inbox;
+use super::{Name, Node};
+use crate::abi::*;
+use crate::{Errno, Outcome};
+
+/// An object that an endpoint can depend on, by its place in its table.
+#[derive(Clone, Copy)]
+pub(crate) enum Resource {
+    Domain(usize),
+    Vector(usize),
+    Queue(usize),
+    Counter(usize),
+}
+
+/// The place of nothing, in any table.
+pub(super) const NOWHERE: usize = usize::MAX;
+
+/// What a counter can be bound to.
+const COUNTED: [u64; 4] = [FI_SEND, FI_RECV, FI_READ, FI_WRITE];
+
+/// How one direction of an endpoint reports.
+pub(super) struct Side {
+    pub(super) queue: usize,
+    /// The flags of a call that takes none.
+    default_flags: u64,
+    /// `FI_COMPLETION`, unless completions are selective.
+    forced_flags: u64,
+}
+
+impl Side {
+    fn new(default_flags: u64) -> Self {
+        Self {
+            queue: NOWHERE,
+            default_flags,
+            forced_flags: FI_COMPLETION,
+        }
+    }
+
+    /// The flags in force for a call that gave these.
+    #[inline(always)]
+    pub(super) fn flags(&self, given: Option<u64>) -> u64 {
+        given.unwrap_or(self.default_flags) | self.forced_flags
+    }
+}
+
+pub(crate) struct Ep {
+    pub(crate) name: Name,
+    /// A multi-receive buffer with less room than this is given back.
+    pub(crate) least_room: usize,
+    pub(super) domain: usize,
+    pub(super) vector: usize,
+    /// Whether a receive may name its source.
+    pub(super) directed: bool,
+    pub(super) transmit: Side,
+    pub(super) receive: Side,
+    /// Which of `COUNTED` have a counter, and the counter of each.
+    counted: u64,
+    counters: [usize; COUNTED.len()],
+    pub(super) inbox: Inbox,
+    /// Messages that a peek has claimed, by the peek's context.
+    pub(super) claims: HashMap<usize, (Status, Claim)>,
+}
+
+impl Ep {
+    pub(crate) fn bind(&mut self, resource: Resource, flags: u64) -> Outcome {
+        match resource {
+            Resource::Vector(vector) if self.vector == NOWHERE => self.vector = vector,
+            Resource::Queue(queue) if flags & (FI_SEND | FI_RECV) != 0 => {
+                for (direction, side) in
+                    [(FI_SEND, &mut self.transmit), (FI_RECV, &mut self.receive)]
+                {
+                    if flags & direction != 0 {
+                        side.queue = queue;
+                        if flags & FI_SELECTIVE_COMPLETION != 0 {
+                            side.forced_flags = 0;
+                        }
+                    }
+                }
+            }
+            Resource::Counter(counter) if flags & (FI_REMOTE_READ | FI_REMOTE_WRITE) == 0 => {
+                for (kind, bound) in COUNTED.into_iter().zip(&mut self.counters) {
+                    if flags & kind != 0 {
+                        self.counted |= kind;
+                        *bound = counter;
+                    }
+                }
+            }
+            _ => return Err(Errno(FI_EINVAL)),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_bindings(&self) -> Outcome {
+        if self.vector == NOWHERE {
+            return Err(Errno(FI_ENOAV));
+        }
+        if self.transmit.queue == NOWHERE && self.receive.queue == NOWHERE && self.counted == 0 {
+            return Err(Errno(FI_ENOCQ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn uses(&self, resource: Resource) -> bool {
+        match resource {
+            Resource::Domain(id) => self.domain == id,
+            Resource::Vector(id) => self.vector == id,
+            Resource::Queue(id) => self.transmit.queue == id || self.receive.queue == id,
+            Resource::Counter(id) => self.counters.contains(&id),
+        }
+    }
+
+    /// Where an operation with these completion flags is reported.
+    #[inline(always)]
+    pub(super) fn queue(&self, flags: u64) -> usize {
+        match flags & FI_RECV {
+            0 => self.transmit.queue,
+            _ => self.receive.queue,
+        }
+    }
+
+    /// Where it is counted, if anywhere.
+    #[inline(always)]
+    pub(super) fn counter(&self, flags: u64) -> Option<usize> {
+        if flags & self.counted == 0 {
+            return None;
+        }
+        let kind = COUNTED.iter().position(|kind| flags & kind != 0)?;
+        Some(self.counters[kind])
+    }
+}
+
+impl Node {
+    pub(crate) fn open_ep(
+        &mut self,
+        domain: usize,
+        capabilities: u64,
+        transmit_flags: u64,
+        receive_flags: u64,
+    ) -> Outcome<usize> {
+        let name = Name::new(self.endpoint.host(), self.eps_opened).ok_or(Errno(FI_ENOSPC))?;
+        self.eps_opened += 1;
+        self.endpoint.announce(name.space(Space::Untagged));
+        self.endpoint.announce(name.space(Space::Commands));
+        Ok(self.eps.insert(Ep {
+            name,
+            least_room: pioneer::INJECT_LIMIT,
+            domain,
+            vector: NOWHERE,
+            directed: capabilities & FI_DIRECTED_RECV != 0,
+            transmit: Side::new(transmit_flags),
+            receive: Side::new(receive_flags),
+            counted: 0,
+            counters: [NOWHERE; COUNTED.len()],
+            inbox: Inbox::default(),
+            claims: HashMap::new(),
+        }))
+    }
+
+    /// Drops the endpoint's operations unreported, and whatever else comes for it.
+    ///
+    /// The last one to close waits until all that the process has sent can arrive without it.
+    pub(crate) fn close_ep(&mut self, id: usize) -> Outcome {
+        let ep = self.eps.remove(id);
+        for (key, operation) in &mut self.operations {
+            if operation.request.ep == id {
+                operation.request = Request::NOBODYS;
+                self.endpoint.cancel(key as u64);
+            }
+        }
+        for (_, claim) in ep.claims.into_values().chain(ep.inbox.into_waiting()) {
+            self.discard(claim);
+        }
+        self.endpoint.announce(ep.name.space(Space::Tagged));
+        self.endpoint.announce(ep.name.space(Space::Transfers));
+        while self.progress() || (self.eps.is_empty() && !self.endpoint.is_flushed()) {
+            self.endpoint.idle();
+        }
+        Ok(())
+    }
+
+    /// The name at `address` in the endpoint's vector.
+    #[inline(always)]
+    pub(super) fn peer(&self, ep: &Ep, address: u64) -> Outcome<Name> {
+        let vector = self.vectors.get(ep.vector).ok_or(Errno(FI_EOPBADSTATE))?;
+        vector.get(address)
+    }
+
+    /// The host that a receive from `address` is limited to.
+    #[inline(always)]
+    pub(super) fn source(&self, ep: &Ep, address: u64) -> Outcome<Option<pioneer::HostId>> {
+        if address == FI_ADDR_UNSPEC || !ep.directed {
+            return Ok(None);
+        }
+        Ok(Some(self.peer(ep, address)?.host))
+    }
+}

@@ -1,0 +1,217 @@
+//! Sending messages, and receiving tagged ones.
+
+use pioneer::{Envelope, HostId, Selector};
+
+use super::Node;
+use super::address::Space;
+use super::completion::Request;
+use crate::abi::*;
+use crate::buffer::Buffer;
+use crate::{Errno, Outcome};
+
+/// A message to send.
+#[derive(Clone, Copy)]
+pub(crate) struct Outgoing {
+    /// `FI_TAGGED` or `FI_MSG`.
+    kind: u64,
+    buffer: Buffer,
+    to: u64,
+    tag: u64,
+    data: Option<u32>,
+}
+
+impl Outgoing {
+    #[inline(always)]
+    pub(crate) fn new(kind: u64, buffer: Buffer, to: u64, tag: u64) -> Self {
+        Self {
+            kind,
+            buffer,
+            to,
+            tag,
+            data: None,
+        }
+    }
+
+    /// Adds completion data, of which four bytes travel.
+    #[inline(always)]
+    pub(crate) fn with_data(self, data: u64) -> Self {
+        let data = Some(data as u32);
+        Self { data, ..self }
+    }
+}
+
+/// The tagged messages that a receive takes.
+#[derive(Clone, Copy)]
+pub(crate) struct Incoming {
+    pub(crate) from: u64,
+    pub(crate) tag: u64,
+    pub(crate) ignore: u64,
+}
+
+const TAGGED_RECEIVE: u64 = FI_TAGGED | FI_RECV;
+
+impl Node {
+    #[inline(always)]
+    fn address(&self, ep: usize, message: Outgoing) -> Outcome<(HostId, Envelope)> {
+        let Outgoing { tag, data, .. } = message;
+        let peer = self.peer(&self.eps[ep], message.to)?;
+        let space = peer.space(match message.kind {
+            FI_TAGGED => Space::Tagged,
+            _ => Space::Untagged,
+        });
+        Ok((peer.host, Envelope { space, tag, data }))
+    }
+
+    #[inline(always)]
+    fn selector(&self, ep: usize, wanted: Incoming) -> Outcome<Selector> {
+        let ep = &self.eps[ep];
+        Ok(Selector {
+            space: ep.name.space(Space::Tagged),
+            source: self.source(ep, wanted.from)?,
+            tag: wanted.tag,
+            ignore: wanted.ignore,
+        })
+    }
+
+    /// Sends a copy of a short message, with no entry in any queue.
+    #[inline(always)]
+    pub(crate) fn inject(&mut self, ep: usize, message: Outgoing) -> Outcome {
+        let (to, envelope) = self.address(ep, message)?;
+        let counter = self.eps[ep].counter(FI_SEND);
+        self.endpoint.inject(to, envelope, message.buffer.bytes())?;
+        if let Some(counter) = counter {
+            *self.counters[counter].figure(false) += 1;
+        }
+        Ok(())
+    }
+
+    /// `flags` are the call's own, if it takes any.
+    #[inline(always)]
+    pub(crate) fn send(
+        &mut self,
+        ep: usize,
+        message: Outgoing,
+        context: usize,
+        flags: Option<u64>,
+    ) -> Outcome {
+        let flags = self.eps[ep].transmit.flags(flags);
+        let request = Request::new(ep, context, message.kind | FI_SEND, flags);
+        let (to, envelope) = self.address(ep, message)?;
+        if flags & FI_INJECT != 0 {
+            return self.send_copy(request, to, envelope, message.buffer);
+        }
+        self.start(request, None, |endpoint, key| {
+            endpoint.send(to, envelope, message.buffer.region(), key)
+        })
+    }
+
+    #[cold]
+    fn send_copy(
+        &mut self,
+        request: Request,
+        to: HostId,
+        envelope: Envelope,
+        buffer: Buffer,
+    ) -> Outcome {
+        self.endpoint.inject(to, envelope, buffer.bytes())?;
+        self.report(request, request.bare_event(None));
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn receive(
+        &mut self,
+        ep: usize,
+        wanted: Incoming,
+        buffer: Buffer,
+        context: usize,
+        flags: Option<u64>,
+    ) -> Outcome {
+        let request = Request::new(
+            ep,
+            context,
+            TAGGED_RECEIVE,
+            self.eps[ep].receive.flags(flags),
+        );
+        let selector = self.selector(ep, wanted)?;
+        self.start(
+            request,
+            None,
+            #[inline(always)]
+            |endpoint, key| endpoint.receive(selector, buffer.region(), key),
+        )
+    }
+
+    /// Describes the message that a receive would take, in the queue; and claims or discards it.
+    pub(crate) fn peek(
+        &mut self,
+        ep: usize,
+        wanted: Incoming,
+        context: usize,
+        flags: u64,
+    ) -> Outcome {
+        let selector = self.selector(ep, wanted)?;
+        let found = if flags & (FI_CLAIM | FI_DISCARD) == 0 {
+            self.endpoint.probe(selector)
+        } else {
+            self.endpoint.claim(selector).map(|(status, claim)| {
+                match flags & FI_DISCARD {
+                    0 => drop(self.eps[ep].claims.insert(context, (status, claim))),
+                    _ => self.discard(claim),
+                }
+                status
+            })
+        };
+        let request = Request::new(ep, context, TAGGED_RECEIVE, flags);
+        let event = match found {
+            Some(status) => request.event(&status, None),
+            None => {
+                // A blocking probe is a loop of peeks, whose queue is never found empty.
+                self.idle();
+                request.bare_event(Some(Errno(FI_ENOMSG)))
+            }
+        };
+        self.enqueue(request, event);
+        Ok(())
+    }
+
+    /// Receives, or discards, the message that a peek with the same context claimed.
+    pub(crate) fn receive_claimed(
+        &mut self,
+        id: usize,
+        buffer: Buffer,
+        context: usize,
+        flags: u64,
+    ) -> Outcome {
+        let ep = &mut self.eps[id];
+        let request = Request::new(id, context, TAGGED_RECEIVE, ep.receive.flags(Some(flags)));
+        let (status, claim) = ep.claims.remove(&context).ok_or(Errno(FI_EINVAL))?;
+        if flags & FI_DISCARD == 0 {
+            self.start_claimed(request, None, claim, buffer.region());
+        } else {
+            self.discard(claim);
+            self.report(request, request.event(&status, None));
+        }
+        Ok(())
+    }
+
+    /// Cancels a receive that has no message yet.
+    pub(crate) fn cancel(&mut self, ep: usize, context: usize) -> Outcome {
+        let is_it = |request: Request| {
+            request.ep == ep && request.context == context && request.flags & FI_RECV != 0
+        };
+        let mut candidates = self
+            .operations
+            .iter()
+            .filter(|(_, operation)| is_it(operation.request));
+        if candidates.any(|(key, _)| self.endpoint.cancel(key as u64)) {
+            return Ok(());
+        }
+        let request = self.eps[ep]
+            .inbox
+            .withdraw(context)
+            .ok_or(Errno(FI_ENOENT))?;
+        self.report(request, request.bare_event(Some(Errno(FI_ECANCELED))));
+        Ok(())
+    }
+}

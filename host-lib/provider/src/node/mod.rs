@@ -1,0 +1,72 @@
+//! Every libfabric object of the process, over its one Pioneer endpoint.
+
+mod address;
+mod arithmetic;
+mod completion;
+mod ep;
+mod inbox;
+mod messages;
+mod one_sided;
+
+use std::collections::HashMap;
+
+use pioneer::Endpoint;
+use slab::Slab;
+
+pub(crate) use address::{AddressVector, Name};
+pub(crate) use arithmetic::{Arithmetic, Family};
+pub(crate) use completion::{Counter, Event, Queue};
+pub(crate) use ep::{Ep, Resource};
+pub(crate) use messages::{Incoming, Outgoing};
+pub(crate) use one_sided::{Registration, Target};
+
+use crate::abi::FI_EBUSY;
+use crate::{Errno, Outcome};
+use completion::Operation;
+
+/// A domain is the scope of memory keys, and otherwise only a promise about threads.
+pub(crate) type Domain = HashMap<u64, Registration>;
+
+/// The caller holds each object by its place in one of these tables.
+pub(crate) struct Node {
+    endpoint: Endpoint,
+    /// What the endpoint is doing for us. The key is the context that it hands back.
+    operations: Slab<Operation>,
+    /// How many libfabric endpoints this process has ever opened.
+    eps_opened: u16,
+    pub(crate) domains: Slab<Domain>,
+    pub(crate) vectors: Slab<AddressVector>,
+    pub(crate) queues: Slab<Queue>,
+    pub(crate) counters: Slab<Counter>,
+    pub(crate) eps: Slab<Ep>,
+}
+
+impl Node {
+    pub(crate) fn new(endpoint: Endpoint) -> Self {
+        Self {
+            endpoint,
+            operations: Slab::new(),
+            eps_opened: 0,
+            domains: Slab::new(),
+            vectors: Slab::new(),
+            queues: Slab::new(),
+            counters: Slab::new(),
+            eps: Slab::new(),
+        }
+    }
+
+    /// Closes an object, unless an endpoint or a registration still depends on it.
+    pub(crate) fn close(&mut self, resource: Resource) -> Outcome {
+        if self.eps.iter().any(|(_, ep)| ep.uses(resource)) {
+            return Err(Errno(FI_EBUSY));
+        }
+        match resource {
+            Resource::Domain(id) if !self.domains[id].is_empty() => return Err(Errno(FI_EBUSY)),
+            Resource::Domain(id) => drop(self.domains.remove(id)),
+            Resource::Vector(id) => drop(self.vectors.remove(id)),
+            Resource::Queue(id) => drop(self.queues.remove(id)),
+            Resource::Counter(id) => drop(self.counters.remove(id)),
+        }
+        Ok(())
+    }
+}
