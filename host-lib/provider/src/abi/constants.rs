@@ -56,7 +56,7 @@ c_constants! {
     }
     u32 {
         FI_FORMAT_UNSPEC = 0,
-        FI_PROV_SPECIFIC = 1 << 31,
+        FI_PROTO_UNSPEC = 0,
     }
     // Attributes. A zero in any of these fields leaves the choice to the provider.
     c_int {

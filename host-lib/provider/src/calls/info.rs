@@ -192,7 +192,7 @@ impl Hints {
     fn ep_attributes(&self) -> fi_ep_attr {
         fi_ep_attr {
             r#type: FI_EP_RDM,
-            protocol: FI_PROV_SPECIFIC,
+            protocol: FI_PROTO_UNSPEC,
             protocol_version: 1,
             max_msg_size: MAX_MESSAGE,
             msg_prefix_size: 0,
