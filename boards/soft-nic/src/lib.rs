@@ -11,6 +11,7 @@ mod backplane;
 mod bridge;
 mod engine;
 mod nic;
+pub mod port;
 mod shared;
 
 pub use attach::{AttachRequest, Stepping, refuse};

@@ -1,0 +1,381 @@
+//! A NIC on a byte link: it cuts each peer's stream into frames, and joins them up again.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use pioneer_protocol::datagram::{Message, Path};
+use pioneer_protocol::frame::Header;
+use pioneer_protocol::link::{self, Event, Link};
+use pioneer_protocol::management::{Identity, Name, Query, Release, Reply};
+use pioneer_protocol::token::{ChannelId, Role};
+use pioneer_protocol::{Datagram, Frame, HostId, Instant, LaneId, PortId};
+
+use super::stream::{self, Progress, Receiver, Sender};
+use super::{Channels, Routing, Step};
+
+/// What a [`Port`] tells its owner.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// As [`Step::Granted`], for a peer that has no stream.
+    Granted(HostId, ChannelId),
+    /// As [`Step::AwaitFirstFrame`].
+    AwaitFirstFrame(LaneId),
+    /// More has arrived from this peer.
+    Readable(HostId),
+    /// This peer has acknowledged more.
+    Writable(HostId),
+    /// The answer to the query of this number.
+    Reply(u32, Reply),
+}
+
+/// The link side of a NIC on a byte link. After any call, call [`transmit`](Self::transmit).
+///
+/// Whatever is written for a peer reaches it once and in order, however many channels that takes.
+#[derive(Debug)]
+pub struct Port {
+    host: HostId,
+    name: Name,
+    lanes: u8,
+    link: Link<Vec<u8>>,
+    channels: Channels,
+    senders: BTreeMap<HostId, Sender>,
+    /// The peers whose senders are not idle, in the order in which they take turns.
+    busy: VecDeque<HostId>,
+    receivers: BTreeMap<HostId, Receiver>,
+    acks_due: BTreeSet<HostId>,
+    notices: VecDeque<Notice>,
+}
+
+impl Port {
+    /// The port of `host`. `link` and `seed` are as for [`Link::new`], and `hold` as for
+    /// [`Channels::new`].
+    pub fn new(host: HostId, name: Name, link: link::Config, seed: u32, hold: Duration) -> Self {
+        Self {
+            host,
+            name,
+            lanes: link.lanes,
+            link: Link::new(link, vec![0; link.memory()], seed),
+            channels: Channels::new(host, hold),
+            senders: BTreeMap::new(),
+            busy: VecDeque::new(),
+            receivers: BTreeMap::new(),
+            acks_due: BTreeSet::new(),
+            notices: VecDeque::new(),
+        }
+    }
+
+    /// Its link, for the state and the counters.
+    pub fn link(&self) -> &Link<Vec<u8>> {
+        &self.link
+    }
+
+    /// Its channels.
+    pub fn channels(&self) -> &Channels {
+        &self.channels
+    }
+
+    /// Its channels, for the epoch and for peers whose data goes by a crosspoint.
+    pub fn channels_mut(&mut self) -> &mut Channels {
+        &mut self.channels
+    }
+
+    /// The next thing that the owner should know.
+    pub fn next_notice(&mut self) -> Option<Notice> {
+        self.notices.pop_front()
+    }
+
+    /// How many bytes [`write`](Self::write) would take now.
+    pub fn room(&self, peer: HostId) -> usize {
+        self.senders.get(&peer).map_or(stream::WINDOW, Sender::room)
+    }
+
+    /// Adds to the stream for `peer` as much of `bytes` as fits, and says how much.
+    pub fn write(&mut self, now: Instant, peer: HostId, bytes: &[u8]) -> usize {
+        let sender = self.senders.entry(peer).or_default();
+        if sender.is_idle() && !bytes.is_empty() {
+            self.busy.push_back(peer);
+        }
+        sender.write(now, bytes)
+    }
+
+    /// Whether `peer` has acknowledged all that was written for it.
+    pub fn is_idle(&self, peer: HostId) -> bool {
+        self.senders.get(&peer).is_none_or(Sender::is_idle)
+    }
+
+    /// All that has arrived from `peer` and is not yet consumed.
+    pub fn peek(&self, peer: HostId) -> &[u8] {
+        self.receivers.get(&peer).map_or(&[], Receiver::peek)
+    }
+
+    /// Drops `count` bytes from the front of [`peek`](Self::peek), which gives `peer` credit.
+    pub fn consume(&mut self, peer: HostId, count: usize) {
+        if self
+            .receivers
+            .get_mut(&peer)
+            .is_some_and(|receiver| receiver.consume(count))
+        {
+            self.acks_due.insert(peer);
+        }
+    }
+
+    /// Sends a management query to the end of `path`. It may be lost, as may its answer.
+    pub fn query(&mut self, path: Path, number: u32, query: Query) {
+        let _ = self.link.send_datagram(&Datagram {
+            path,
+            message: Message::Query(number, query),
+        });
+    }
+
+    /// The cable is gone, so the link goes down without a time-out.
+    pub fn carrier_lost(&mut self) {
+        self.link.restart();
+        self.channels.reset(0);
+    }
+
+    /// Takes bytes from the cable. `tap` sees every frame among them, before it is checked.
+    pub fn receive(&mut self, now: Instant, mut bytes: &[u8], tap: &mut dyn FnMut(&[u8])) {
+        while !bytes.is_empty() {
+            match self.link.receive(now, &mut bytes) {
+                None => {}
+                Some(Event::Up(terms)) => self.channels.reset(terms.lanes),
+                Some(Event::Down) => self.channels.reset(0),
+                Some(Event::Token(token)) => self.channels.handle_token(now, token),
+                Some(Event::Datagram(datagram)) => self.handle_datagram(now, &datagram),
+                Some(Event::Frame(lane, frame)) => {
+                    tap(frame);
+                    let addresses = self
+                        .channels
+                        .source_on(lane)
+                        .map(|source| (source, self.host));
+                    let frame = Frame::parse(frame)
+                        .ok()
+                        .map(|frame| (frame.header(), frame.payload()));
+                    match frame.filter(|(header, _)| {
+                        addresses == Some((header.source, header.destination))
+                    }) {
+                        Some((Header { source, offset, .. }, payload)) => {
+                            self.acks_due.insert(source);
+                            if self
+                                .receivers
+                                .entry(source)
+                                .or_default()
+                                .accept(offset, payload)
+                            {
+                                self.notify(Notice::Readable(source));
+                            }
+                        }
+                        None => self.channels.counters.rejected_frames += 1,
+                    }
+                    self.link.free_buffer(lane);
+                }
+            }
+        }
+    }
+
+    /// Does all that is due, and hands `wire` the bytes for the cable.
+    pub fn transmit(&mut self, now: Instant, routing: &dyn Routing, wire: &mut dyn FnMut(&[u8])) {
+        if self.link.handle_timeout(now).is_some() {
+            self.channels.reset(0);
+        }
+        self.take_steps();
+        self.send_acks(routing);
+        self.send_probes(now, routing);
+        // Frames go first, so that a new channel carries a burst before it can be evicted.
+        self.send_frames(now);
+        loop {
+            self.want_channels();
+            self.channels.serve(now, routing);
+            if !self.take_steps() {
+                break;
+            }
+        }
+        while let bytes @ [_, ..] = self.link.output(now) {
+            wire(bytes);
+            let count = bytes.len();
+            self.link.consume_output(count);
+        }
+    }
+
+    /// When [`transmit`](Self::transmit) next has work of its own.
+    pub fn next_timeout(&self) -> Option<Instant> {
+        let probes = self
+            .busy
+            .iter()
+            .filter_map(|peer| self.senders[peer].probe_at());
+        probes
+            .chain(self.link.next_timeout())
+            .chain(self.channels.next_timeout())
+            .min()
+    }
+
+    fn handle_datagram(&mut self, now: Instant, datagram: &Datagram) {
+        match datagram.message {
+            _ if !datagram.path.has_arrived() => {}
+            Message::Ack {
+                source,
+                destination,
+                received,
+                limit,
+            } if destination == self.host => {
+                let Some(sender) = self.senders.get_mut(&source) else {
+                    return;
+                };
+                if sender.acknowledge(now, Progress { received, limit }) {
+                    if sender.is_idle() {
+                        self.busy.retain(|&peer| peer != source);
+                    }
+                    self.notify(Notice::Writable(source));
+                }
+            }
+            Message::Probe {
+                source,
+                destination,
+            } if destination == self.host => {
+                self.acks_due.insert(source);
+            }
+            Message::Query(number, query) => {
+                let _ = self
+                    .link
+                    .send_datagram(&datagram.reply(Message::Reply(number, self.answer(query))));
+            }
+            Message::Reply(number, ref reply) => self.notify(Notice::Reply(number, reply.clone())),
+            _ => {}
+        }
+    }
+
+    fn answer(&self, query: Query) -> Reply {
+        if query != Query::Identify {
+            return Reply::Unsupported;
+        }
+        Reply::Identity(Identity {
+            role: Role::Nic,
+            name: self.name.clone(),
+            firmware: Release::CURRENT,
+            ports: 1,
+            lanes: self.lanes,
+            arrival: PortId(0),
+            up: [PortId(0)].into_iter().collect(),
+            epoch: self.channels.epoch,
+            mark: 0,
+        })
+    }
+
+    /// Says whether any channel ended, whose peer may need another.
+    fn take_steps(&mut self) -> bool {
+        let mut any_ended = false;
+        while let Some(step) = self.channels.next_step() {
+            match step {
+                Step::Send(token) => self.link.send_token(&token),
+                Step::AwaitFirstFrame(lane) => self.notify(Notice::AwaitFirstFrame(lane)),
+                Step::Granted(peer, channel) => match self.senders.get(&peer) {
+                    None => self.notify(Notice::Granted(peer, channel)),
+                    // An ack made it needless, and unused it would block others for the hold time.
+                    Some(sender) if !sender.has_frame() => self.channels.close(peer),
+                    Some(_) => {}
+                },
+                Step::Ended { peer, is_clean } => {
+                    any_ended = true;
+                    self.senders
+                        .entry(peer)
+                        .and_modify(|sender| sender.start_over(is_clean));
+                }
+            }
+        }
+        any_ended
+    }
+
+    fn want_channels(&mut self) {
+        for &peer in &self.busy {
+            if self.senders[&peer].needs_channel() && self.channels.open_to(peer).is_none() {
+                self.channels.want(peer);
+            }
+        }
+    }
+
+    /// Gives each peer a frame in turn, until none has both a frame and credit.
+    fn send_frames(&mut self, now: Instant) {
+        let mut untried = self.busy.len();
+        while untried > 0 {
+            let peer = self.busy[0];
+            self.busy.rotate_left(1);
+            untried = if self.send_frame(now, peer).is_some() {
+                self.busy.len()
+            } else {
+                untried - 1
+            };
+        }
+        self.take_steps();
+    }
+
+    fn send_frame(&mut self, now: Instant, peer: HostId) -> Option<()> {
+        let (lane, is_first) = self
+            .channels
+            .open_to(peer)
+            .filter(|&(lane, _)| self.link.can_send_frame(lane))?;
+        let sender = self
+            .senders
+            .get_mut(&peer)
+            .filter(|sender| sender.has_frame())?;
+        let segment = sender.next_segment(now, self.link.terms()?.payload.into());
+        let header = Header {
+            source: self.host,
+            destination: peer,
+            offset: segment.offset,
+            is_first,
+        };
+        let mut buffer = [0; Frame::MAX_LEN];
+        let frame = Frame::write(&mut buffer, header, segment.bytes).ok()?;
+        self.link.send_frame(lane, frame.as_bytes()).ok()?;
+        self.channels.counters.frames += 1;
+        self.channels.counters.retransmits += u64::from(segment.is_resent);
+        self.channels.used(now, lane);
+        Some(())
+    }
+
+    /// An ack that finds the link full stays due. One with no route is left for a probe to ask for.
+    fn send_acks(&mut self, routing: &dyn Routing) {
+        self.acks_due.retain(|&peer| {
+            let Some(path) = path(routing, self.host, peer) else {
+                return false;
+            };
+            let Progress { received, limit } = self.receivers.entry(peer).or_default().report();
+            let message = Message::Ack {
+                source: self.host,
+                destination: peer,
+                received,
+                limit,
+            };
+            self.link
+                .send_datagram(&Datagram { path, message })
+                .is_err()
+        });
+    }
+
+    fn send_probes(&mut self, now: Instant, routing: &dyn Routing) {
+        for &peer in &self.busy {
+            if self
+                .senders
+                .get_mut(&peer)
+                .is_some_and(|sender| sender.take_probe(now))
+                && let Some(path) = path(routing, self.host, peer)
+            {
+                let message = Message::Probe {
+                    source: self.host,
+                    destination: peer,
+                };
+                let _ = self.link.send_datagram(&Datagram { path, message });
+            }
+        }
+    }
+
+    fn notify(&mut self, notice: Notice) {
+        if self.notices.back() != Some(&notice) {
+            self.notices.push_back(notice);
+        }
+    }
+}
+
+fn path(routing: &dyn Routing, source: HostId, destination: HostId) -> Option<Path> {
+    Some(Path::from(&routing.request(source, destination)?.route))
+}

@@ -1,0 +1,322 @@
+//! The two halves of a pair's reliable byte stream.
+//!
+//! A byte's sequence number is its offset in the stream. It belongs to the pair, so
+//! channels may come and go. Links repair their own losses, so frames vanish only with their
+//! channel, and every new channel starts from the first unacknowledged byte. The receiver thus
+//! never needs to hold a frame that is out of order.
+
+use std::time::Duration;
+
+use pioneer_protocol::Instant;
+
+use super::queue::ByteQueue;
+
+/// The bytes that a receiver holds for each sender, and so the sender's first credit.
+pub(super) const WINDOW: usize = 128 << 10;
+
+/// The wait before the first probe, while the round trip is unknown.
+const FIRST_PATIENCE: Duration = Duration::from_millis(20);
+const LEAST_PATIENCE: Duration = Duration::from_millis(2);
+const MOST_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Probes in a row that bring no news, after which a sender starts over on the channel it has.
+/// Only a switch that misdelivers can make that necessary.
+const PROBES_BEFORE_RESEND: u32 = 12;
+
+/// How far `to` lies beyond `from`, unless it lies before it.
+fn distance(from: u64, to: u64) -> Option<usize> {
+    usize::try_from(to.checked_sub(from)?).ok()
+}
+
+/// What a receiver tells its sender. Both numbers only grow, so any of these may be lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Progress {
+    /// The offset of the first byte that has not arrived.
+    pub(super) received: u64,
+    /// The offset of the first byte for which there is no room.
+    pub(super) limit: u64,
+}
+
+/// A frame's worth of the stream.
+pub(super) struct Segment<'a> {
+    pub(super) offset: u64,
+    pub(super) bytes: &'a [u8],
+    pub(super) is_resent: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Sender {
+    unacked: ByteQueue,
+    /// The offset of the first byte of `unacked`. The four counts below start there.
+    acked: u64,
+    sent_on_channel: usize,
+    /// Sent on a channel that ended in good order, so not worth a new channel unless no ack comes.
+    travelling: usize,
+    sent_ever: usize,
+    credit: usize,
+    /// The end of one frame that was sent only once, and when: its ack times the round trip.
+    timed: Option<(u64, Instant)>,
+    round_trip: Option<Duration>,
+    probe_at: Option<Instant>,
+    probes: u32,
+}
+
+impl Default for Sender {
+    fn default() -> Self {
+        Self {
+            unacked: ByteQueue::default(),
+            acked: 0,
+            sent_on_channel: 0,
+            travelling: 0,
+            sent_ever: 0,
+            credit: WINDOW,
+            timed: None,
+            round_trip: None,
+            probe_at: None,
+            probes: 0,
+        }
+    }
+}
+
+impl Sender {
+    pub(super) fn room(&self) -> usize {
+        WINDOW - self.unacked.len()
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.unacked.len() == 0
+    }
+
+    pub(super) fn has_frame(&self) -> bool {
+        self.sent_on_channel < self.sendable()
+    }
+
+    pub(super) fn needs_channel(&self) -> bool {
+        self.travelling < self.sendable()
+    }
+
+    pub(super) fn probe_at(&self) -> Option<Instant> {
+        self.probe_at
+    }
+
+    pub(super) fn write(&mut self, now: Instant, bytes: &[u8]) -> usize {
+        let count = bytes.len().min(self.room());
+        self.unacked.push(&bytes[..count]);
+        self.keep_timer(now);
+        count
+    }
+
+    /// Takes the next frame of at most `payload` bytes.
+    pub(super) fn next_segment(&mut self, now: Instant, payload: usize) -> Segment<'_> {
+        let start = self.sent_on_channel;
+        let end = self.sendable().min(start + payload);
+        let is_resent = start < self.sent_ever;
+        if !is_resent {
+            self.timed.get_or_insert((self.offset(end), now));
+        }
+        self.sent_on_channel = end;
+        self.sent_ever = self.sent_ever.max(end);
+        self.keep_timer(now);
+        Segment {
+            offset: self.offset(start),
+            bytes: &self.unacked.as_slice()[start..end],
+            is_resent,
+        }
+    }
+
+    /// The channel is gone, and unless it ended cleanly, so are some of its frames.
+    pub(super) fn start_over(&mut self, is_clean: bool) {
+        self.travelling = if is_clean { self.sent_on_channel } else { 0 };
+        self.sent_on_channel = 0;
+        self.timed = None;
+    }
+
+    /// Takes in an ack, and says whether it made room for more writing.
+    pub(super) fn acknowledge(&mut self, now: Instant, progress: Progress) -> bool {
+        let arrived = distance(self.acked, progress.received).filter(|&n| n <= self.sent_ever);
+        let Some(arrived) = arrived else { return false };
+        let credit = distance(progress.received, progress.limit)
+            .unwrap_or(0)
+            .min(WINDOW);
+        let old_credit = self.credit - arrived;
+
+        self.unacked.pop(arrived);
+        self.acked = progress.received;
+        self.sent_on_channel = self.sent_on_channel.saturating_sub(arrived);
+        self.travelling = self.travelling.saturating_sub(arrived);
+        self.sent_ever -= arrived;
+        self.credit = old_credit.max(credit);
+
+        if let Some((_, since)) = self.timed.take_if(|(end, _)| *end <= self.acked) {
+            let sample = now - since;
+            self.round_trip = Some(
+                self.round_trip
+                    .map_or(sample, |mean| (7 * mean + sample) / 8),
+            );
+        }
+        if arrived > 0 || credit > old_credit {
+            self.probes = 0;
+            self.probe_at = None;
+        }
+        self.keep_timer(now);
+        arrived > 0
+    }
+
+    /// Says whether it is time to ask the receiver for an ack.
+    pub(super) fn take_probe(&mut self, now: Instant) -> bool {
+        if self.probe_at.take_if(|at| *at <= now).is_none() {
+            return false;
+        }
+        self.probes += 1;
+        if self.probes > 1 {
+            self.travelling = 0;
+        }
+        if self.probes.is_multiple_of(PROBES_BEFORE_RESEND) {
+            self.start_over(false);
+        }
+        self.keep_timer(now);
+        true
+    }
+
+    fn keep_timer(&mut self, now: Instant) {
+        let awaits_ack = self.sent_ever > 0 || self.unacked.len() > self.credit;
+        if awaits_ack && self.probe_at.is_none() {
+            let patience = self.round_trip.map_or(FIRST_PATIENCE, |mean| 3 * mean);
+            let backed_off = patience.max(LEAST_PATIENCE) * (1 << self.probes.min(16));
+            self.probe_at = Some(now + backed_off.min(MOST_PATIENCE.max(patience)));
+        }
+    }
+
+    fn sendable(&self) -> usize {
+        self.unacked.len().min(self.credit)
+    }
+
+    fn offset(&self, position: usize) -> u64 {
+        self.acked + position as u64
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Receiver {
+    unread: ByteQueue,
+    received: u64,
+    read_since_ack: usize,
+}
+
+impl Receiver {
+    pub(super) fn peek(&self) -> &[u8] {
+        self.unread.as_slice()
+    }
+
+    /// Drops bytes that were read, and says whether the sender should hear of the new room.
+    pub(super) fn consume(&mut self, count: usize) -> bool {
+        self.read_since_ack += self.unread.pop(count);
+        self.read_since_ack >= WINDOW / 4
+    }
+
+    /// Keeps whatever is new in a frame, and says whether anything was.
+    pub(super) fn accept(&mut self, offset: u64, bytes: &[u8]) -> bool {
+        let fresh = distance(offset, self.received).and_then(|known| bytes.get(known..));
+        let fresh = fresh.unwrap_or_default();
+        let fresh = &fresh[..fresh.len().min(WINDOW - self.unread.len())];
+        self.unread.push(fresh);
+        self.received += fresh.len() as u64;
+        !fresh.is_empty()
+    }
+
+    pub(super) fn report(&mut self) -> Progress {
+        self.read_since_ack = 0;
+        let room = (WINDOW - self.unread.len()) as u64;
+        Progress {
+            received: self.received,
+            limit: self.received + room,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const START: Instant = Instant::ZERO;
+
+    fn deliver_all(sender: &mut Sender, receiver: &mut Receiver, payload: usize) {
+        while sender.has_frame() {
+            let segment = sender.next_segment(START, payload);
+            receiver.accept(segment.offset, segment.bytes);
+        }
+    }
+
+    #[test]
+    fn bytes_resent_in_other_frame_sizes_arrive_once_across_4_gib() {
+        let start = (1 << 32) - 700;
+        let mut sender = Sender {
+            acked: start,
+            ..Sender::default()
+        };
+        let mut receiver = Receiver {
+            received: start,
+            ..Receiver::default()
+        };
+        let message: Vec<u8> = (0..3000_u32).map(|n| (n % 251) as u8).collect();
+        sender.write(START, &message);
+
+        let first = sender.next_segment(START, 1000);
+        assert!(receiver.accept(first.offset, first.bytes));
+        let _lost = sender.next_segment(START, 1000);
+        let after_gap = sender.next_segment(START, 1000);
+        assert!(!receiver.accept(after_gap.offset, after_gap.bytes));
+
+        sender.start_over(false);
+        deliver_all(&mut sender, &mut receiver, 512);
+        assert_eq!(receiver.peek(), message);
+        assert!(sender.acknowledge(START, receiver.report()));
+        assert!(sender.is_idle());
+        assert_eq!(sender.probe_at(), None);
+    }
+
+    #[test]
+    fn a_sender_without_credit_probes_until_the_reader_makes_room() {
+        let (mut sender, mut receiver) = (Sender::default(), Receiver::default());
+        assert_eq!(sender.write(START, &vec![1; 2 * WINDOW]), WINDOW);
+        deliver_all(&mut sender, &mut receiver, 2112);
+        sender.acknowledge(START, receiver.report());
+        sender.write(START, &[2]);
+        assert!(!sender.has_frame());
+
+        assert!(receiver.consume(WINDOW));
+        let _lost = receiver.report();
+        let due = sender.probe_at().unwrap();
+        assert!(!sender.take_probe(START));
+        assert!(sender.take_probe(due));
+        sender.acknowledge(due, receiver.report());
+        deliver_all(&mut sender, &mut receiver, 2112);
+        assert_eq!(receiver.peek(), [2]);
+    }
+
+    #[test]
+    fn probes_wait_longer_on_a_slow_link() {
+        let (mut sender, mut receiver) = (Sender::default(), Receiver::default());
+        let late = START + Duration::from_millis(900);
+        sender.write(START, b"slow");
+        deliver_all(&mut sender, &mut receiver, 512);
+        sender.acknowledge(late, receiver.report());
+        sender.write(late, b"link");
+        sender.next_segment(late, 512);
+        assert!(sender.probe_at().unwrap() > late + (late - START));
+    }
+
+    #[test]
+    fn an_ack_for_bytes_never_sent_is_ignored() {
+        let mut sender = Sender::default();
+        sender.write(START, b"kept");
+        assert!(!sender.acknowledge(
+            START,
+            Progress {
+                received: 4,
+                limit: 100
+            }
+        ));
+        assert_eq!(sender.next_segment(START, 512).bytes, b"kept");
+    }
+}
