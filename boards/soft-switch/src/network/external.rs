@@ -1,0 +1,271 @@
+//! Switches on boards, emulated or real. The manager knows them only by management frames.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
+
+use mio::unix::SourceFd;
+use mio::{Interest, Token};
+use pioneer_fabric::SwitchId;
+use pioneer_protocol::datagram::Path;
+use pioneer_protocol::management::{Identity, PortReport, Query, Reply, RouterCounters};
+use pioneer_protocol::{HostId, Instant, PortId};
+
+use super::agenda::Node;
+use super::cabling::Attachment;
+use super::outside::{Outside, write_some};
+use super::switches::Firmware;
+use super::{Error, Event, Network};
+use crate::boards::{Board, BoardPort, BoardSource};
+
+/// How often a board is asked for its links. Each time costs about a hundred bytes.
+const POLL_PERIOD: Duration = Duration::from_millis(400);
+/// How soon to try again a stream that was full.
+const WRITE_RETRY: Duration = Duration::from_millis(2);
+
+struct Stream {
+    port: BoardPort,
+    unsent: Vec<u8>,
+}
+
+pub(super) struct External {
+    pub(super) board: Board,
+    streams: BTreeMap<PortId, Stream>,
+    poll_at: Instant,
+    polls: usize,
+    has_failed: bool,
+    pub(super) counters: RouterCounters,
+    pub(super) ports: BTreeMap<PortId, PortReport>,
+}
+
+impl External {
+    pub(super) fn start(
+        source: &BoardSource,
+        name: &str,
+        outside: &Outside,
+    ) -> Result<Self, Error> {
+        let mut board = source.start(name).map_err(Error::new)?;
+        let mut streams = BTreeMap::new();
+        for (id, port) in board.take_ports() {
+            let source = &mut SourceFd(&port.as_fd().as_raw_fd());
+            let registered = outside
+                .registry()
+                .register(source, Token(0), Interest::READABLE);
+            registered.map_err(|cause| {
+                Error::new(format!(
+                    "cannot poll port {id} of board \"{name}\": {cause}"
+                ))
+            })?;
+            streams.insert(
+                id,
+                Stream {
+                    port,
+                    unsent: Vec::new(),
+                },
+            );
+        }
+        Ok(Self {
+            board,
+            streams,
+            poll_at: Instant::ZERO,
+            polls: 0,
+            has_failed: false,
+            counters: RouterCounters::default(),
+            ports: BTreeMap::new(),
+        })
+    }
+
+    pub(super) fn has_port(&self, port: PortId) -> bool {
+        self.streams.contains_key(&port)
+    }
+
+    pub(super) fn poll_soon(&mut self) {
+        self.poll_at = Instant::ZERO;
+    }
+}
+
+impl Network {
+    /// The external board that runs `switch`, for its log and its power.
+    pub fn board(&mut self, switch: SwitchId) -> Option<&mut Board> {
+        self.external(switch).map(|external| &mut external.board)
+    }
+
+    /// Sends raw bytes into a port of an external board, whether or not it is cabled.
+    pub fn inject(&mut self, switch: SwitchId, port: PortId, bytes: &[u8]) -> Result<(), Error> {
+        let stream = self
+            .external(switch)
+            .and_then(|external| external.streams.get_mut(&port));
+        let missing = || {
+            Error::new(format!(
+                "port {port} is not a board's port that leads to this machine"
+            ))
+        };
+        stream.ok_or_else(missing)?.unsent.extend_from_slice(bytes);
+        self.cabling.agenda.wake(Node::Switch(switch));
+        Ok(())
+    }
+
+    /// Reads every port, cabled or not: an emulated board stalls on one that is left to fill.
+    pub(super) fn read_board(&mut self, switch: SwitchId) {
+        let Firmware::External(external) = &mut self.switches[switch.index()].firmware else {
+            return;
+        };
+        let mut buffer = [0; 4096];
+        let mut failure = None;
+        for (&port, stream) in &mut external.streams {
+            let link = self.cabling.leaving(switch, port);
+            loop {
+                match stream.port.read(&mut buffer) {
+                    Ok(0) => break,
+                    Ok(count) => link
+                        .into_iter()
+                        .for_each(|link| self.cabling.send_bytes(self.now, link, &buffer[..count])),
+                    Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                    Err(error) => break failure = Some((port, error)),
+                }
+            }
+        }
+        self.report_stream(switch, failure);
+    }
+
+    /// Writes what is due to the board, polls it if it is time, and says when to come back.
+    pub(super) fn run_board(&mut self, switch: SwitchId) -> Option<Instant> {
+        let Firmware::External(external) = &mut self.switches[switch.index()].firmware else {
+            return None;
+        };
+        let (mut failure, mut is_backed_up) = (None, false);
+        for (&port, stream) in &mut external.streams {
+            if let Some(link) = self.cabling.leaving(switch, port) {
+                self.cabling
+                    .take_bytes(self.now, link.reverse(), &mut self.arrivals);
+                stream.unsent.append(&mut self.arrivals);
+            }
+            if let Err(error) = write_some(&mut stream.port, &mut stream.unsent) {
+                stream.unsent.clear();
+                failure = Some((port, error));
+            }
+            is_backed_up |= !stream.unsent.is_empty();
+        }
+        let mut poll_at = external.poll_at;
+        if poll_at <= self.now {
+            poll_at = self.now + POLL_PERIOD;
+            external.poll_at = poll_at;
+            external.polls += 1;
+            match (external.board.check(), external.polls) {
+                (Ok(()), turn) => self.poll_board(switch, turn),
+                (Err(error), _) => self.fail_board(switch, error.to_string()),
+            }
+        }
+        self.report_stream(switch, failure);
+        Some(if is_backed_up {
+            poll_at.min(self.now + WRITE_RETRY)
+        } else {
+            poll_at
+        })
+    }
+
+    /// Tells the board the epoch, which it answers with its links, and asks for some of its counts.
+    fn poll_board(&mut self, switch: SwitchId, turn: usize) {
+        let Some((host, path)) = self.way_to(switch) else {
+            return;
+        };
+        let ports = self
+            .cabling
+            .ports(switch)
+            .filter(|&port| self.cabling.leaving(switch, port).is_some());
+        let counts: Vec<_> = ports.map(Query::Port).chain([Query::Counters]).collect();
+        for query in [
+            Query::SetEpoch(self.supervisor.epoch()),
+            counts[turn % counts.len()],
+        ] {
+            self.with_port(host, |port| port.query(path.clone(), switch.0, query));
+        }
+    }
+
+    /// The nearest NIC to `target` over cables that are up, and its path there.
+    fn way_to(&self, target: SwitchId) -> Option<(HostId, Path)> {
+        let mut seen = BTreeSet::from([target]);
+        let mut frontier = VecDeque::from([(target, Vec::new())]);
+        while let Some((switch, ports)) = frontier.pop_front() {
+            for link in self
+                .cabling
+                .links_of(switch)
+                .filter(|link| self.supervisor.is_up(link.cable()))
+            {
+                match self.cabling.link(link).to {
+                    Attachment::Host(host) => return Some((host, Path::new(ports).ok()?)),
+                    Attachment::Switch(next, port) if seen.insert(next) => {
+                        frontier.push_back((next, [&[port], &ports[..]].concat()));
+                    }
+                    Attachment::Switch(..) => {}
+                }
+            }
+        }
+        None
+    }
+
+    /// A query's number is the switch that it was meant for.
+    pub(super) fn hear_from_board(&mut self, number: u32, reply: Reply) {
+        let switch = SwitchId(number);
+        let Some(external) = self.external(switch) else {
+            return;
+        };
+        match reply {
+            Reply::Identity(identity) => self.hear_identity(switch, &identity),
+            Reply::Counters(counters, _) => external.counters = counters,
+            Reply::Port(report) => _ = external.ports.insert(report.port, report),
+            _ => {}
+        }
+    }
+
+    fn hear_identity(&mut self, switch: SwitchId, identity: &Identity) {
+        let (expected, found) = (self.topology.node(switch).name(), identity.name.as_str());
+        if expected != found {
+            let message = format!(
+                "the board where the topology has \"{expected}\" calls itself \"{found}\": compare the \
+                 cabling with `pioneer fabric discover`, or flash it with that name"
+            );
+            return self.fail_board(switch, message);
+        }
+        self.supervisor.rise_above(identity.epoch);
+        for port in self.cabling.ports(switch) {
+            let Some(id) = self.cabling.leaving(switch, port) else {
+                continue;
+            };
+            let (link, is_up) = (self.cabling.link_mut(id), identity.up.contains(port));
+            // A NIC speaks for its own cable, and an end that was never up is still starting.
+            link.was_up |= is_up;
+            if link.was_up && matches!(link.to, Attachment::Switch(..)) {
+                self.supervisor.observe(id.cable(), is_up);
+            }
+        }
+    }
+
+    fn report_stream(&mut self, switch: SwitchId, failure: Option<(PortId, io::Error)>) {
+        if let Some((port, error)) = failure {
+            let message = format!(
+                "port {port} of board {} has failed: {error}",
+                self.topology.describe(switch)
+            );
+            self.fail_board(switch, message);
+        }
+    }
+
+    fn fail_board(&mut self, switch: SwitchId, message: String) {
+        if self
+            .external(switch)
+            .is_some_and(|external| !std::mem::replace(&mut external.has_failed, true))
+        {
+            self.events.push_back(Event::Failed(message));
+        }
+    }
+
+    pub(super) fn external(&mut self, switch: SwitchId) -> Option<&mut External> {
+        match &mut self.switches.get_mut(switch.index())?.firmware {
+            Firmware::External(external) => Some(external),
+            _ => None,
+        }
+    }
+}
