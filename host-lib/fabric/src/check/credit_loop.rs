@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{NamedPort, Names};
 use crate::routing::dependencies::Lanes;
-use crate::routing::fat_tree;
+use crate::routing::fat_tree::FatTree;
 use crate::routing::survey::Survey;
 use crate::{Engine, Routes};
 
@@ -50,7 +50,7 @@ pub(super) fn find(names: &Names, routes: &Routes, survey: &Survey) -> Option<Cr
             destination,
         }
     };
-    let is_tree = fat_tree::destinations(names.topology, &routes.graph, &[]).is_ok();
+    let is_tree = FatTree::new(names.topology, &routes.graph, &[]).is_ok();
     Some(CreditLoop {
         hops: cycle
             .iter()

@@ -1,45 +1,60 @@
 //! Picks one link for each switch and destination, so that links carry like shares of the paths.
 
-use super::graph::Graph;
+use super::graph::{Graph, Link};
 use super::paths::Paths;
 use super::table::{Entry, Table};
 use crate::progress::{Meter, OnProgress};
 
-/// How many links the improving passes may look at in all. It bounds their time on large fabrics
-/// without a clock, so that every machine computes the same routes.
+/// How much work the improving passes may do in all. It bounds their time on large fabrics without
+/// a clock, so that every machine computes the same routes.
 const IMPROVEMENT_BUDGET: usize = 1_000_000_000;
+/// Finding a switch's paths is as much work as this many hosts' routes.
+const SEARCH_WORK: usize = 6;
 const MAX_PASSES: usize = 16;
 /// Improvement stops after this many passes that leave the busiest link as it was.
 const PATIENCE: usize = 3;
+
+/// A first guess at the way around a ring, where both ways are as long: destinations take turns.
+pub(crate) struct TieBreak {
+    /// Whether each link runs the way that its coordinate rises.
+    pub(crate) link_rises: Vec<bool>,
+    /// Whether each switch's first host is reached by rising links.
+    pub(crate) first_host_rises: Vec<bool>,
+}
 
 /// Fills the tables for the hosts on `destinations`, which are served in that order.
 pub(crate) fn balanced_table(
     graph: &Graph,
     paths: &mut Paths,
     destinations: &[usize],
+    ties: Option<&TieBreak>,
     progress: OnProgress,
 ) -> Table {
     let mut table = Table::new(graph);
     let mut balancer = Balancer::new(graph);
-    let mut pass =
-        |balancer: &mut Balancer, stage, step: fn(&mut Balancer, &Paths, &mut [Entry])| {
-            let mut meter = Meter::new(progress, stage, destinations.len());
-            for &switch in destinations {
-                paths.aim_at(switch);
-                for &host in &graph.hosts_on[switch] {
-                    step(balancer, paths, table.toward_mut(host));
-                }
-                meter.advance();
+    let mut pass = |stage, step: &mut dyn FnMut(&Paths, usize, &mut [Entry])| {
+        let mut meter = Meter::new(progress, stage, destinations.len());
+        for &switch in destinations {
+            paths.aim_at(switch);
+            for (rank, &host) in graph.hosts_on[switch].iter().enumerate() {
+                step(paths, rank, table.toward_mut(host));
             }
-        };
+            meter.advance();
+        }
+    };
 
-    pass(&mut balancer, "routing", |b, paths, entries| {
-        b.choose(paths, entries)
+    pass("routing", &mut |paths, rank, entries| match ties {
+        None => balancer.choose(paths, entries, |_| true),
+        Some(ties) => {
+            let rises = ties.first_host_rises[paths.order[0] as usize] == (rank % 2 == 0);
+            balancer.choose(paths, entries, |link| ties.link_rises[link] == rises);
+        }
     });
-    let floor = least_possible_peak(graph);
-    let work = (graph.attachments.len() * graph.links.len()).max(1);
+    // A switch's choices are all as long, so the mean load is fixed.
+    let mean = balancer.load.iter().sum::<u64>() as f64 / capacity(&graph.links);
+    let floor = least_possible_peak(graph).max(mean.ceil());
     let (mut best, mut stale) = (f64::INFINITY, 0);
-    for _ in 0..(IMPROVEMENT_BUDGET / work).min(MAX_PASSES) {
+    for _ in 0..(IMPROVEMENT_BUDGET / work_of_a_pass(graph).max(1)).min(MAX_PASSES) {
         let peak = peak(graph, &balancer.load);
         (best, stale) = if peak < best {
             (peak, 0)
@@ -50,11 +65,24 @@ pub(crate) fn balanced_table(
             break;
         }
         balancer.start_pass(peak);
-        pass(&mut balancer, "balancing", |b, paths, entries| {
-            b.improve(paths, entries)
+        pass("balancing", &mut |paths, _, entries| {
+            balancer.improve(paths, entries)
         });
     }
     table
+}
+
+/// Roughly how many times a pass over all destinations looks at a link.
+pub(crate) fn work_of_a_pass(graph: &Graph) -> usize {
+    (graph.attachments.len() + SEARCH_WORK * graph.edge_switches().count()) * graph.links.len()
+}
+
+/// How many links of the usual data rate `links` are worth.
+fn capacity(links: &[Link]) -> f64 {
+    links
+        .iter()
+        .map(|link| 1.0 / f64::from(link.slowness))
+        .sum()
 }
 
 /// The load of the busiest link, weighed by its data rate.
@@ -71,8 +99,7 @@ pub(crate) fn peak(graph: &Graph, load: &[u64]) -> f64 {
 pub(crate) fn least_possible_peak(graph: &Graph) -> f64 {
     let hosts: usize = graph.hosts_on.iter().map(Vec::len).sum();
     let bound = |switch: usize| {
-        let links = graph.links[graph.links_from(switch)].iter();
-        let capacity: f64 = links.map(|link| 1.0 / f64::from(link.slowness)).sum();
+        let capacity = capacity(&graph.links[graph.links_from(switch)]);
         let own = graph.hosts_on[switch].len();
         if capacity > 0.0 {
             (own * (hosts - own)) as f64 / capacity
@@ -125,16 +152,29 @@ impl<'a> Balancer<'a> {
         }
     }
 
-    /// Has each switch take its least loaded choice. The switches of a regular fat tree stay in
+    /// Has each switch take its least loaded choice, among the preferred if any is.
+    ///
+    /// The switches of a regular fat tree stay in
     /// step as they do so, which gives each destination a way down of its own.
-    fn choose(&mut self, paths: &Paths, entries: &mut [Entry]) {
+    fn choose(
+        &mut self,
+        paths: &Paths,
+        entries: &mut [Entry],
+        is_preferred: impl Fn(usize) -> bool,
+    ) {
         self.start_flows();
         entries[paths.order[0] as usize] = Entry::DELIVER;
         for &switch in paths.order[1..].iter().rev() {
             let switch = switch as usize;
             let flow = self.flow[switch];
             let link = cheapest(paths.choices(switch), |link| {
-                (self.load[link] + flow) as f64 * f64::from(self.graph.links[link].slowness)
+                let handicap = if is_preferred(link) {
+                    0
+                } else {
+                    u64::from(u32::MAX)
+                };
+                (self.load[link] + flow + handicap) as f64
+                    * f64::from(self.graph.links[link].slowness)
             });
             entries[switch] = Entry::forward(self.graph, switch, link);
             self.load[link] += flow;

@@ -1,41 +1,61 @@
 //! Recognises fat trees, whole or not.
 
-use super::graph::{Graph, UNREACHED};
+use super::graph::{Graph, Link, UNREACHED};
 use crate::{SwitchId, Topology};
 
-/// The switches with hosts, subtree by subtree, or why the fabric is no fat tree.
-///
-/// Serving destinations in this order sends neighbouring ones over different spines.
-pub(crate) fn destinations(
-    topology: &Topology,
-    graph: &Graph,
-    roots: &[SwitchId],
-) -> Result<Vec<usize>, String> {
-    let level = levels(graph, roots)?;
-    let level_of = |switch: u32| level[switch as usize];
-    let mut sideways = graph.links.iter().filter(|link| link.from != link.to);
-    if let Some(link) = sideways
-        .find(|link| level_of(link.from) == level_of(link.to) && level_of(link.to) != UNREACHED)
-    {
-        return Err(format!(
-            "it is no fat tree, since {} and {} are on the same level and cabled together",
-            topology.describe(SwitchId(link.from)),
-            topology.describe(SwitchId(link.to)),
-        ));
+/// A fabric whose cables all join one level to the next.
+pub(crate) struct FatTree {
+    level: Vec<u32>,
+    top: u32,
+}
+
+impl FatTree {
+    /// Finds the levels, or says why the fabric is no fat tree.
+    pub(crate) fn new(
+        topology: &Topology,
+        graph: &Graph,
+        roots: &[SwitchId],
+    ) -> Result<Self, String> {
+        let level = levels(graph, roots)?;
+        let is_sideways = |link: &&Link| {
+            let (from, to) = (level[link.from as usize], level[link.to as usize]);
+            link.from != link.to && from == to && to != UNREACHED
+        };
+        if let Some(link) = graph.links.iter().find(is_sideways) {
+            return Err(format!(
+                "it is no fat tree, since {} and {} are on the same level and cabled together",
+                topology.describe(SwitchId(link.from)),
+                topology.describe(SwitchId(link.to)),
+            ));
+        }
+        let top = level
+            .iter()
+            .copied()
+            .filter(|&level| level != UNREACHED)
+            .max()
+            .unwrap_or(0);
+        Ok(Self { level, top })
     }
 
-    let mut destinations: Vec<usize> = graph.edge_switches().collect();
-    let top = level
-        .iter()
-        .copied()
-        .filter(|&level| level != UNREACHED)
-        .max()
-        .unwrap_or(0);
-    for height in 1..top {
-        let subtree = graph.parts(|link| level_of(link.from).max(level_of(link.to)) <= height);
-        destinations.sort_by_key(|&switch| subtree[switch]);
+    /// How many levels each switch is below the top.
+    pub(crate) fn depths(&self) -> Vec<u64> {
+        self.level
+            .iter()
+            .map(|&level| self.top.saturating_sub(level).into())
+            .collect()
     }
-    Ok(destinations)
+
+    /// The switches with hosts, subtree by subtree. Serving destinations in this order sends
+    /// neighbouring ones over different spines.
+    pub(crate) fn destinations(&self, graph: &Graph) -> Vec<usize> {
+        let level = |switch: u32| self.level[switch as usize];
+        let mut destinations: Vec<usize> = graph.edge_switches().collect();
+        for height in 1..self.top {
+            let subtree = graph.parts(|link| level(link.from).max(level(link.to)) <= height);
+            destinations.sort_by_key(|&switch| subtree[switch]);
+        }
+        destinations
+    }
 }
 
 /// Each switch's height above the leaves.

@@ -120,6 +120,11 @@ impl<'a> Paths<'a> {
         &self.choices[range.start as usize..range.end as usize]
     }
 
+    /// The links on the paths from `switch`, which must be in `order`, inside one machine.
+    pub(crate) fn length(&self, switch: usize) -> u64 {
+        self.cost[switch] % MACHINE_HOP
+    }
+
     /// Finds the paths to `destination`.
     pub(crate) fn aim_at(&mut self, destination: usize) {
         let mut goal = self.policy.goal;

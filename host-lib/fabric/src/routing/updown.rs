@@ -15,22 +15,25 @@ const DOWN: u8 = 1;
 
 /// The stage of each link. The switches of an island are ranked together, so that routes between
 /// them need not leave it.
-pub(crate) fn stages(graph: &Graph, roots: &[SwitchId], island: &[u32]) -> Vec<u8> {
-    let depth = if roots.is_empty() {
-        remoteness(graph)
-    } else {
-        graph
-            .distances(roots.iter().map(|root| root.index()))
-            .into_iter()
-            .map(u64::from)
-            .collect()
-    };
-    let rank = ranks(graph, &depth, island);
+pub(crate) fn stages(graph: &Graph, depth: &[u64], island: &[u32]) -> Vec<u8> {
+    let rank = ranks(graph, depth, island);
     let is_up = |from: u32, to: u32| rank[to as usize] < rank[from as usize];
     graph
         .links
         .iter()
         .map(|link| if is_up(link.from, link.to) { UP } else { DOWN })
+        .collect()
+}
+
+/// How far down each switch is: from `roots`, or with none, from the middle of the fabric.
+pub(crate) fn depths(graph: &Graph, roots: &[SwitchId]) -> Vec<u64> {
+    if roots.is_empty() {
+        return remoteness(graph);
+    }
+    graph
+        .distances(roots.iter().map(|root| root.index()))
+        .into_iter()
+        .map(u64::from)
         .collect()
 }
 

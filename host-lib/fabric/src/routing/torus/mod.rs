@@ -11,6 +11,7 @@ use self::config::AXES;
 pub use self::config::{SeedLink, TorusConfig, TorusSeed};
 use self::embed::Cabling;
 use self::grid::{Grid, Place, Size};
+use super::balance::TieBreak;
 use super::graph::{Graph, Link};
 use crate::{SwitchId, Topology};
 
@@ -153,6 +154,29 @@ impl Torus<'_> {
             .iter()
             .map(|link| crosses(link) == Some(true))
             .collect()
+    }
+
+    /// Sends routes to alternate places of a ring opposite ways, when they go halfway around.
+    pub(crate) fn tie_break(&self) -> TieBreak {
+        let rises = |link: &Link| {
+            let ahead = self.grid.size.step(
+                self.grid.place_of(link.from as usize)?,
+                self.dimension(link)?,
+                1,
+            );
+            self.grid.switch_at(ahead)
+        };
+        let is_even = |place: Place| place.iter().sum::<usize>() % 2 == 0;
+        let places = (0..self.graph.switches()).map(|switch| self.grid.place_of(switch));
+        TieBreak {
+            link_rises: self
+                .graph
+                .links
+                .iter()
+                .map(|link| rises(link) == Some(link.to as usize))
+                .collect(),
+            first_host_rises: places.map(|place| place.is_some_and(is_even)).collect(),
+        }
     }
 
     /// Says what shape was found, and what damage.
