@@ -330,7 +330,9 @@ impl Channels {
         if epoch < self.epoch {
             self.unpark();
         } else if self.retry_at.is_none() {
-            self.retry_at = Some(now + self.backoff);
+            // Hosts that timed out together would only deadlock again if they retried together.
+            let stagger = self.backoff * (self.host.0 % 16) / 16;
+            self.retry_at = Some(now + self.backoff + stagger);
             self.backoff = MOST_BACKOFF.min(2 * self.backoff);
         }
     }

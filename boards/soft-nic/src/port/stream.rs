@@ -19,9 +19,12 @@ const FIRST_PATIENCE: Duration = Duration::from_millis(20);
 const LEAST_PATIENCE: Duration = Duration::from_millis(2);
 const MOST_PATIENCE: Duration = Duration::from_secs(1);
 
-/// Probes in a row that bring no news, after which a sender starts over on the channel it has.
-/// Only a switch that misdelivers can make that necessary.
-const PROBES_BEFORE_RESEND: u32 = 12;
+/// Probes in a row that are answered with no news, after which a sender resends what an earlier
+/// channel should have delivered.
+const ANSWERS_BEFORE_NEW_CHANNEL: u32 = 3;
+/// The same for the channel that it has. Only a switch that damages a stored frame makes this
+/// necessary.
+const ANSWERS_BEFORE_RESEND: u32 = 16;
 
 /// How far `to` lies beyond `from`, unless it lies before it.
 fn distance(from: u64, to: u64) -> Option<usize> {
@@ -58,7 +61,9 @@ pub(super) struct Sender {
     timed: Option<(u64, Instant)>,
     round_trip: Option<Duration>,
     probe_at: Option<Instant>,
+    /// Probes since the last news, and how many of them were answered.
     probes: u32,
+    answers: u32,
 }
 
 impl Default for Sender {
@@ -74,6 +79,7 @@ impl Default for Sender {
             round_trip: None,
             probe_at: None,
             probes: 0,
+            answers: 0,
         }
     }
 }
@@ -155,8 +161,14 @@ impl Sender {
             );
         }
         if arrived > 0 || credit > old_credit {
-            self.probes = 0;
-            self.probe_at = None;
+            (self.probes, self.answers, self.probe_at) = (0, 0, None);
+        } else if self.answers < self.probes {
+            self.answers += 1;
+            if self.answers.is_multiple_of(ANSWERS_BEFORE_RESEND) {
+                self.start_over(false);
+            } else if self.answers >= ANSWERS_BEFORE_NEW_CHANNEL {
+                self.travelling = 0;
+            }
         }
         self.keep_timer(now);
         arrived > 0
@@ -168,12 +180,6 @@ impl Sender {
             return false;
         }
         self.probes += 1;
-        if self.probes > 1 {
-            self.travelling = 0;
-        }
-        if self.probes.is_multiple_of(PROBES_BEFORE_RESEND) {
-            self.start_over(false);
-        }
         self.keep_timer(now);
         true
     }
@@ -292,6 +298,20 @@ mod tests {
         sender.acknowledge(due, receiver.report());
         deliver_all(&mut sender, &mut receiver, 2112);
         assert_eq!(receiver.peek(), [2]);
+    }
+
+    #[test]
+    fn a_frame_that_vanishes_from_a_live_channel_is_resent_in_the_end() {
+        let (mut sender, mut receiver) = (Sender::default(), Receiver::default());
+        sender.write(START, b"lost");
+        sender.next_segment(START, 512);
+        for _ in 0..ANSWERS_BEFORE_RESEND {
+            assert!(!sender.has_frame());
+            let due = sender.probe_at().unwrap();
+            assert!(sender.take_probe(due));
+            sender.acknowledge(due, receiver.report());
+        }
+        assert!(sender.next_segment(START, 512).is_resent);
     }
 
     #[test]

@@ -36,6 +36,8 @@ mod stats;
 mod supervisor;
 mod switches;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::collections::VecDeque;

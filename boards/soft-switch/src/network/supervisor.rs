@@ -87,6 +87,11 @@ impl Supervisor {
         }
     }
 
+    #[cfg(test)]
+    pub(super) fn manager(&mut self) -> &mut Manager {
+        &mut self.manager
+    }
+
     pub(super) fn epoch(&self) -> Epoch {
         self.epoch
     }

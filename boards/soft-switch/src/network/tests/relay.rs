@@ -1,0 +1,128 @@
+//! Streams over byte links.
+
+use std::process::Command;
+use std::time::Duration;
+
+use pioneer_protocol::datagram::Path;
+use pioneer_protocol::management::{Query, Reply};
+use pioneer_protocol::token::Role;
+use pioneer_protocol::{Frame, HostId};
+
+use super::{Job, config, with_faults};
+use crate::network::{Boards, Config, Event};
+
+#[test]
+fn a_fault_free_relay_sends_nothing_twice() {
+    let mut job = Job::new(config("ring:4", Boards::Relay, 64));
+    job.send_all_to_all(300_000);
+    job.finish();
+    let stats = job.network.stats();
+    assert_eq!(
+        (stats.channels_opened, stats.retransmits, stats.reroutes),
+        (12, 0, 0)
+    );
+    job.assert_nothing_leaks();
+}
+
+#[test]
+fn streams_survive_loss_and_corruption() {
+    for lanes in [1, 64] {
+        let mut job = Job::new(with_faults(
+            config("ring:5", Boards::Crosspoint, lanes),
+            &["loss=0.03", "corrupt=0.02"],
+        ));
+        assert_eq!(*job.network.boards(), Boards::Relay);
+        job.send_all_to_all(300_000);
+        job.finish();
+        let stats = job.network.stats();
+        assert!(stats.retransmits > 100 && stats.links.iter().any(|link| link.errors > 10));
+        assert_eq!(
+            (stats.reroutes, stats.setup_timeouts, stats.rejected_frames),
+            (0, 0, 0)
+        );
+        job.assert_nothing_leaks();
+    }
+}
+
+#[test]
+fn a_receiver_that_stops_reading_for_a_minute_holds_up_nobody_and_loses_nothing() {
+    let mut job = Job::new(config("ring:2", Boards::Relay, 1));
+    job.stopped.insert(HostId(1));
+    job.send(0, 1, 1 << 20);
+    job.send(0, 0, 1 << 20);
+    job.run_for(Duration::from_secs(60));
+    assert_eq!((job.received(0, 0), job.received(0, 1)), (1 << 20, 0));
+    job.stopped.clear();
+    job.finish();
+    assert_eq!(job.notices, []);
+}
+
+#[test]
+fn a_slow_link_is_not_mistaken_for_a_lossy_one() {
+    let mut job = Job::new(config("ring:2", Boards::Relay, 4));
+    job.pace(2_000);
+    job.send_all_to_all(60_000);
+    job.finish();
+    let stats = job.network.stats();
+    assert_eq!(stats.retransmits, 0);
+    assert!(stats.seconds < 50.0, "{}", stats.seconds);
+}
+
+#[test]
+fn a_nic_answers_management_frames() {
+    let mut job = Job::new(config("switch:2", Boards::Relay, 4));
+    let path = Path::new([job.network.topology().host(HostId(1)).port]).unwrap();
+    let asked = job.network.query(HostId(0), path, Query::Identify);
+    job.step();
+    let [Event::Reply { number, reply, .. }] = &job.notices[..] else {
+        panic!("{:?}", job.notices)
+    };
+    assert_eq!(*number, asked);
+    assert!(matches!(&**reply, Reply::Identity(nic) if nic.role == Role::Nic && nic.name == "h1"));
+}
+
+#[test]
+fn tshark_finds_a_good_crc_and_the_right_addresses_on_every_captured_frame() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("job.pcap");
+    let mut job = Job::new(Config {
+        capture: Some(path.clone()),
+        ..config("ring:4", Boards::Crosspoint, 64)
+    });
+    job.send(1, 3, 10_001);
+    job.send(3, 2, 3);
+    job.finish();
+    job.network.flush_capture().unwrap();
+
+    let mut tshark = Command::new("tshark");
+    tshark
+        .arg("-r")
+        .arg(&path)
+        .args(["-n", "-o", "fc.reassemble:FALSE", "-T", "fields"]);
+    for field in ["fc.s_id", "fc.d_id", "fc.sof", "fc.crc.status", "frame.len"] {
+        tshark.args(["-e", field]);
+    }
+    let output = tshark
+        .output()
+        .expect("tshark is missing: `cargo xtask setup` installs it");
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let text = String::from_utf8(output.stdout).unwrap();
+    let mut rows: Vec<&str> = text.lines().collect();
+    rows.sort_by_key(|row| &row[..8]);
+
+    let row = |from: u8, to: u8, sof: &str, payload| {
+        format!(
+            "00.00.0{from}\t00.00.0{to}\t0xbcb5{sof}\t1\t{}",
+            Frame::len_for(payload)
+        )
+    };
+    let (connect, normal) = ("1717", "3737");
+    let mut expected = vec![row(1, 3, connect, 2112)];
+    expected.extend([2112, 2112, 2112, 1553].map(|payload| row(1, 3, normal, payload)));
+    expected.push(row(3, 2, connect, 3));
+    assert_eq!(rows, expected);
+}
