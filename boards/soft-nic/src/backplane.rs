@@ -2,8 +2,11 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
 
-use pioneer_protocol::nic::Loss;
+use pioneer_protocol::nic::{Loss, Register};
+use pioneer_protocol::token::ChannelId;
 use pioneer_protocol::{HostId, LaneId, LinkRate};
 
 use crate::attach::{self, AttachRequest, Stepping};
@@ -17,8 +20,8 @@ use crate::shared::wire::waiter;
 /// What an engine tells the fabric.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Call {
-    /// The channel on this lane has carried a frame.
-    Used(LaneId),
+    /// This channel has carried a frame.
+    Used(ChannelId),
     /// The token doorbell. For a framed peer it says that the pair's rings have moved.
     Peer(HostId),
     /// A frame that was not this NIC's has landed here.
@@ -27,6 +30,8 @@ pub enum Call {
         source: HostId,
         /// Whom it was for.
         destination: HostId,
+        /// How many frames the NIC has rejected since it last said so.
+        frames: u64,
     },
     /// The NIC needs a step that its rank may not give it.
     Step,
@@ -45,7 +50,7 @@ pub struct Received {
 pub struct Backplane {
     memory: Memory,
     /// The last channel on each lane of each host's link, which outlives its gate.
-    channels: Vec<Vec<Channel>>,
+    channels: Vec<Vec<(Channel, ChannelId)>>,
 }
 
 impl Backplane {
@@ -76,9 +81,16 @@ impl Backplane {
         attach::admit(rank, &self.memory)
     }
 
-    /// Puts every NIC back as it was made. No rank may be attached.
+    /// Puts every NIC back as it was made, but for its open channels. No rank may be attached.
     pub fn reset_nics(&self) -> io::Result<()> {
-        self.memory.reset_nics()
+        let hosts = self.channels.len();
+        let grants = (self.memory.machine().hosts.iter().zip(&self.channels))
+            .filter(|(_, channels)| !channels.is_empty())
+            .flat_map(|(host, _)| &host.inbox.0.grants[..hosts]);
+        let kept: Vec<u32> = grants.clone().map(Register::read).collect();
+        self.memory.reset_nics()?;
+        grants.zip(kept).for_each(|(grant, kept)| grant.write(kept));
+        Ok(())
     }
 
     /// Tells ranks whether they outnumber the cores, and so should give way instead of spinning.
@@ -95,7 +107,7 @@ impl Backplane {
     pub fn arm_bell(&self) -> bool {
         let common = self.memory.machine().common;
         common.fabric_asleep.arm();
-        std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+        fence(SeqCst);
         !common.attention.any()
     }
 
@@ -113,7 +125,7 @@ impl Backplane {
             for peer in mailbox.used.take() {
                 let channel = Channel(host.engine.peers[peer].used_channel.get() as u32);
                 if machine.crosspoints.gates(id).is_open(channel) {
-                    call(Call::Used(channel.lane()));
+                    call(Call::Used(self.channels[index][channel.lane().index()].1));
                 }
             }
             for peer in mailbox.calls.take() {
@@ -121,6 +133,7 @@ impl Backplane {
             }
             for source in mailbox.rejected.take() {
                 call(Call::Rejected {
+                    frames: mailbox.rejected_frames.swap(0, Relaxed),
                     source: HostId(source as u32),
                     destination: HostId(host.engine.peers[source].rejected_destination.get() as u32),
                 });
@@ -137,13 +150,14 @@ impl Backplane {
     }
 
     /// Opens the gate of a new channel.
-    pub fn open_gate(&mut self, host: HostId, lane: LaneId) {
+    pub fn open_gate(&mut self, host: HostId, id: ChannelId) {
+        let lane = id.lane;
         let channels = &mut self.channels[host.index()];
         if channels.len() <= lane.index() {
-            channels.resize(lane.index() + 1, Channel(0));
+            channels.resize(lane.index() + 1, (Channel(0), id));
         }
-        let channel = channels[lane.index()].next(lane);
-        channels[lane.index()] = channel;
+        let channel = channels[lane.index()].0.next(lane);
+        channels[lane.index()] = (channel, id);
         self.crosspoints().gates(host).open(channel);
     }
 
@@ -159,7 +173,7 @@ impl Backplane {
 
     /// Tells an engine that the channel whose gate last opened on `lane` leads to `peer`.
     pub fn grant(&self, host: HostId, peer: HostId, lane: LaneId) {
-        if let Some(channel) = self.channels[host.index()].get(lane.index()) {
+        if let Some((channel, _)) = self.channels[host.index()].get(lane.index()) {
             self.host(host).inbox.0.grants[peer.index()].write(channel.0);
         }
     }
@@ -175,7 +189,7 @@ impl Backplane {
     /// Ends the sleep of `host`'s rank.
     pub fn wake(&self, host: HostId) {
         let machine = self.memory.machine();
-        std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+        fence(SeqCst);
         machine.wake(host);
     }
 
@@ -228,7 +242,7 @@ impl Backplane {
         self.host(host).bar.peers[peer.index()].messages.waiting() > 0
     }
 
-    /// Whether frames or queued messages wait for `host`, whose rank has not attached yet.
+    /// Whether frames wait for `host`, whose rank has not attached yet.
     pub fn has_arrivals(&self, host: HostId) -> bool {
         self.host(host).inbox.0.arrivals.any()
     }
@@ -244,11 +258,6 @@ impl Backplane {
             frames: frames_received.get(),
             payload_bytes: bytes_received.get(),
         }
-    }
-
-    /// How many frames `host` has rejected.
-    pub fn rejected_frames(&self, host: HostId) -> u64 {
-        self.host(host).engine.rejected_frames.get()
     }
 
     /// How much of the shared memory has pages behind it.

@@ -4,3 +4,6 @@
 
 pub mod boards;
 pub mod network;
+mod runtime;
+
+pub use runtime::Fabric;

@@ -1,5 +1,7 @@
 //! The receiving half of a step.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Descriptor, Header, Kind, TRANSFER_SLOTS};
 
@@ -152,7 +154,7 @@ impl Engine<'_> {
 
     #[cold]
     fn reject(&self, peer: HostId, state: &PeerState, header: Header) {
-        self.host.engine.rejected_frames.add(1);
+        self.host.mailbox.0.rejected_frames.fetch_add(1, Relaxed);
         state.rejected_destination.set(header.host().0.into());
         self.host.mailbox.0.rejected.raise(peer.index());
         self.machine.call_fabric(self.id);

@@ -15,7 +15,7 @@ const TO_HOST: u64 = 1 << 63;
 const CONTENDED: u64 = 1 << 32;
 
 /// A port's number among all the ports of all switches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Jack(pub u32);
 
 /// Where the cable in a port leads.

@@ -126,6 +126,7 @@ pub(crate) struct Mailbox {
     pub(crate) used: HostFlags,
     /// Peers that sent a frame which the engine rejected.
     pub(crate) rejected: HostFlags,
+    pub(crate) rejected_frames: AtomicU64,
     /// Set when the NIC needs a step that its rank may not give it.
     pub(crate) wants_step: Interrupt,
 }
@@ -138,7 +139,6 @@ pub(crate) struct EngineState {
     pub(crate) tokens_out: Word,
     pub(crate) wide_rings: Word,
     pub(crate) steps_since_sweep: Word,
-    pub(crate) rejected_frames: Word,
     /// Peers with something that could not be sent yet.
     pub(crate) backlog: PeerList,
     /// Peers whose rings each step polls.

@@ -68,7 +68,7 @@ pub use wire::Impairment;
 pub struct Error(String);
 
 impl Error {
-    fn new(message: impl ToString) -> Self {
+    pub(crate) fn new(message: impl ToString) -> Self {
         Self(message.to_string())
     }
 }

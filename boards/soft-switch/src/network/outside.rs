@@ -1,7 +1,7 @@
 //! The only I/O of a network: the streams of external boards, and cables to other machines.
 
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use mio::{Events, Poll, Registry};
@@ -52,10 +52,10 @@ impl Outside {
 
 impl Network {
     /// The one descriptor to poll for reading, if there are external boards or other machines.
-    pub fn descriptor(&self) -> Option<RawFd> {
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         self.outside
             .as_ref()
-            .map(|outside| outside.poll.as_raw_fd())
+            .map(|outside| outside.poll.registry().as_fd())
     }
 
     /// Sleeps for `timeout`, or until something comes from a board or another machine.

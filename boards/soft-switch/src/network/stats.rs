@@ -29,6 +29,8 @@ pub struct Stats {
     pub rejected_frames: u64,
     /// TCP connections that were turned away.
     pub turned_away: u64,
+    /// The most shared memory that the NICs and crosspoints have touched.
+    pub shared_memory_bytes: u64,
     /// The current route epoch.
     pub epoch: u32,
     /// This machine's switches.

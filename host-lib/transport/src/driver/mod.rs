@@ -4,6 +4,8 @@
 //! place. Either way a store to the doorbell starts the NIC, which gets itself a channel.
 
 mod region;
+#[cfg(test)]
+mod tests;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;

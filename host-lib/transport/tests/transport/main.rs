@@ -1,0 +1,6 @@
+//! The endpoint and the libraries on it, over a real fabric.
+
+mod channels;
+mod lifetimes;
+mod matching;
+mod support;
