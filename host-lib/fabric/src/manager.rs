@@ -6,7 +6,6 @@ use pioneer_protocol::{Epoch, HostId, Route, RouteTooLong};
 
 use crate::routing::engines;
 use crate::routing::graph::Graph;
-use crate::routing::survey::Survey;
 use crate::{CableId, Engine, RouteError, RouteOptions, Routes, SwitchId, Topology};
 
 /// Keeps a fabric's routes. It does no I/O and reads no clock.
@@ -46,10 +45,10 @@ impl Manager {
     ) -> Result<Self, RouteError> {
         let topology = topology.into();
         let graph = Graph::new(&topology, |_| true);
-        let (routes, survey) = engines::route(&topology, &graph, &options, &mut |_| {})?;
-        refuse_loop(&topology, &routes, &survey)?;
-        if survey.max_length as usize > Route::MAX_HOPS {
-            let needed = survey.max_length;
+        let routes = engines::route(&topology, &graph, &options, &mut |_| {})?;
+        refuse_loop(&topology, &routes)?;
+        let needed = routes.survey(&mut |_| {}).max_length as usize;
+        if needed > Route::MAX_HOPS {
             return Err(RouteError::Invalid(format!(
                 "{RouteTooLong}; this fabric needs {needed}"
             )));
@@ -110,8 +109,8 @@ impl Manager {
         }
         let graph = self.graph();
         let route = |options: &RouteOptions| {
-            let (routes, survey) = engines::route(&self.topology, &graph, options, &mut |_| {})?;
-            refuse_loop(&self.topology, &routes, &survey).map(|()| routes)
+            let routes = engines::route(&self.topology, &graph, options, &mut |_| {})?;
+            refuse_loop(&self.topology, &routes).map(|()| routes)
         };
         let routes = route(&self.options).unwrap_or_else(|refusal| {
             let fallback = RouteOptions {
@@ -148,7 +147,7 @@ impl Manager {
                 link.port
             ));
         }
-        refuse_loop(&self.topology, &routes, &survey)?;
+        refuse_loop(&self.topology, &routes)?;
         Ok(self.install_unchecked(routes))
     }
 
@@ -182,7 +181,8 @@ impl Manager {
     }
 }
 
-fn refuse_loop(topology: &Topology, routes: &Routes, survey: &Survey) -> Result<(), RouteError> {
+fn refuse_loop(topology: &Topology, routes: &Routes) -> Result<(), RouteError> {
+    let survey = routes.survey(&mut |_| {});
     let Some(cycle) = survey.dependencies.cycle(&routes.graph, &routes.rule) else {
         return Ok(());
     };

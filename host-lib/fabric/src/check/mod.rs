@@ -130,8 +130,8 @@ pub fn check(topology: &Topology, routes: &Routes, progress: &mut dyn FnMut(Prog
     );
     let names = Names::new(topology);
     let survey = routes.survey(progress);
-    let cycle = credit_loop::find(&names, routes, &survey);
-    let (pairs, unreachable_pairs) = unreachable::count(topology, &survey);
+    let cycle = credit_loop::find(&names, routes, survey);
+    let (pairs, unreachable_pairs) = unreachable::count(topology, survey);
 
     let starts = routes.graph.links.iter().map(|link| link.start());
     let loads: Vec<(End, u64)> = starts.zip(survey.load.iter().copied()).collect();

@@ -13,6 +13,7 @@ pub(crate) struct Lanes {
 }
 
 /// For each turn from one link onto the next, the classes in which routes come to it.
+#[derive(Clone, Debug)]
 pub(crate) struct Dependencies {
     /// The turn from `link` onto `onward` is at `base[link] + onward`, wrapping.
     base: Vec<usize>,
@@ -39,20 +40,17 @@ impl Dependencies {
         self.turns[self.base[link].wrapping_add(onward)] |= classes;
     }
 
-    /// Whether the routes would be free of cycles even if they all stayed in one class.
-    pub(crate) fn fit_one_class(&self, graph: &Graph) -> bool {
+    /// What the dependencies would be if every route stayed in class 0.
+    pub(crate) fn in_one_class(&self) -> Self {
         let turns = self
             .turns
             .iter()
             .map(|&classes| u32::from(classes != 0))
             .collect();
-        let merged = Self {
+        Self {
             base: self.base.clone(),
             turns,
-        };
-        merged
-            .cycle(graph, &ClassRule::single(graph.links.len()))
-            .is_none()
+        }
     }
 
     /// A short cycle of lanes, each awaited by a route that holds the one before.

@@ -26,7 +26,7 @@ pub(crate) fn route(
     graph: &Graph,
     options: &RouteOptions,
     progress: OnProgress,
-) -> Result<(Routes, Survey), RouteError> {
+) -> Result<Routes, RouteError> {
     validate(topology, options).map_err(RouteError::Invalid)?;
     let machine = |switch: u32| options.machines.get(switch as usize);
     let island = graph.parts(|link| machine(link.from) == machine(link.to));
@@ -38,29 +38,28 @@ pub(crate) fn route(
         up_down: OnceCell::new(),
     };
     let mut attempt = |engine| job.best(job.plans(engine)?, progress);
-    let (mut routes, survey, note) = match options.engine {
+    let (mut routes, note) = match options.engine {
         // Whoever describes a torus means it to be used.
         Engine::Auto if options.torus_config.is_some() => match attempt(Engine::Torus) {
             Err(RouteError::Refused { cause, .. }) => {
-                let (routes, survey) = attempt(Engine::Auto)?;
+                let routes = attempt(Engine::Auto)?;
                 (
                     routes,
-                    survey,
                     Some(format!("the torus configuration was not used: {cause}")),
                 )
             }
             routed => return routed,
         },
         Engine::Layered => {
-            let (routes, survey) = attempt(Engine::Layered)?;
+            let routes = attempt(Engine::Layered)?;
             let note = "with one lane, layered cannot change class, so it routes as updown does";
             let note = (routes.engine == Some(Engine::UpDown)).then(|| note.to_owned());
-            (routes, survey, note)
+            (routes, note)
         }
         engine => return attempt(engine),
     };
     routes.notes.extend(note);
-    Ok((routes, survey))
+    Ok(routes)
 }
 
 fn validate(topology: &Topology, options: &RouteOptions) -> Result<(), String> {
@@ -203,9 +202,9 @@ impl<'a> Job<'a> {
     }
 
     /// Runs the first plan that works, and keeps a later one instead if it is clearly better.
-    fn best(&self, plans: Vec<Plan>, progress: OnProgress) -> Result<(Routes, Survey), RouteError> {
+    fn best(&self, plans: Vec<Plan>, progress: OnProgress) -> Result<Routes, RouteError> {
         let graph = self.graph;
-        let load = |(_, survey): &(Routes, Survey)| peak(graph, &survey.load);
+        let load = |routes: &Routes| peak(graph, &routes.survey(&mut |_| {}).load);
         let mut plans = plans.into_iter();
         let mut best = self.run(plans.next().expect("every engine has a plan"), progress);
         for plan in plans {
@@ -225,7 +224,7 @@ impl<'a> Job<'a> {
         best
     }
 
-    fn run(&self, plan: Plan, progress: OnProgress) -> Result<(Routes, Survey), RouteError> {
+    fn run(&self, plan: Plan, progress: OnProgress) -> Result<Routes, RouteError> {
         let Plan {
             engine,
             policy,
@@ -241,9 +240,14 @@ impl<'a> Job<'a> {
         let datelines = torus.as_ref().map(Torus::datelines).unwrap_or_default();
         let mut rule = ClassRule::new(policy.stage.clone(), datelines);
         let mut survey = Survey::new(graph, &table, &rule, progress);
-        if survey.classes > 1 && survey.dependencies.fit_one_class(graph) {
-            rule = ClassRule::single(graph.links.len());
-            survey = Survey::new(graph, &table, &rule, progress);
+        if survey.classes > 1 {
+            let (merged, single) = (
+                survey.dependencies.in_one_class(),
+                ClassRule::single(graph.links.len()),
+            );
+            if merged.cycle(graph, &single).is_none() {
+                (rule, survey.dependencies, survey.classes) = (single, merged, 1);
+            }
         }
         let classes = survey.classes;
         if classes > lanes {
@@ -256,7 +260,7 @@ impl<'a> Job<'a> {
         }
 
         let mut routes = Routes::new(graph.clone(), table, rule, policy);
-        (routes.engine, routes.classes) = (Some(engine), classes);
+        (routes.engine, routes.classes, routes.survey) = (Some(engine), classes, survey.into());
         if let Some(torus) = torus {
             routes.qos_levels = (lanes / classes).min(2);
             routes.notes = torus.notes();
@@ -267,7 +271,7 @@ impl<'a> Job<'a> {
             }
             routes.torus_config = Some(torus.config());
         }
-        Ok((routes, survey))
+        Ok(routes)
     }
 
     /// Shortest paths that go up and down at most `times` times.

@@ -21,6 +21,9 @@ pub(crate) mod table;
 mod torus;
 mod updown;
 
+use std::fmt;
+use std::sync::OnceLock;
+
 use pioneer_protocol::{Hop, HostId, LaneClass, PortId, Route};
 
 use self::classes::ClassRule;
@@ -46,17 +49,30 @@ use crate::{Progress, SwitchId, Topology};
 /// assert_eq!(routes.classes(), 2);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Routes {
     pub(crate) graph: Graph,
     pub(crate) table: Table,
     pub(crate) rule: ClassRule,
     policy: Policy,
+    /// Made when first needed, and dropped when a table changes.
+    survey: OnceLock<Survey>,
     engine: Option<Engine>,
     classes: usize,
     qos_levels: usize,
     pub(crate) notes: Vec<String>,
     torus_config: Option<TorusConfig>,
+}
+
+/// Leaves out the tables, which can run to megabytes.
+impl fmt::Debug for Routes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Routes");
+        fields
+            .field("engine", &self.engine)
+            .field("classes", &self.classes);
+        fields.field("notes", &self.notes).finish_non_exhaustive()
+    }
 }
 
 impl Routes {
@@ -66,6 +82,7 @@ impl Routes {
             table,
             rule,
             policy,
+            survey: OnceLock::new(),
             engine: None,
             classes: 1,
             qos_levels: 1,
@@ -88,7 +105,7 @@ impl Routes {
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Self, RouteError> {
         let graph = Graph::new(topology, |_| true);
-        Ok(engines::route(topology, &graph, options, progress)?.0)
+        engines::route(topology, &graph, options, progress)
     }
 
     /// Blank tables in one lane class, to fill with [`set_port`](Self::set_port).
@@ -113,6 +130,7 @@ impl Routes {
             (self.classes, self.qos_levels, self.torus_config) = (1, 1, None);
             self.notes.clear();
         }
+        self.survey.take();
         let (graph, at) = (&self.graph, switch.index());
         let links = graph.links_from(at);
         let found = graph.links[links.clone()].binary_search_by_key(&port, |link| link.port);
@@ -207,8 +225,9 @@ impl Routes {
         std::iter::successors(first, next).take(self.graph.switches())
     }
 
-    pub(crate) fn survey(&self, progress: OnProgress) -> Survey {
-        Survey::new(&self.graph, &self.table, &self.rule, progress)
+    pub(crate) fn survey(&self, progress: OnProgress) -> &Survey {
+        self.survey
+            .get_or_init(|| Survey::new(&self.graph, &self.table, &self.rule, progress))
     }
 
     /// How many lane classes the routes of one QoS level use.

@@ -71,6 +71,7 @@ impl<'a> Tree<'a> {
 }
 
 /// What the routes between all pairs of hosts add up to.
+#[derive(Clone, Debug)]
 pub(crate) struct Survey {
     /// The paths on each link.
     pub(crate) load: Vec<u64>,

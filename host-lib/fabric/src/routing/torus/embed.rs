@@ -16,6 +16,9 @@ const PLACINGS_PER_SWITCH: usize = 200;
 /// The most dead switches that discovery considers.
 const MAX_DEAD: usize = 24;
 
+/// A few faults can leave a torus of up to this many switches with no square.
+const ALWAYS_SEARCHED: usize = 16;
+
 /// Each switch's neighbours, without repeats or itself.
 pub(super) struct Cabling(Vec<Vec<usize>>);
 
@@ -47,7 +50,7 @@ impl Cabling {
             .max_by_key(|&switch| self.0[switch].len())
     }
 
-    /// Whether the fabric is a line, a ring, or mostly made of squares, as every grid is.
+    /// Whether a search is worth its time: the fabric is small, a ring, or mostly made of squares.
     pub(super) fn resembles_a_grid(&self) -> bool {
         let on_a_square = |&corner: &usize| {
             let two_away = self.0[corner].iter().flat_map(|&next| &self.0[next]);
@@ -55,7 +58,8 @@ impl Cabling {
             opposite.sort_unstable();
             opposite.windows(2).any(|pair| pair[0] == pair[1])
         };
-        self.0.iter().all(|neighbours| neighbours.len() <= 2)
+        self.live().count() <= ALWAYS_SEARCHED
+            || self.0.iter().all(|neighbours| neighbours.len() <= 2)
             || 2 * self.live().filter(on_a_square).count() >= self.live().count()
     }
 

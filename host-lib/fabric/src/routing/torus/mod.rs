@@ -87,7 +87,16 @@ pub(crate) fn find<'a>(
     Ok(torus)
 }
 
-/// The placing with the fewest split rings, in the first size that needs none.
+/// What speaks against a placing, the weightiest first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Flaws {
+    /// Dead switches and split rings.
+    faults: usize,
+    split_rings: usize,
+    uneven_dimensions: usize,
+}
+
+/// The placing that explains the cabling with the fewest dead switches and split rings.
 ///
 /// Cabling can leave a choice: a ring of four is also a square of two dimensions.
 fn soundest<'a>(
@@ -97,34 +106,37 @@ fn soundest<'a>(
     sizes: &[Size],
     pins: &[(usize, Place)],
 ) -> Option<Torus<'a>> {
-    let mut best: Option<((usize, usize), Torus)> = None;
+    let live = cabling.live().count();
+    let mut best: Option<(Flaws, Torus)> = None;
     for &size in sizes {
+        let dead = size.volume() - live;
+        if best
+            .as_ref()
+            .is_some_and(|(least, _)| least.split_rings == 0 || least.faults < dead)
+        {
+            break;
+        }
         cabling.embed(size, pins, |grid| {
             let torus = Torus {
                 topology,
                 graph,
                 grid: grid.clone(),
             };
-            let flaws = (torus.split_rings().count(), torus.uneven_dimensions());
-            let is_better = best.as_ref().is_none_or(|(least, other)| {
-                if other.grid.size == size {
-                    flaws < *least
-                } else {
-                    flaws.0 == 0
-                }
-            });
-            if is_better {
+            let (split_rings, uneven_dimensions) =
+                (torus.split_rings().count(), torus.uneven_dimensions());
+            let flaws = Flaws {
+                faults: dead + split_rings,
+                split_rings,
+                uneven_dimensions,
+            };
+            if best.as_ref().is_none_or(|(least, _)| flaws < *least) {
                 best = Some((flaws, torus));
             }
-            if flaws == (0, 0) {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
+            match split_rings + uneven_dimensions {
+                0 => ControlFlow::Break(()),
+                _ => ControlFlow::Continue(()),
             }
         });
-        if matches!(best, Some(((0, _), _))) {
-            break;
-        }
     }
     best.map(|(_, torus)| torus)
 }
