@@ -58,6 +58,14 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
+/// The message bytes that a file from `pioneer run --stats` counts.
+pub(crate) fn payload_bytes(stats: &Path) -> Result<u64> {
+    let stats: serde_json::Value = serde_json::from_slice(&fs::read(stats)?)?;
+    stats["payload_bytes"]
+        .as_u64()
+        .context("the counters lack payload_bytes")
+}
+
 /// A command as a person would type it.
 pub(crate) fn spelled(command: &Command) -> String {
     let words = std::iter::once(command.get_program()).chain(command.get_args());

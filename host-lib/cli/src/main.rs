@@ -6,6 +6,14 @@
 #![forbid(unsafe_code)]
 
 mod board;
+mod control;
+mod doctor;
+mod folder;
+mod manual;
+mod mpi;
+mod programs;
+mod run;
+mod top;
 
 use std::io;
 use std::process::ExitCode;
@@ -25,14 +33,31 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Args),
+    Join(run::machines::join::Args),
+    Top(top::Args),
+    #[command(flatten)]
+    Control(control::commands::Command),
     Flash(board::flash::Args),
     Logs(board::logs::Args),
+    Doctor(doctor::Args),
+    #[command(flatten)]
+    Manual(manual::Command),
+    #[command(hide = true)]
+    Keep(run::keeper::Args),
 }
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Run(args) => run::run(args),
+        Command::Join(args) => run::machines::join::run(args),
+        Command::Top(args) => top::run(args),
+        Command::Control(command) => control::commands::run(command),
         Command::Flash(args) => board::flash::run(args),
         Command::Logs(args) => board::logs::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Manual(command) => manual::run(command),
+        Command::Keep(args) => run::keeper::run(args),
     }
 }
 

@@ -64,8 +64,7 @@ impl Launcher {
         let figures = figures(trial.program, &printed)
             .with_context(|| format!("`{spelled}` printed no figures, but:\n{printed}"))?;
         if let Path::Pioneer(_) = trial.transport.path {
-            let stats: serde_json::Value = serde_json::from_slice(&fs::read(stats)?)?;
-            let crossed = stats["payload_bytes"].as_u64().unwrap_or(0);
+            let crossed = shell::payload_bytes(&stats)?;
             ensure!(
                 crossed >= least_payload(trial),
                 "only {crossed} bytes crossed the fabric in `{spelled}`"

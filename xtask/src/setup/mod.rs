@@ -33,6 +33,7 @@ const FOR_TESTS: &[Package] = &[
     Program("iputils-ping", "ping"),
     Program("opensm", "opensm"),
     Program("qemu-system-arm", "qemu-system-arm"),
+    Program("tmux", "tmux"),
     Program("tshark", "tshark"),
     Program("util-linux", "unshare"),
 ];

@@ -1,4 +1,5 @@
 //! Tests of the `pioneer` program, as its users run it. One module a topic.
 
+mod run;
 mod support;
 mod usage;

@@ -1,6 +1,11 @@
 //! What every test of the program needs.
 
+pub(crate) mod job;
+mod mpi;
+
 use std::process::Command;
+
+pub(crate) use self::mpi::Mpi;
 
 /// The program under test.
 pub(crate) fn pioneer() -> Command {

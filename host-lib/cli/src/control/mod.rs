@@ -1,0 +1,156 @@
+//! Talking to a running fabric, over a socket in its job's private folder.
+//!
+//! A connection carries one request and one reply, each a line of JSON.
+
+pub(crate) mod commands;
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+use std::{env, thread};
+
+use anyhow::{Context, Result, anyhow, bail};
+use pioneer_soft_switch::network::Stats;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::folder;
+
+const SOCKET: &str = "control";
+const LONGEST_REQUEST: u64 = 64 * 1024;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// Answered with a [`Status`].
+    Status,
+    Cut(String),
+    Repair(String),
+    Reboot(String),
+    /// A rank looks for its machine's fabric. Answered with the job's folder and the socket.
+    Join {
+        machine: String,
+        rank: usize,
+        process: u32,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Status {
+    pub(crate) command: String,
+    pub(crate) topology: String,
+    pub(crate) stats: Stats,
+}
+
+/// A request that waits for its reply.
+pub(crate) struct Call {
+    pub(crate) request: Request,
+    stream: UnixStream,
+}
+
+impl Call {
+    pub(crate) fn reply(&self, outcome: Result<impl Serialize>) {
+        // A caller that has gone is no concern of the job's.
+        let _ = write_line(&self.stream, &outcome.map_err(|error| format!("{error:#}")));
+    }
+}
+
+/// From now on, sends a message for each request that arrives in `folder`.
+pub(crate) fn listen<T: Send + 'static>(
+    folder: &Path,
+    sender: Sender<T>,
+    wrap: fn(Call) -> T,
+) -> Result<()> {
+    let path = folder.join(SOCKET);
+    let listener = UnixListener::bind(&path)
+        .with_context(|| format!("cannot listen on {}", path.display()))?;
+    thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            // A stalled caller must hold up neither the next one nor the job's end.
+            let brief = Some(Duration::from_secs(1));
+            let _ = stream
+                .set_read_timeout(brief)
+                .and(stream.set_write_timeout(brief));
+            if let Ok(request) = read_line((&stream).take(LONGEST_REQUEST)) {
+                let _ = sender.send(wrap(Call { request, stream }));
+            }
+        }
+    });
+    Ok(())
+}
+
+/// A running job of this user's.
+pub(crate) struct Job {
+    /// The id of the process that holds its fabric.
+    pub(crate) id: u32,
+    folder: PathBuf,
+}
+
+impl Job {
+    pub(crate) fn all() -> Vec<Self> {
+        let jobs = folder::list()
+            .into_iter()
+            .map(|(id, folder)| Self { id, folder });
+        jobs.filter(|job| job.connect().is_ok()).collect()
+    }
+
+    pub(crate) fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        let exchange = || {
+            let stream = self.connect()?;
+            write_line(&stream, request)?;
+            read_line(&stream)
+        };
+        let reply: Result<T, String> =
+            exchange().with_context(|| format!("job {} does not answer", self.id))?;
+        reply.map_err(|refusal| anyhow!(refusal))
+    }
+
+    fn connect(&self) -> Result<UnixStream> {
+        let stream = UnixStream::connect(self.folder.join(SOCKET))?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        Ok(stream)
+    }
+}
+
+/// The option that picks one of several running jobs.
+#[derive(clap::Args)]
+pub(crate) struct Choice {
+    /// The job, as `pioneer jobs` numbers it [default: the one we are part of, or the only one]
+    #[arg(long, value_name = "PID")]
+    job: Option<u32>,
+}
+
+impl Choice {
+    pub(crate) fn find(&self) -> Result<Job> {
+        let mut jobs = Job::all();
+        match (self.job, env::var_os("PIONEER_FABRIC").map(PathBuf::from)) {
+            (Some(id), _) => jobs.retain(|job| job.id == id),
+            (None, Some(socket)) => jobs.retain(|job| socket.starts_with(&job.folder)),
+            (None, None) => {}
+        }
+        match (jobs.len(), self.job) {
+            (1, _) => Ok(jobs.remove(0)),
+            (0, Some(id)) => bail!("you have no running job {id}; `pioneer jobs` lists yours"),
+            (0, None) => bail!("you have no running job; start one with `pioneer run`"),
+            _ => {
+                let ids: Vec<_> = jobs.iter().map(|job| job.id.to_string()).collect();
+                bail!(
+                    "several jobs are running ({}); choose one with --job",
+                    ids.join(", ")
+                )
+            }
+        }
+    }
+}
+
+fn write_line(mut stream: &UnixStream, message: &impl Serialize) -> Result<()> {
+    Ok(stream.write_all((serde_json::to_string(message)? + "\n").as_bytes())?)
+}
+
+fn read_line<T: DeserializeOwned>(stream: impl Read) -> Result<T> {
+    let mut line = String::new();
+    BufReader::new(stream).read_line(&mut line)?;
+    Ok(serde_json::from_str(&line)?)
+}

@@ -1,0 +1,54 @@
+//! Finding other programs, and asking them things.
+
+use std::env;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, bail};
+use nix::unistd::{AccessFlags, access};
+
+pub(crate) fn is_executable(path: &Path) -> bool {
+    path.is_file() && access(path, AccessFlags::X_OK).is_ok()
+}
+
+/// The folders of PATH.
+pub(crate) fn search_path() -> Vec<PathBuf> {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect()
+}
+
+/// The file that a shell would run for `name`.
+pub(crate) fn find(name: impl AsRef<OsStr>) -> Option<PathBuf> {
+    let name = Path::new(&name);
+    if name.as_os_str().as_encoded_bytes().contains(&b'/') {
+        return is_executable(name).then(|| name.to_owned());
+    }
+    let mut candidates = search_path().into_iter().map(|folder| folder.join(name));
+    candidates.find(|candidate| is_executable(candidate))
+}
+
+/// Like [`find`], but says what is wrong.
+pub(crate) fn require(name: &Path) -> Result<PathBuf> {
+    let shown = name.display();
+    match find(name) {
+        Some(program) => Ok(program),
+        None if is_executable(name) => {
+            bail!("{shown} is not on PATH; write ./{shown} for the one in this folder")
+        }
+        None if name.is_dir() => bail!("{shown} is a folder; name the program to run"),
+        None if name.exists() => bail!("{shown} is not executable; run `chmod +x {shown}`"),
+        None => bail!("program {shown} not found; check its path, or build it first"),
+    }
+}
+
+/// What a program prints, if it runs and succeeds.
+pub(crate) fn output(command: &mut Command) -> Option<String> {
+    let output = command.stdin(Stdio::null()).output().ok()?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    output.status.success().then(|| text.into_owned())
+}
+
+/// The last part of a path, or nothing if that is not text.
+pub(crate) fn file_name(path: &Path) -> &str {
+    path.file_name().and_then(OsStr::to_str).unwrap_or_default()
+}

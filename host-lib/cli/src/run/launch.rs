@@ -1,0 +1,113 @@
+//! Decides which processes make up a job.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::mpi::{self, Family, Mpi};
+use crate::programs;
+
+/// One process for the keeper to start.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Process {
+    pub(super) program: OsString,
+    pub(super) arguments: Vec<OsString>,
+    /// Set when we start the ranks ourselves, and no launcher numbers them.
+    pub(super) rank: Option<usize>,
+}
+
+/// How a job is started.
+pub(super) struct Launch {
+    pub(super) processes: Vec<Process>,
+    pub(super) mpi: Option<Mpi>,
+}
+
+impl Launch {
+    /// Plans `ranks` copies of `command`, or without `ranks`, the command once as it is.
+    pub(super) fn plan(
+        command: &[OsString],
+        ranks: Option<usize>,
+        launcher: Option<&Path>,
+    ) -> Result<Self> {
+        let mpi = examine(command, ranks.is_some())?;
+        let process = |rank| Process {
+            program: command[0].clone(),
+            arguments: command[1..].to_vec(),
+            rank,
+        };
+        let processes = match ranks {
+            None => vec![process(None)],
+            Some(ranks) => match choose_launcher(launcher, mpi.as_ref())? {
+                Some((launcher, family)) => {
+                    let options = family.local_arguments(ranks).into_iter().map(Into::into);
+                    vec![Process {
+                        program: launcher.into(),
+                        arguments: options.chain(command.iter().cloned()).collect(),
+                        rank: None,
+                    }]
+                }
+                None => (0..ranks).map(Some).map(process).collect(),
+            },
+        };
+        Ok(Self { processes, mpi })
+    }
+
+    /// What may explain that the job sent nothing through the fabric.
+    pub(super) fn silence_hint(&self) -> &'static str {
+        if self.processes.iter().any(|process| process.rank.is_some()) {
+            "no MPI was found in the program; if it loads one, name its mpiexec with --launcher"
+        } else {
+            "its MPI may have used a transport of its own, which `pioneer doctor` checks"
+        }
+    }
+}
+
+/// The launcher that starts `command` on other machines. Any will do for a program with no MPI.
+pub(super) fn remote_launcher(
+    command: &[OsString],
+    named: Option<&Path>,
+) -> Result<(PathBuf, Family)> {
+    let mpi = examine(command, true)?;
+    let any = programs::find("mpiexec").filter(|_| mpi.is_none());
+    choose_launcher(named.or(any.as_deref()), mpi.as_ref())?
+        .context("several machines need an MPI's launcher; install MPICH, or give --launcher")
+}
+
+/// Checks that `command` can run on Pioneer, and finds its MPI.
+fn examine(command: &[OsString], is_a_rank: bool) -> Result<Option<Mpi>> {
+    let name = command.first().context("name a program to run")?;
+    let program = programs::require(name.as_ref())?;
+    ensure!(
+        !(is_a_rank && mpi::is_launcher(&program)),
+        "{} is a launcher, and -n would start one for each rank; leave out one of the two",
+        name.display()
+    );
+    let mpi = Mpi::of_command(command);
+    mpi.as_ref().map(Mpi::check_loads_providers).transpose()?;
+    Ok(mpi)
+}
+
+fn choose_launcher(named: Option<&Path>, mpi: Option<&Mpi>) -> Result<Option<(PathBuf, Family)>> {
+    let Some(named) = named else {
+        return mpi
+            .map(|mpi| Ok((mpi.launcher()?, mpi.family())))
+            .transpose();
+    };
+    let launcher = programs::require(named)?;
+    let family = Family::of_launcher(&launcher).with_context(|| {
+        let named = named.display();
+        format!(
+            "{named} is neither MPICH's nor Open MPI's launcher; leave out -n and put it after --"
+        )
+    })?;
+    if let Some(mpi) = mpi {
+        ensure!(
+            mpi.family() == family,
+            "{} belongs to {family}, but the program uses {mpi}; leave out --launcher",
+            named.display()
+        );
+    }
+    Ok(Some((launcher, family)))
+}

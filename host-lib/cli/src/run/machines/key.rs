@@ -1,0 +1,41 @@
+//! The job's key, which comes from a file or the environment, and never from a command line.
+
+use std::env;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use pioneer_soft_switch::network::Key;
+
+pub(super) const VARIABLE: &str = "PIONEER_KEY";
+const LONGEST: u64 = 4096;
+
+pub(super) fn generate() -> Result<String> {
+    let mut secret = [0; 32];
+    File::open("/dev/urandom")
+        .and_then(|mut random| random.read_exact(&mut secret))
+        .context("cannot make the job's key from /dev/urandom")?;
+    Ok(secret.map(|byte| format!("{byte:02x}")).concat())
+}
+
+pub(super) fn read(path: &Path) -> Result<Key> {
+    let shown = path.display();
+    let file = File::open(path).with_context(|| format!("cannot read the key file {shown}"))?;
+    ensure!(
+        file.metadata()?.permissions().mode() & 0o077 == 0,
+        "the key file {shown} is open to other users; run `chmod 600 {shown}`"
+    );
+    let mut secret = Vec::new();
+    file.take(LONGEST)
+        .read_to_end(&mut secret)
+        .with_context(|| shown.to_string())?;
+    Key::new(secret.trim_ascii_end()).with_context(|| shown.to_string())
+}
+
+pub(super) fn from_environment() -> Result<Key> {
+    let secret = env::var_os(VARIABLE)
+        .with_context(|| format!("the job needs a key: give --key-file, or set {VARIABLE}"))?;
+    Key::new(secret.as_encoded_bytes().trim_ascii_end()).context(VARIABLE)
+}

@@ -1,0 +1,145 @@
+//! A job on several machines.
+//!
+//! The MPI's launcher starts `pioneer join` for every rank. On each machine the first rank's
+//! becomes that machine's fabric process, and the others attach to it.
+
+pub(crate) mod join;
+mod key;
+mod layout;
+mod roll;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::mpsc;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use nix::sys::signal::Signal;
+use pioneer_soft_switch::network::Stats;
+
+pub(super) use self::layout::Address;
+use self::layout::Layout;
+pub(super) use self::roll::Roll;
+use super::keeper::Keeper;
+use super::launch::{self, Process};
+use super::{Args, reaper, signals, stats_file};
+use crate::folder::Folder;
+
+/// `pioneer run --machines`: has the launcher start every rank in its place.
+pub(super) fn launch(args: &Args, ranks: usize) -> Result<ExitCode> {
+    let layout = Layout::new(&args.machines, &args.fabric, ranks)?;
+    let (launcher, family) = launch::remote_launcher(&args.command, args.launcher.as_deref())?;
+    let exported = match &args.key_file {
+        Some(path) => key::read(path).map(|_| Vec::new())?,
+        None => vec![(key::VARIABLE, key::generate()?.into())],
+    };
+    let names = exported.iter().map(|&(name, _)| name);
+    let placement = family.remote_arguments(&layout.slots(), names);
+    let mut arguments: Vec<OsString> = placement.into_iter().map(Into::into).collect();
+    arguments.extend(join_command(args, ranks)?);
+    let process = Process {
+        program: launcher.into(),
+        arguments,
+        rank: None,
+    };
+
+    let stats = args.fabric.stats.as_deref();
+    let parts: Vec<_> = (0..args.machines.len())
+        .filter_map(|at| Some(part(stats?, at)))
+        .collect();
+    stats.map(stats_file::check_writable).transpose()?;
+    // Those of an earlier job must not be taken for ours.
+    remove(&parts);
+    let status = keep(process, exported)?;
+    if let Some(stats) = stats {
+        merge(&parts, stats)?;
+    }
+    Ok(status.into())
+}
+
+fn join_command(args: &Args, ranks: usize) -> Result<Vec<OsString>> {
+    let machines: Vec<_> = args.machines.iter().map(Address::to_string).collect();
+    let pioneer = env::current_exe().context("cannot find the pioneer program")?;
+    let mut words = vec![pioneer.into_os_string()];
+    let options = [
+        "join",
+        "-n",
+        &ranks.to_string(),
+        "--machines",
+        &machines.join(","),
+    ];
+    words.extend(options.map(OsString::from));
+    if let Some(path) = &args.key_file {
+        words.extend(["--key-file".into(), path.into()]);
+    }
+    words.extend(args.quiet.then(|| "--quiet".into()));
+    words.extend(args.fabric.arguments());
+    words.push("--".into());
+    words.extend(args.command.iter().cloned());
+    Ok(words)
+}
+
+fn keep(launcher: Process, environment: Vec<(&str, OsString)>) -> Result<u8> {
+    let (sender, signals) = mpsc::channel();
+    signals::forward(sender, |signal| signal)?;
+    reaper::adopt_orphans()?;
+    let folder = Folder::create()?;
+    let mut keeper = Keeper::spawn(&folder, &[launcher], environment, None)?;
+    let mut interrupted = None;
+    loop {
+        let signal = signals.recv()?;
+        if signal != Signal::SIGCHLD {
+            interrupted.get_or_insert(reaper::killed_by(signal));
+            keeper.signal(signal);
+        } else if let Some(status) = keeper.status()? {
+            reaper::end_descendants();
+            return Ok(interrupted.unwrap_or(status));
+        }
+    }
+}
+
+/// One machine's own file in place of `path`: `stats.json` becomes `stats.machine0.json`.
+fn part(path: &Path, machine: usize) -> PathBuf {
+    let mut extension = OsString::from(format!("machine{machine}"));
+    if let Some(original) = path.extension() {
+        extension.extend([".".as_ref(), original]);
+    }
+    path.with_extension(extension)
+}
+
+/// Adds up the counters of those machines that share this one's files.
+fn merge(parts: &[PathBuf], path: &Path) -> Result<()> {
+    let read = |part| serde_json::from_slice::<Stats>(&fs::read(part).ok()?).ok();
+    let found: Vec<_> = parts.iter().filter_map(read).collect();
+    let count = found.len();
+    let total = found.into_iter().reduce(|mut total, part| {
+        total.seconds = total.seconds.max(part.seconds);
+        total.reroutes = total.reroutes.max(part.reroutes);
+        total.epoch = total.epoch.max(part.epoch);
+        total.turned_away += part.turned_away;
+        total.switches.extend(part.switches);
+        total.links.extend(part.links);
+        total.hosts.extend(part.hosts);
+        total.sum();
+        total
+    });
+    stats_file::write(path, &total.unwrap_or_default())?;
+    remove(parts);
+    if count < parts.len() {
+        eprintln!(
+            "pioneer: warning: {} counts {count} of {} machines; one that does not share this \
+             folder keeps its own file, such as {}",
+            path.display(),
+            parts.len(),
+            part(path, parts.len() - 1).display()
+        );
+    }
+    Ok(())
+}
+
+fn remove(parts: &[PathBuf]) {
+    for part in parts {
+        let _ = fs::remove_file(part);
+    }
+}

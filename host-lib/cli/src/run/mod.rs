@@ -1,0 +1,81 @@
+//! `pioneer run`: starts a fabric, runs a job on it and cleans up.
+//!
+//! ```text
+//! pioneer run          holds the fabric and answers `pioneer top`      (job.rs)
+//! └─ pioneer keep      ends the job, even if its parent is killed      (keeper.rs)
+//!    └─ mpiexec        or the ranks themselves, if they use no MPI     (launch.rs)
+//!       └─ ranks
+//! ```
+
+mod job;
+pub(crate) mod keeper;
+mod launch;
+pub(crate) mod machines;
+mod options;
+mod reaper;
+mod signals;
+mod stats_file;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use self::job::Job;
+use self::launch::Launch;
+use self::options::{FabricOptions, at_least_one};
+
+/// Run a job on a fabric of its own
+///
+/// Rank r sits on host r. The exit status is the job's.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  pioneer run -n 8 --topology ring:4 -- ./app input.dat
+  pioneer run -n 5 --topology ring:5 --fault cut=s0-s1@0.5s --stats stats.json -- ./app
+  pioneer run -n 12 --machines node1,node2,node3 -- ./app
+  pioneer run -- mpiexec -n 8 ./app")]
+pub(crate) struct Args {
+    /// Start this many ranks, with the launcher that matches the program
+    #[arg(short = 'n', long, value_name = "N", value_parser = at_least_one())]
+    ranks: Option<usize>,
+    /// The mpiexec for -n, when the program does not show which MPI it uses
+    #[arg(long, value_name = "PATH", requires = "ranks")]
+    launcher: Option<PathBuf>,
+    /// Spread the job over these machines, joined by TCP cables
+    #[arg(
+        long,
+        value_name = "HOST[:PORT],...",
+        value_delimiter = ',',
+        requires = "ranks"
+    )]
+    machines: Vec<machines::Address>,
+    /// A private file on every machine with the job's key [default: a new key, sent by the launcher]
+    #[arg(long, value_name = "FILE", requires = "machines")]
+    key_file: Option<PathBuf>,
+    /// Leave out the summary at the end
+    #[arg(short, long)]
+    quiet: bool,
+    /// The program and its arguments, or without -n, your own launcher's command line
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    fabric: FabricOptions,
+}
+
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    if let Some(ranks) = args.ranks.filter(|_| !args.machines.is_empty()) {
+        return machines::launch(&args, ranks);
+    }
+    let topology = args.fabric.load_topology(args.ranks)?;
+    let config = args.fabric.config(topology, args.ranks);
+    let job = Job {
+        launch: Launch::plan(&args.command, args.ranks, args.launcher.as_deref())?,
+        command: &args.command,
+        topology: args.fabric.topology_name(args.ranks).display().to_string(),
+        stats: args.fabric.stats,
+        quiet: args.quiet,
+        roll: None,
+    };
+    job.run(config)
+}

@@ -1,0 +1,114 @@
+//! The options that describe a job's fabric.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use clap::builder::RangedU64ValueParser;
+use pioneer_fabric::files::{self, LoadOptions};
+use pioneer_fabric::{Engine, Fault, Topology};
+use pioneer_soft_switch::network::{Boards, Config};
+
+/// The hosts of the default switch when the number of ranks is not known.
+const DEFAULT_HOSTS: usize = 64;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Fabric")]
+pub(super) struct FabricOptions {
+    /// A file, or switch:16, ring:5, torus:4x4x2 or fattree:8x3 [default: one switch]
+    #[arg(long, value_name = "T")]
+    pub(super) topology: Option<PathBuf>,
+    /// Hosts on each switch of a built-in topology [default: the least that fits -n, else 1]
+    #[arg(long, value_name = "K", value_parser = at_least_one())]
+    pub(super) hosts_per_switch: Option<usize>,
+    /// How routes are chosen: auto, minhop, updown, ftree, torus or layered
+    #[arg(long, value_name = "E", default_value = "auto")]
+    engine: Engine,
+    /// Lanes of a link in each direction [default: 64 on soft switches, 4 on boards]
+    #[arg(long, value_name = "L", value_parser = clap::value_parser!(u8).range(1..))]
+    lanes: Option<u8>,
+    /// crosspoint, relay, qemu, or a rig file that lists real boards
+    #[arg(long, value_name = "B", default_value = "crosspoint")]
+    boards: Boards,
+    /// loss=0.01, corrupt=0.01, cut=s0-s1@0.5s or reboot=s1@0.5s; may be repeated
+    #[arg(long = "fault", value_name = "F")]
+    faults: Vec<Fault>,
+    /// Record the data frames, for Wireshark
+    #[arg(long, value_name = "FILE.pcap")]
+    capture: Option<PathBuf>,
+    /// Write the fabric's counters here, however the job ends
+    #[arg(long, value_name = "FILE.json")]
+    pub(super) stats: Option<PathBuf>,
+}
+
+pub(super) fn at_least_one() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..)
+}
+
+impl FabricOptions {
+    /// The topology as the user would name it.
+    pub(super) fn topology_name(&self, ranks: Option<usize>) -> PathBuf {
+        let hosts = self.hosts_per_switch.or(ranks).unwrap_or(DEFAULT_HOSTS);
+        self.topology
+            .clone()
+            .unwrap_or_else(|| format!("switch:{hosts}").into())
+    }
+
+    pub(super) fn load_topology(&self, ranks: Option<usize>) -> Result<Topology> {
+        let name = self.topology_name(ranks);
+        let mut options = LoadOptions::default();
+        options.hosts_per_switch = self.hosts_per_switch;
+        options.min_hosts = ranks;
+        match files::load(&name, &options) {
+            Ok(topology) => Ok(topology),
+            Err(error) => {
+                (options.min_hosts, options.hosts_per_switch) = (None, None);
+                let is_too_small = name != Path::new("-") && files::load(&name, &options).is_ok();
+                match ranks {
+                    Some(_) if is_too_small || self.topology.is_none() => bail!(
+                        "{error}; lower -n, or give a larger --topology or --hosts-per-switch"
+                    ),
+                    _ => Err(error.into()),
+                }
+            }
+        }
+    }
+
+    pub(super) fn config(&self, topology: Topology, ranks: Option<usize>) -> Config {
+        let mut config = Config::new(topology);
+        config.hosts = ranks.unwrap_or(config.hosts);
+        config.engine = self.engine;
+        config.lanes = self.lanes;
+        config.boards = self.boards.clone();
+        config.faults = self.faults.clone();
+        config.capture = self.capture.clone();
+        config
+    }
+
+    /// The same options, as a command line for another machine.
+    pub(super) fn arguments(&self) -> Vec<OsString> {
+        let text = |value: &dyn ToString| OsString::from(value.to_string());
+        let path = |path: &Option<PathBuf>| path.clone().map(OsString::from);
+        let options = [
+            ("--topology", path(&self.topology)),
+            (
+                "--hosts-per-switch",
+                self.hosts_per_switch.map(|hosts| text(&hosts)),
+            ),
+            ("--engine", Some(text(&self.engine))),
+            ("--lanes", self.lanes.map(|lanes| text(&lanes))),
+            ("--boards", Some(text(&self.boards))),
+            ("--capture", path(&self.capture)),
+            ("--stats", path(&self.stats)),
+        ];
+        let faults = self
+            .faults
+            .iter()
+            .map(|fault| ("--fault", Some(text(fault))));
+        let given = options.into_iter().chain(faults);
+        given
+            .filter_map(|(name, value)| Some([name.into(), value?]))
+            .flatten()
+            .collect()
+    }
+}

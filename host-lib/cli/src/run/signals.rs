@@ -1,0 +1,32 @@
+//! Turns signals into messages.
+
+use std::sync::mpsc::Sender;
+use std::{fs, thread};
+
+use anyhow::{Context, Result};
+use nix::sys::signal::Signal::{self, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+/// From now on, sends a message for SIGCHLD and for each signal that asks us to end.
+pub(super) fn forward<T: Send + 'static>(sender: Sender<T>, wrap: fn(Signal) -> T) -> Result<()> {
+    let mut wanted = vec![SIGCHLD, SIGINT, SIGQUIT, SIGTERM];
+    if !under_nohup() {
+        wanted.push(SIGHUP);
+    }
+    let mut signals = Signals::new(wanted.into_iter().map(|signal| signal as i32))
+        .context("cannot handle signals")?;
+    thread::spawn(move || {
+        for signal in signals.forever().flat_map(Signal::try_from) {
+            let _ = sender.send(wrap(signal));
+        }
+    });
+    Ok(())
+}
+
+fn under_nohup() -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    ignored
+        .and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
+        .is_some_and(|mask| mask & (1 << (SIGHUP as u32 - 1)) != 0)
+}

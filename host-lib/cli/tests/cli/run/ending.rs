@@ -1,0 +1,107 @@
+//! However a job ends, its counters are written and nothing is left behind.
+
+use std::fs;
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+
+use crate::support::Mpi;
+use crate::support::job::{Job, run, traffic, wait_until};
+
+fn assert_tidy(job: &Job) {
+    assert_eq!(job.leftovers(), [""; 0]);
+    assert!(job.stats()["payload_bytes"].is_u64());
+}
+
+#[test]
+fn first_failure_ends_the_other_ranks_and_is_the_status() {
+    let script = "[ $PIONEER_RANK = 1 ] && exit 7; sleep 1000";
+    let mut job = Job::start(run("-n 3").args(["sh", "-c", script]));
+    assert_eq!(job.wait(), Some(7));
+    assert_eq!(job.read("stderr"), "pioneer: rank 1 exited with status 7\n");
+    assert_tidy(&job);
+}
+
+#[test]
+fn daemon_that_ignores_signals_does_not_outlive_the_job() {
+    let mut job = Job::start(run("").args(["sh", "-c", "trap '' TERM; setsid sleep 1000 &"]));
+    assert_eq!(job.wait(), Some(0));
+    assert_tidy(&job);
+}
+
+#[test]
+fn killed_rank_ends_the_job() {
+    for mpi in [Mpi::Mpich, Mpi::OpenMpi] {
+        let mut job = Job::with_traffic(mpi, "-n 3 --topology ring:3");
+        kill(job.rank(1), Signal::SIGKILL).unwrap();
+        assert!(job.wait().is_some_and(|status| status != 0));
+        assert_tidy(&job);
+    }
+}
+
+#[test]
+fn ctrl_c_ends_the_job_even_with_a_rank_stopped() {
+    for mpi in [Mpi::Mpich, Mpi::OpenMpi] {
+        let mut job = Job::with_traffic(mpi, "-n 2");
+        kill(job.rank(1), Signal::SIGSTOP).unwrap();
+        killpg(job.id(), Signal::SIGINT).unwrap();
+        assert_eq!(job.wait(), Some(130));
+        assert_tidy(&job);
+        assert_ne!(job.stats()["payload_bytes"], 0);
+    }
+}
+
+#[test]
+fn killed_fabric_process_ends_the_job() {
+    let alone: fn(Pid, Signal) -> nix::Result<()> = kill;
+    for (mpi, kill) in [
+        (Mpi::Mpich, alone),
+        (Mpi::OpenMpi, alone),
+        (Mpi::Mpich, killpg),
+    ] {
+        let mut job = Job::with_traffic(mpi, "-n 2");
+        kill(job.id(), Signal::SIGKILL).unwrap();
+        assert_eq!(job.wait(), None);
+        wait_until("the keeper has tidied up", || job.leftovers().is_empty());
+        assert!(
+            job.read("stderr")
+                .contains("the fabric's process was killed")
+        );
+        assert_tidy(&job);
+    }
+}
+
+#[test]
+fn killed_keeper_ends_the_job() {
+    let mut job = Job::start(run("").args(["sh", "-c", "kill -9 $PPID; sleep 1000"]));
+    assert_eq!(job.wait(), Some(137));
+    assert_tidy(&job);
+}
+
+#[test]
+fn fabric_that_stays_split_ends_the_job_and_names_the_hosts() {
+    let mut command = run("-n 2 --topology ring:2 --fault cut=s0-s1@0.05s");
+    let mut job = Job::start(command.arg(traffic(Mpi::Mpich)).arg("stop"));
+    assert_eq!(job.wait(), Some(1));
+    let errors = job.read("stderr");
+    let names_them = |line: &str| line.contains("unreachable") && line.contains('1');
+    assert!(
+        errors
+            .lines()
+            .any(|line| line.starts_with("pioneer: ") && names_them(line)),
+        "{errors}"
+    );
+    assert_tidy(&job);
+}
+
+#[test]
+fn hang_up_is_ignored_under_nohup() {
+    let pioneer = run("");
+    let mut command = std::process::Command::new("nohup");
+    command.arg(pioneer.get_program()).args(pioneer.get_args());
+    let mut job = Job::start(command.args(["sh", "-c", "until [ -e stop ]; do sleep 0.05; done"]));
+    job.wait_for("the fabric answers", |_| true);
+    killpg(job.id(), Signal::SIGHUP).unwrap();
+    fs::write(job.folder.path().join("stop"), "").unwrap();
+    assert_eq!(job.wait(), Some(0));
+}

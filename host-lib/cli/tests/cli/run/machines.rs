@@ -1,0 +1,224 @@
+//! A job on three machines, each a network namespace that the test makes.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::process::{Child, Command, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::control::link;
+use crate::support::job::{Job, assert_refused, run, traffic, wait_until};
+use crate::support::{Mpi, pioneer};
+
+const MACHINES: &str = "10.9.0.1,10.9.0.2,10.9.0.3";
+
+/// A network namespace, which lasts until its holder's input is closed.
+struct Namespace(Child);
+
+impl Namespace {
+    fn hold(unshare: &mut Command) -> Self {
+        unshare.args(["--net", "sh", "-c", "echo made && exec cat"]);
+        let mut holder = unshare
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let made = BufReader::new(holder.stdout.take().unwrap()).lines().next();
+        let namespace = Self(holder);
+        assert!(
+            made.is_some(),
+            "this test needs user and network namespaces"
+        );
+        namespace
+    }
+
+    fn enter(&self) -> Command {
+        let mut command = Command::new("nsenter");
+        command.args(["--user", "--net", "--preserve-credentials", "--target"]);
+        command.arg(self.0.id().to_string());
+        command
+    }
+
+    fn shell(&self, script: &str) {
+        let script = format!("PATH=$PATH:/usr/sbin:/sbin; {script}");
+        assert!(
+            self.enter()
+                .args(["bash", "-ec", &script])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        let _ = self.0.wait();
+    }
+}
+
+/// Three machines on a bridge, and the login node where the launcher runs.
+struct Cluster {
+    login: Namespace,
+    machines: [Namespace; 3],
+}
+
+impl Cluster {
+    fn new() -> Self {
+        let login = Namespace::hold(Command::new("unshare").arg("--map-root-user"));
+        login.shell(
+            "ip link set lo up; ip link add lan up type bridge
+             ip address add 10.9.0.254/24 dev lan",
+        );
+        let machines = [1, 2, 3].map(|n| {
+            let machine = Namespace::hold(login.enter().arg("unshare"));
+            let holder = machine.0.id();
+            login.shell(&format!(
+                "ip link add port{n} up master lan type veth peer name eth0 netns {holder}"
+            ));
+            machine.shell(&format!(
+                "ip link set lo up; ip link set eth0 up; ip address add 10.9.0.{n}/24 dev eth0"
+            ));
+            machine
+        });
+        Self { login, machines }
+    }
+
+    /// Starts `command` on the login node. Hydra reaches the machines through a stand-in for rsh.
+    fn start(&self, command: &Command) -> Job {
+        let folder = TempDir::new_in("/tmp").unwrap();
+        let [a, b, c] = self.machines.each_ref().map(|machine| machine.0.id());
+        let script = format!(
+            "#!/bin/sh\ncase $1 in *1) n={a};; *2) n={b};; *3) n={c};; esac; shift\n\
+             exec nsenter --net --target $n sh -c \"$*\"\n"
+        );
+        let rsh = folder.path().join("rsh");
+        fs::write(&rsh, script).unwrap();
+        fs::set_permissions(&rsh, fs::Permissions::from_mode(0o755)).unwrap();
+        let mut login = self.login.enter();
+        login.arg(command.get_program()).args(command.get_args());
+        login.envs([("HYDRA_LAUNCHER", "rsh"), ("HYDRA_IFACE", "lan")]);
+        Job::start_in(folder, login.env("HYDRA_LAUNCHER_EXEC", rsh))
+    }
+}
+
+/// The counters of the running fabric process that has `switch`, with its id.
+fn fabric_of(job: &Job, switch: &str) -> Option<(String, Value)> {
+    fs::read_dir(job.scratch()).unwrap().find_map(|folder| {
+        let name = folder.ok()?.file_name().into_string().ok()?;
+        let id = name.strip_prefix("pioneer-job-")?.split('-').next()?;
+        let output = job
+            .neighbour(&format!("top --json --job {id}"))
+            .output()
+            .ok()?;
+        let stats: Value = serde_json::from_slice(&output.stdout).ok()?;
+        (stats["switches"][0]["name"] == switch).then(|| (id.to_owned(), stats))
+    })
+}
+
+fn wait_at(job: &Job, switch: &str, what: &str, holds: impl Fn(&Value) -> bool) {
+    wait_until(what, || {
+        fabric_of(job, switch).is_some_and(|(_, stats)| holds(&stats))
+    });
+}
+
+fn checksum(output: &str) -> &str {
+    output
+        .lines()
+        .find(|line| line.starts_with("checksum"))
+        .unwrap()
+}
+
+#[test]
+fn weather_crosses_three_machines_and_loses_nothing_to_a_broken_cable() {
+    let weather = Mpi::Mpich.weather();
+    let forecast = ["--size", "96x48", "--steps", "200"];
+    let mut alone = Job::start(run("-n 1").arg(&weather).args(forecast));
+    assert_eq!(alone.wait(), Some(0));
+
+    let cluster = Cluster::new();
+    let mut command = run(&format!(
+        "-n 6 --machines {MACHINES} --fault cut=s0-s1@0.02s"
+    ));
+    let mut job = cluster.start(command.arg(&weather).args(forecast));
+    job.finish();
+    assert_eq!(
+        checksum(&job.read("stdout")),
+        checksum(&alone.read("stdout"))
+    );
+    let stats = job.stats();
+    assert_eq!(stats["hosts"].as_array().unwrap().len(), 6);
+    assert_eq!(link(&stats, "s0", "s1")["downs"], 1);
+    for (from, to) in [("s0", "s2"), ("s2", "s0"), ("s1", "s2"), ("s2", "s1")] {
+        let cable = link(&stats, from, to);
+        assert_eq!(cable["medium"], "tcp");
+        assert!(cable["bytes"].as_u64().unwrap() > 100_000, "{cable}");
+    }
+}
+
+#[test]
+fn job_goes_on_while_strangers_are_turned_away_and_a_cable_is_redialled() {
+    let cluster = Cluster::new();
+    let mut command = run(&format!("-n 6 --machines {MACHINES}"));
+    let mut job = cluster.start(command.arg(traffic(Mpi::Mpich)).arg("stop"));
+    for switch in ["s0", "s1", "s2"] {
+        wait_at(&job, switch, "messages flow", |stats| {
+            stats["payload_bytes"] != 0
+        });
+    }
+    let turned_away = |least| {
+        let enough = |stats: &Value| stats["turned_away"].as_u64().unwrap() >= least;
+        wait_at(&job, "s0", "a stranger is turned away", enough);
+    };
+    // Each of these ends only when the fabric hangs up.
+    let connect = "exec 3<>/dev/tcp/10.9.0.1/7460";
+    let hear_out = "timeout 100 cat <&3 >/dev/null 2>&1 || [ $? = 1 ]";
+    cluster
+        .login
+        .shell(&format!("{connect}; printf %0500d 0 >&3; {hear_out}"));
+    turned_away(1);
+    cluster.login.shell(&format!("{connect}; {hear_out}"));
+    turned_away(2);
+    let mut impostor = cluster.machines[2].enter();
+    impostor
+        .arg(pioneer().get_program())
+        .args(["join", "-n", "6", "--machines", MACHINES]);
+    impostor.envs([
+        ("PIONEER_RANK", "4"),
+        ("PIONEER_KEY", "not the key of this job"),
+    ]);
+    let impostor = Job::start(impostor.args(["sleep", "1000"]));
+    turned_away(3);
+    drop(impostor);
+
+    let (id, _) = fabric_of(&job, "s0").unwrap();
+    for (verb, is_up) in [("cut", false), ("repair", true)] {
+        assert!(
+            job.neighbour(&format!("{verb} s0-s1 --job {id}"))
+                .status()
+                .unwrap()
+                .success()
+        );
+        wait_at(&job, "s1", verb, |stats| {
+            link(stats, "s1", "s0")["up"] == is_up
+        });
+    }
+    job.finish();
+    assert_eq!(job.read("stdout"), "6 ranks agree\n");
+}
+
+#[test]
+fn key_file_that_others_can_read_is_refused() {
+    let key = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&key, "0123456789abcdef").unwrap();
+    fs::set_permissions(&key, fs::Permissions::from_mode(0o644)).unwrap();
+    let mut join = pioneer();
+    join.args(["join", "-n", "1", "--machines", "127.0.0.1", "--key-file"])
+        .arg(key.path());
+    assert_refused(
+        &join.arg("true").env("PMI_RANK", "0").output().unwrap(),
+        &["chmod 600"],
+    );
+}

@@ -1,0 +1,93 @@
+//! The two MPIs, and programs built with them.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use tempfile::TempDir;
+
+const WEATHER: [&str; 6] = [
+    "startup.c",
+    "png.f90",
+    "picture.f90",
+    "domain.f90",
+    "model.f90",
+    "weather.f90",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mpi {
+    Mpich,
+    OpenMpi,
+}
+
+impl Mpi {
+    /// One of its programs: `mpicc`, `mpifort` or `mpiexec`.
+    pub(crate) fn program(self, name: &str) -> PathBuf {
+        match self {
+            Self::Mpich => workspace().join("target/tools/mpich/bin").join(name),
+            Self::OpenMpi => format!("{name}.openmpi").into(),
+        }
+    }
+
+    /// Builds a C or Fortran file, named from the `tests` folder.
+    pub(crate) fn compile(self, source: &str) -> PathBuf {
+        let wrapper = match source.ends_with(".c") {
+            true => "mpicc",
+            false => "mpifort",
+        };
+        let name = format!("{self:?}-{}", source.replace(['/', '.'], "-"));
+        build(&name, self.compiler(wrapper).arg(in_tests(source)))
+    }
+
+    /// Builds the weather example.
+    pub(crate) fn weather(self) -> PathBuf {
+        let sources = WEATHER.map(|name| workspace().join("examples/weather").join(name));
+        let name = format!("{self:?}-weather");
+        build(&name, self.compiler("mpifort").args(sources))
+    }
+
+    fn compiler(self, wrapper: &str) -> Command {
+        let mut compiler = Command::new(self.program(wrapper));
+        // Conda's wrappers would look for conda's compilers.
+        compiler.envs([("MPICH_CC", "gcc"), ("MPICH_FC", "gfortran")]);
+        compiler
+    }
+}
+
+fn workspace() -> &'static Path {
+    let cli = Path::new(env!("CARGO_MANIFEST_DIR"));
+    cli.ancestors().nth(2).unwrap()
+}
+
+fn in_tests(source: &str) -> PathBuf {
+    let cli = Path::new(env!("CARGO_MANIFEST_DIR"));
+    cli.join("tests").join(source)
+}
+
+/// Runs `compiler` once in this process, however many tests ask for the program.
+fn build(name: &str, compiler: &mut Command) -> PathBuf {
+    static BUILT: Mutex<BTreeMap<String, Arc<OnceLock<PathBuf>>>> = Mutex::new(BTreeMap::new());
+    let once = BUILT
+        .lock()
+        .unwrap()
+        .entry(name.into())
+        .or_default()
+        .clone();
+    let program = once.get_or_init(|| {
+        // Another process may be running the last build, so this one is moved into place whole.
+        let programs = Path::new(env!("CARGO_TARGET_TMPDIR"));
+        fs::create_dir_all(programs).unwrap();
+        let scratch = TempDir::new_in(programs).unwrap();
+        compiler.args(["-O2", "-ffp-contract=off", "-pthread", "-o", name]);
+        let output = compiler.current_dir(&scratch).output();
+        let output = output.expect("the compiler is missing: run `cargo xtask setup`");
+        let complaints = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{complaints}");
+        fs::rename(scratch.path().join(name), programs.join(name)).unwrap();
+        programs.join(name)
+    });
+    program.clone()
+}
