@@ -8,6 +8,7 @@
 mod board;
 mod control;
 mod doctor;
+mod fabric;
 mod folder;
 mod manual;
 mod mpi;
@@ -38,6 +39,7 @@ enum Command {
     Top(top::Args),
     #[command(flatten)]
     Control(control::commands::Command),
+    Fabric(fabric::Args),
     Flash(board::flash::Args),
     Logs(board::logs::Args),
     Doctor(doctor::Args),
@@ -53,6 +55,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Join(args) => run::machines::join::run(args),
         Command::Top(args) => top::run(args),
         Command::Control(command) => control::commands::run(command),
+        Command::Fabric(args) => fabric::run(args),
         Command::Flash(args) => board::flash::run(args),
         Command::Logs(args) => board::logs::run(args),
         Command::Doctor(args) => doctor::run(args),

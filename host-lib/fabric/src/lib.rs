@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod check;
+mod draw;
 mod fault;
 pub mod files;
 mod lfts;
@@ -14,6 +15,7 @@ mod topology;
 pub use check::{
     CreditLoop, LinkLoad, LoopHop, NamedPort, Report, SlowCable, UnreachablePair, check,
 };
+pub use draw::Drawing;
 pub use fault::{Fault, FaultError};
 pub use lfts::{LftError, write_lfts};
 pub use manager::Manager;

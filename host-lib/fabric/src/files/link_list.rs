@@ -17,6 +17,8 @@ use super::scan::Scanner;
 use super::text::{Line, Text};
 use crate::{End, Topology};
 
+const MAX_ADAPTER_PORTS: u64 = 4;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Format {
     /// `ibnetdiscover -p`
@@ -85,7 +87,6 @@ pub(super) fn read(text: &Text, format: Format) -> Result<Topology, Error> {
 
     let mut netlist = Netlist::new(text);
     let mut nodes = HashMap::new();
-    // Near ends go first, because old versions of OpenSM give a far end the near end's kind.
     let near_ends = links.iter().map(|(line, link)| (line, link.near));
     let far_ends = links
         .iter()
@@ -205,6 +206,12 @@ fn subnet_plug<'a>(scanner: &mut Scanner<'a>) -> Option<Plug<'a>> {
     let kind = scanner.eat("{").then(|| kind(scanner))??;
     let fields = Scanner::new(scanner.until("{")?);
     let field = |label| fields.after(label)?.hex();
+    // Old versions of OpenSM call every node an adapter.
+    let kind = if field("Ports:")? > MAX_ADAPTER_PORTS {
+        Kind::Switch
+    } else {
+        kind
+    };
     let name = scanner.until("} LID:")?.trim();
     let lid = scanner.hex()?;
     let port = scanner.eat("PN:").then(|| scanner.hex())??;

@@ -3,17 +3,21 @@
 //! [`load`] tells a topology's format from its content. Every reader takes files as people save
 //! them: in any common encoding, with any line ending, and amid a terminal's prompts and warnings.
 
+mod engine_files;
 mod ibdm;
 mod ibnetdiscover;
 mod link_list;
 mod netlist;
 mod scan;
+mod tables;
 mod text;
 mod toml;
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+pub use self::engine_files::{read_roots, read_torus_config};
+pub use self::tables::read_tables;
 use self::text::Text;
 pub use self::toml::to_toml;
 use crate::{Builtin, BuiltinError, Topology};

@@ -18,7 +18,7 @@ mod options;
 mod paths;
 pub(crate) mod survey;
 pub(crate) mod table;
-mod torus;
+pub(crate) mod torus;
 mod updown;
 
 use std::fmt;

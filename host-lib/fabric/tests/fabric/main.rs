@@ -1,9 +1,11 @@
 //! The crate's behaviour, through its public interface.
 
 mod check;
+mod draw;
 mod engines;
 mod fabrics;
 mod files;
 mod manager;
+mod side_files;
 mod topology;
 mod torus;

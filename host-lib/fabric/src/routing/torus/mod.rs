@@ -87,6 +87,14 @@ pub(crate) fn find<'a>(
     Ok(torus)
 }
 
+/// Each switch's coordinates, if the cabling forms a torus that holds them all.
+pub(crate) fn coordinates(topology: &Topology, graph: &Graph) -> Option<Vec<[usize; 3]>> {
+    let grid = find(topology, graph, None).ok()?.grid;
+    (0..graph.switches())
+        .map(|switch| grid.place_of(switch))
+        .collect()
+}
+
 /// What speaks against a placing, the weightiest first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Flaws {

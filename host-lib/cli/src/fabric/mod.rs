@@ -1,0 +1,37 @@
+//! `pioneer fabric`: describing, checking, routing, simulating and drawing a fabric.
+
+mod check;
+mod draw;
+mod info;
+mod input;
+mod output;
+mod route;
+
+use std::process::ExitCode;
+
+use clap::Subcommand;
+
+/// Describe, check, route, simulate or draw a fabric
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ibnetdiscover > fabric.txt && pioneer fabric check fabric.txt")]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Info(info::Args),
+    Check(check::Args),
+    Route(route::Args),
+    Draw(draw::Args),
+}
+
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    match args.command {
+        Command::Info(args) => info::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Route(args) => route::run(args),
+        Command::Draw(args) => draw::run(args),
+    }
+}

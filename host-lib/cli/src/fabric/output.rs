@@ -1,0 +1,86 @@
+//! Results to standard output or a file, and progress and warnings to standard error.
+
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressStyle};
+use pioneer_fabric::Progress;
+use serde::Serialize;
+
+/// Work that is quicker than this shows no bar.
+const QUICK: Duration = Duration::from_millis(300);
+
+/// A reader such as `head` may leave early. The exit status still has to give the verdict.
+pub(super) fn print(text: impl Display) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write!(out, "{text}").and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}
+
+pub(super) fn report(report: &(impl Display + Serialize), as_json: bool) -> Result<()> {
+    if as_json {
+        print(serde_json::to_string_pretty(report)? + "\n")
+    } else {
+        print(report)
+    }
+}
+
+pub(super) fn warn(text: impl Display) {
+    _ = writeln!(io::stderr(), "pioneer: warning: {text}");
+}
+
+pub(super) fn status(has_findings: bool) -> ExitCode {
+    if has_findings {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    }
+}
+
+/// Writes a file whole or not at all, so that a failure leaves an older one as it was.
+pub(super) fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let fill = |file: File| {
+        let mut out = BufWriter::new(file);
+        write(&mut out)?;
+        Ok(out.flush()?)
+    };
+    // A link, a pipe or a device has to stay what it is.
+    let saved: Result<()> = if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
+        File::create(path).map_err(Into::into).and_then(fill)
+    } else {
+        let draft = path.with_added_extension(format!("{}.part", std::process::id()));
+        let filled = File::create(&draft).map_err(Into::into).and_then(fill);
+        filled
+            .and_then(|()| Ok(fs::rename(&draft, path)?))
+            .inspect_err(|_| _ = fs::remove_file(&draft))
+    };
+    saved.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Runs `work` with a progress bar, which shows on a terminal once the work proves long.
+pub(super) fn with_progress<T>(work: impl FnOnce(&mut dyn FnMut(Progress)) -> T) -> T {
+    let style = ProgressStyle::with_template("{msg:12} [{bar:40}] {percent:>3}%  {elapsed}");
+    let bar =
+        ProgressBar::no_length().with_style(style.expect("it is valid").progress_chars("=> "));
+    let start = Instant::now();
+    let result = work(&mut |progress| {
+        if start.elapsed() > QUICK {
+            if bar.message() != progress.stage {
+                bar.set_message(progress.stage);
+            }
+            bar.update(|state| {
+                state.set_len(progress.total);
+                state.set_pos(progress.done);
+            });
+        }
+    });
+    bar.finish_and_clear();
+    result
+}

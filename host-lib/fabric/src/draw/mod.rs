@@ -1,0 +1,89 @@
+//! Pictures of a fabric, with its load and its credit loop marked: SVG, or Graphviz input.
+
+mod graphviz;
+mod layout;
+mod sketch;
+mod svg;
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
+
+use self::sketch::Sketch;
+use crate::{End, Topology};
+
+/// A picture of a fabric's switches and the cables between them.
+///
+/// ```
+/// use pioneer_fabric::{Builtin, Drawing};
+///
+/// let ring = "ring:5".parse::<Builtin>()?.build(None)?;
+/// assert!(Drawing::new(&ring).svg().to_string().contains(">s4<"));
+/// # Ok::<(), pioneer_fabric::BuiltinError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Drawing<'a> {
+    topology: &'a Topology,
+    title: String,
+    /// `None` until there are routes to mark.
+    loads: Option<HashMap<End, u64>>,
+    on_loop: HashSet<End>,
+    shows_every_switch: bool,
+}
+
+impl<'a> Drawing<'a> {
+    /// The cabling alone.
+    pub fn new(topology: &'a Topology) -> Self {
+        Self {
+            topology,
+            title: String::new(),
+            loads: None,
+            on_loop: HashSet::new(),
+            shows_every_switch: false,
+        }
+    }
+
+    /// Adds a heading.
+    pub fn title(self, title: impl Into<String>) -> Self {
+        Self {
+            title: title.into(),
+            ..self
+        }
+    }
+
+    /// Colours cables by load: the paths that leave by each port. A port left out has none.
+    pub fn loads(self, loads: impl IntoIterator<Item = (End, u64)>) -> Self {
+        Self {
+            loads: Some(loads.into_iter().collect()),
+            ..self
+        }
+    }
+
+    /// Marks a credit loop, given as the ports that it leaves by.
+    pub fn credit_loop(self, ports: impl IntoIterator<Item = End>) -> Self {
+        Self {
+            on_loop: ports.into_iter().collect(),
+            ..self
+        }
+    }
+
+    /// Gives each switch a box. A large fabric otherwise has one for each chassis, or for each
+    /// level of each pod of a tree.
+    pub fn every_switch(self, shows_every_switch: bool) -> Self {
+        Self {
+            shows_every_switch,
+            ..self
+        }
+    }
+
+    /// The picture as an SVG document. Every box and line has a tooltip with its details.
+    pub fn svg(&self) -> impl Display + use<> {
+        let sketch = Sketch::new(self);
+        std::fmt::from_fn(move |out| svg::write(&sketch, out))
+    }
+
+    /// The picture in Graphviz's DOT language.
+    pub fn graphviz(&self) -> impl Display + use<> {
+        let sketch = Sketch::new(self);
+        std::fmt::from_fn(move |out| graphviz::write(&sketch, out))
+    }
+}

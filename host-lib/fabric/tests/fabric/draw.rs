@@ -1,0 +1,142 @@
+//! Pictures: what they hold, and that no box hides another.
+
+use pioneer_fabric::files::{LoadOptions, load};
+use pioneer_fabric::{
+    Drawing, End, Engine, RouteOptions, Routes, Topology, TopologyBuilder, check,
+};
+use pioneer_protocol::PortId;
+
+use crate::files::clean;
+
+fn builtin(spec: &str) -> Topology {
+    load(spec, &LoadOptions::default()).unwrap()
+}
+
+fn routed(topology: &Topology, engine: Engine) -> Drawing<'_> {
+    let routes = Routes::compute(topology, &RouteOptions::new(engine, 8)).unwrap();
+    let report = check(topology, &routes, &mut |_| {});
+    let hops = report.cycle.iter().flat_map(|cycle| &cycle.hops);
+    Drawing::new(topology)
+        .loads(report.link_loads())
+        .credit_loop(hops.map(|hop| hop.from.end))
+}
+
+/// Each box of an SVG as its centre and its size.
+fn boxes(svg: &str) -> Vec<([f64; 2], [f64; 2])> {
+    let parse = |line: &str| {
+        let between = |open, close| {
+            line.split_once(open)
+                .unwrap()
+                .1
+                .split_once(close)
+                .unwrap()
+                .0
+        };
+        let (x, y) = between("translate(", ")").split_once(' ').unwrap();
+        let mut size = [" width=\"", " height=\""].map(|key| between(key, "\"").parse().unwrap());
+        if line.contains("rotate") {
+            size.reverse();
+        }
+        ([x, y].map(|number| number.parse().unwrap()), size)
+    };
+    svg.lines()
+        .filter(|line| line.contains("</title><rect"))
+        .map(parse)
+        .collect()
+}
+
+/// Switches whose cabling has no shape, with a name that needs escaping.
+fn tangle() -> Topology {
+    let mut builder = TopologyBuilder::new();
+    let switches: Vec<_> = (0..41)
+        .map(|n| builder.add_switch(format!("<\"{n}\"&>")))
+        .collect();
+    for (number, &switch) in switches.iter().enumerate() {
+        for (port, far) in [(0, number + 1), (2, number * 7)] {
+            let far = End::new(switches[far % 41], PortId(port + 1));
+            builder
+                .connect(End::new(switch, PortId(port)), far, None)
+                .unwrap();
+        }
+    }
+    builder.build()
+}
+
+#[test]
+fn every_switch_has_a_box_of_its_own_in_any_shape() {
+    let builtins = [
+        "switch:4",
+        "ring:2",
+        "ring:17",
+        "torus:4x3x3",
+        "fattree:8x3",
+    ]
+    .map(builtin);
+    for topology in builtins
+        .into_iter()
+        .chain([clean("lab.txt"), clean("towers.topo"), tangle()])
+    {
+        let svg = Drawing::new(&topology).svg().to_string();
+        let boxes = boxes(&svg);
+        assert_eq!(boxes.len(), topology.switches().len());
+        assert!(!svg.contains("NaN") && !svg.contains("inf"), "{svg}");
+        for (number, (centre, size)) in boxes.iter().enumerate() {
+            for (other, other_size) in &boxes[..number] {
+                let is_apart = |axis: usize| {
+                    2.0 * (centre[axis] - other[axis]).abs() >= size[axis] + other_size[axis]
+                };
+                assert!(is_apart(0) || is_apart(1), "{centre:?} overlaps {other:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_torus_reads_across_and_then_down() {
+    let boxes = boxes(&Drawing::new(&builtin("torus:5x3")).svg().to_string());
+    let in_reading_order = boxes.iter().map(|([x, y], _)| (*y, *x));
+    assert!(in_reading_order.is_sorted(), "{boxes:?}");
+}
+
+#[test]
+fn a_credit_loop_and_the_load_are_marked() {
+    let ring = builtin("ring:5");
+    let (looping, sound) = (routed(&ring, Engine::MinHop), routed(&ring, Engine::Auto));
+    for (with, without) in [
+        (looping.svg().to_string(), sound.svg().to_string()),
+        (looping.graphviz().to_string(), sound.graphviz().to_string()),
+    ] {
+        assert_eq!(with.matches("on the credit loop").count(), 5);
+        assert!(!without.contains("credit loop"));
+        assert!(without.contains("s0 to s1: 1 cable, at most 3 paths on a link"));
+    }
+}
+
+#[test]
+fn a_large_tree_is_drawn_by_pods_unless_told_otherwise() {
+    let tree = builtin("fattree:12x3");
+    let pods = Drawing::new(&tree).svg().to_string();
+    assert_eq!(boxes(&pods).len(), 12 + 12 + 1);
+    assert_eq!(pods.matches("6 switches, 36 hosts").count(), 12);
+    assert_eq!(
+        boxes(&Drawing::new(&tree).every_switch(true).svg().to_string()).len(),
+        180
+    );
+}
+
+#[test]
+fn names_are_escaped() {
+    let tangle = tangle();
+    assert!(
+        Drawing::new(&tangle)
+            .svg()
+            .to_string()
+            .contains(">&lt;\"7\"&amp;&gt;<")
+    );
+    assert!(
+        Drawing::new(&tangle)
+            .graphviz()
+            .to_string()
+            .contains(r#"label="<\"7\"&>""#)
+    );
+}
