@@ -50,6 +50,8 @@ pub(crate) struct QueueFull;
 /// Drives one NIC.
 pub(crate) struct Driver {
     nic: Nic,
+    /// Until the NIC has read a rewind the queue is short, so only an inline NIC gets early ones.
+    rewind_after: usize,
     /// What the NIC is reading, by peer: it has to outlive the transfer.
     sources: RefCell<Vec<VecDeque<Source>>>,
     /// Set once the fabric has ended. The NIC then never runs again, so it touches no memory.
@@ -62,6 +64,10 @@ impl Driver {
         Ok(Self {
             sources: RefCell::new((0..nic.hosts()).map(|_| VecDeque::new()).collect()),
             halted: Cell::new(false),
+            rewind_after: match stepping {
+                Stepping::Inline => REWIND_AFTER,
+                Stepping::Fabric => MESSAGE_SLOTS,
+            },
             nic,
         })
     }
@@ -97,7 +103,7 @@ impl Driver {
         let (head, mut tail) = (queue.head.read(), queue.tail.read());
         let mut index = tail as usize % MESSAGE_SLOTS;
         let rewind = index + needed > MESSAGE_SLOTS
-            || (head == tail && index >= REWIND_AFTER && index >= needed);
+            || (head == tail && index >= self.rewind_after && index >= needed);
         let skipped = if rewind { MESSAGE_SLOTS - index } else { 0 };
         if tail.wrapping_sub(head) as usize + skipped + needed > MESSAGE_SLOTS {
             return Err(QueueFull);
