@@ -2,26 +2,31 @@
 //!
 //! ```text
 //! cargo run --release -p pioneer-fabric --example benchmark -- \
-//!     [--rounds N] [--engine E] [--peer COMMAND] TOPOLOGY...
+//!     [--rounds N] [--engine E] [--messages PER_HOST] [--peer COMMAND] TOPOLOGY...
 //! ```
 //!
 //! The shell runs COMMAND with the first topology as `$1`. If its last line of output is a number,
 //! that is its time in seconds, so that it can leave out setting up; otherwise all of it is timed.
+//!
+//! With `--messages`, it also times routing the last topology and simulating uniform traffic on it.
 
 use std::error::Error;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Instant;
 
 use pioneer_fabric::files::{self, LoadOptions};
+use pioneer_fabric::sim::{self, Outcome, simulate};
 use pioneer_fabric::{Report, RouteOptions, Routes, check};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const USAGE: &str = "usage: benchmark [--rounds N] [--engine E] [--peer COMMAND] TOPOLOGY...";
+const USAGE: &str =
+    "usage: benchmark [--rounds N] [--engine E] [--messages PER_HOST] [--peer COMMAND] TOPOLOGY...";
 
 struct Args {
     rounds: usize,
     options: RouteOptions,
+    messages: Option<u32>,
     peer: Option<String>,
     topologies: Vec<String>,
 }
@@ -47,6 +52,7 @@ fn parse_args() -> Result<Args> {
     let mut args = Args {
         rounds: 5,
         options: RouteOptions::default(),
+        messages: None,
         peer: None,
         topologies: Vec::new(),
     };
@@ -56,6 +62,7 @@ fn parse_args() -> Result<Args> {
         match word.as_str() {
             "--rounds" => args.rounds = value()?.parse()?,
             "--engine" => args.options.engine = value()?.parse()?,
+            "--messages" => args.messages = Some(value()?.parse()?),
             "--peer" => args.peer = Some(value()?),
             flag if flag.starts_with('-') => return Err(USAGE.into()),
             _ => args.topologies.push(word),
@@ -70,6 +77,8 @@ fn parse_args() -> Result<Args> {
 fn run(args: &Args) -> Result<()> {
     let mut peer_times = Vec::new();
     let mut samples: Vec<Vec<Sample>> = args.topologies.iter().map(|_| Vec::new()).collect();
+    let simulation = args.messages.zip(args.topologies.last());
+    let mut simulation_samples = Vec::new();
     for round in 1..=args.rounds {
         if let Some(command) = &args.peer {
             peer_times.push(time_peer(command, &args.topologies[0])?);
@@ -82,6 +91,16 @@ fn run(args: &Args) -> Result<()> {
                 summary(&report)
             );
             samples.push(sample);
+        }
+        if let Some((messages, topology)) = simulation {
+            let (sample, outcome) =
+                measure(|| route_and_simulate(topology, &args.options, messages))?;
+            let (delivered, planned) = (outcome.messages_delivered, outcome.messages_planned);
+            eprintln!(
+                "round {round}: {topology}: {:.3} s; {delivered} of {planned} messages",
+                sample.wall
+            );
+            simulation_samples.push(sample);
         }
     }
 
@@ -96,7 +115,17 @@ fn run(args: &Args) -> Result<()> {
             ""
         );
     }
-    for (topology, samples) in args.topologies.iter().zip(&samples) {
+    let checks = args
+        .topologies
+        .iter()
+        .map(|topology| format!("route and check {topology}"));
+    let simulation = simulation.map(|(_, topology)| {
+        (
+            format!("route and simulate {topology}"),
+            &simulation_samples,
+        )
+    });
+    for (label, samples) in checks.zip(&samples).chain(simulation) {
         let of = |field: fn(&Sample) -> f64| median(samples.iter().map(field));
         let ratio = median(
             peer_times
@@ -105,7 +134,7 @@ fn run(args: &Args) -> Result<()> {
                 .map(|(peer, ours)| peer / ours.wall),
         );
         let (wall, cpu, peak) = (of(|s| s.wall), of(|s| s.cpu), of(|s| s.peak_mib));
-        println!("{wall:8.3} {cpu:8.3} {peak:9.0} {ratio:10.1}  route and check {topology}");
+        println!("{wall:8.3} {cpu:8.3} {peak:9.0} {ratio:10.1}  {label}");
     }
     Ok(())
 }
@@ -114,6 +143,14 @@ fn route_and_check(name: &str, options: &RouteOptions) -> Result<Report> {
     let topology = files::load(name, &LoadOptions::default())?;
     let routes = Routes::compute(&topology, options)?;
     Ok(check(&topology, &routes, &mut |_| {}))
+}
+
+fn route_and_simulate(name: &str, options: &RouteOptions, messages: u32) -> Result<Outcome> {
+    let topology = files::load(name, &LoadOptions::default())?;
+    let mut routes = Routes::compute(&topology, options)?;
+    let mut traffic = sim::Options::default();
+    traffic.messages = messages;
+    Ok(simulate(&topology, &mut routes, &traffic, &mut |_| {})?)
 }
 
 fn summary(report: &Report) -> String {

@@ -10,6 +10,7 @@ mod lfts;
 mod manager;
 mod progress;
 mod routing;
+pub mod sim;
 mod topology;
 
 pub use check::{

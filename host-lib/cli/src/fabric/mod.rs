@@ -6,6 +6,7 @@ mod info;
 mod input;
 mod output;
 mod route;
+mod sim;
 
 use std::process::ExitCode;
 
@@ -24,6 +25,7 @@ enum Command {
     Info(info::Args),
     Check(check::Args),
     Route(route::Args),
+    Sim(sim::Args),
     Draw(draw::Args),
 }
 
@@ -32,6 +34,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         Command::Info(args) => info::run(args),
         Command::Check(args) => check::run(args),
         Command::Route(args) => route::run(args),
+        Command::Sim(args) => sim::run(args),
         Command::Draw(args) => draw::run(args),
     }
 }

@@ -113,6 +113,19 @@ fn roots_steer_the_route_that_is_shown() {
 }
 
 #[test]
+fn sim_exits_with_1_for_a_deadlock() {
+    let keys = "messages_sent messages_delivered deadlocked reroutes";
+    let (status, outcome) =
+        json("sim ring:5 --traffic halo --messages 50 --size 4096 --fault cut=s0-s1@5us");
+    assert_eq!(
+        (status, fields(&outcome, keys)),
+        (0, json!([250, 250, false, 1]))
+    );
+    let (status, outcome) = json("sim ring:5 --engine minhop --lanes 1 --traffic all-to-all");
+    assert_eq!((status, &outcome["deadlocked"]), (1, &json!(true)));
+}
+
+#[test]
 fn draw_takes_its_format_from_the_file_name() {
     let folder = tempfile::tempdir().unwrap();
     let (status, svg) = text_in(folder.path(), "draw ring:5 --engine minhop");
@@ -142,6 +155,10 @@ fn bad_input_exits_with_2_and_leaves_files_as_they_were() {
         ("route ring:5 --engine torus --lfts-out old", "lane classes"),
         ("route ring:5 --lfts-out no/such", "cannot write no/such"),
         ("route ring:5 --from h0 --to h5", "no host \"h5\""),
+        (
+            "sim ring:5 --fault cut=s0-s7@1us",
+            "does not name two nodes",
+        ),
         ("draw ring:5 -o ring.png", "draw writes .svg or .dot"),
     ] {
         let output = run_in(folder.path(), line);

@@ -1,20 +1,13 @@
 //! Pictures: what they hold, and that no box hides another.
 
-use pioneer_fabric::files::{LoadOptions, load};
-use pioneer_fabric::{
-    Drawing, End, Engine, RouteOptions, Routes, Topology, TopologyBuilder, check,
-};
+use pioneer_fabric::{Drawing, End, Engine, Topology, TopologyBuilder};
 use pioneer_protocol::PortId;
 
+use crate::fabrics::{builtin, report, routes};
 use crate::files::clean;
 
-fn builtin(spec: &str) -> Topology {
-    load(spec, &LoadOptions::default()).unwrap()
-}
-
 fn routed(topology: &Topology, engine: Engine) -> Drawing<'_> {
-    let routes = Routes::compute(topology, &RouteOptions::new(engine, 8)).unwrap();
-    let report = check(topology, &routes, &mut |_| {});
+    let report = report(topology, &routes(topology, engine, 8));
     let hops = report.cycle.iter().flat_map(|cycle| &cycle.hops);
     Drawing::new(topology)
         .loads(report.link_loads())

@@ -7,5 +7,6 @@ mod fabrics;
 mod files;
 mod manager;
 mod side_files;
+mod sim;
 mod topology;
 mod torus;

@@ -1,0 +1,293 @@
+//! What a simulation found.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use pioneer_firmware::router::Counters;
+use pioneer_protocol::Instant;
+use serde::Serialize;
+
+use super::links::{LinkId, Station};
+use super::world::World;
+use crate::{CableId, End, Fault};
+
+const HOTTEST_LINKS: usize = 5;
+const WAITING_LINKS_SHOWN: usize = 10;
+/// Latencies keep this many significant bits, which bounds the memory that they take.
+const LATENCY_BITS: u32 = 16;
+
+/// The result of a simulation. It prints as a report, and serializes with these field names.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The messages that the traffic asked for.
+    pub messages_planned: u64,
+    /// Those that hosts got as far as posting.
+    pub messages_sent: u64,
+    /// Those that arrived whole.
+    pub messages_delivered: u64,
+    /// Those that were given up because no route led to their destination.
+    pub messages_unreachable: u64,
+    /// Whether it ended with pioneer tokens waiting for each other's lanes.
+    pub deadlocked: bool,
+    /// In a deadlock, the links that tokens wait for.
+    pub blocked_links: Vec<LinkUse>,
+    /// The simulated time until the last delivery.
+    pub elapsed_ns: u64,
+    /// The message bytes delivered in that time, over the whole fabric.
+    pub bytes_per_second: f64,
+    /// From posting a message to the arrival of its last byte; `None` if none arrived.
+    pub latency_ns: Option<Latency>,
+    /// The busiest links, busiest first.
+    pub hottest_links: Vec<LinkUse>,
+    /// Channels granted.
+    pub channels_opened: u64,
+    /// Channels that a switch closed to free a lane.
+    pub channels_revoked: u64,
+    /// Frames and tokens sent again, by a link or by a NIC.
+    pub retransmits: u64,
+    /// The epochs after the first.
+    pub reroutes: u32,
+    /// The faults whose time had not come when the traffic ended.
+    pub faults_not_reached: Vec<String>,
+}
+
+/// Percentiles of latency, in nanoseconds. Above 65 µs they are rounded down by up to 0.003%.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Latency {
+    /// The shortest.
+    pub min: u64,
+    /// The median.
+    pub p50: u64,
+    /// The 90th percentile.
+    pub p90: u64,
+    /// The 99th percentile.
+    pub p99: u64,
+    /// The 99.9th percentile.
+    pub p999: u64,
+    /// The longest.
+    pub max: u64,
+}
+
+/// One direction of a cable, and what it carried.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct LinkUse {
+    /// The name of the node that it leaves.
+    pub from: String,
+    /// The port that it leaves by.
+    pub port: u8,
+    /// The name of the node that it leads to.
+    pub to: String,
+    /// The bytes of its frames and tokens.
+    pub bytes: u64,
+    /// The share of the time that it was sending, from 0 to 1.
+    pub utilisation: f64,
+}
+
+#[derive(Default)]
+pub(super) struct Tally {
+    pub(super) sent: u64,
+    pub(super) unreachable: u64,
+    pub(super) resent: u64,
+    pub(super) last_delivery: Instant,
+    delivered: u64,
+    /// How many messages took each number of nanoseconds.
+    latencies: BTreeMap<u64, u64>,
+    opened: u64,
+    revoked: u64,
+}
+
+impl Tally {
+    pub(super) fn finished(&self) -> u64 {
+        self.delivered + self.unreachable
+    }
+
+    pub(super) fn add_delivery(&mut self, latency: Duration) {
+        let nanos = latency.as_nanos() as u64;
+        let dropped_bits = (u64::BITS - nanos.leading_zeros()).saturating_sub(LATENCY_BITS);
+        *self
+            .latencies
+            .entry(nanos >> dropped_bits << dropped_bits)
+            .or_default() += 1;
+        self.delivered += 1;
+    }
+
+    pub(super) fn add_counters(&mut self, counters: &Counters) {
+        self.opened += counters.granted;
+        self.revoked += counters.revoked;
+    }
+
+    fn latency(&self) -> Option<Latency> {
+        let per_mille = |share: u64| {
+            let (rank, mut seen) = ((self.delivered * share).div_ceil(1000), 0);
+            self.latencies.iter().find_map(|(&nanos, count)| {
+                seen += count;
+                (seen >= rank).then_some(nanos)
+            })
+        };
+        Some(Latency {
+            min: per_mille(0)?,
+            p50: per_mille(500)?,
+            p90: per_mille(900)?,
+            p99: per_mille(990)?,
+            p999: per_mille(999)?,
+            max: per_mille(1000)?,
+        })
+    }
+}
+
+impl World<'_> {
+    pub(super) fn outcome(mut self, planned: u64) -> Outcome {
+        self.switches
+            .iter()
+            .for_each(|switch| self.tally.add_counters(switch.router.counters()));
+        let cables = (0..self.topology.cables().len() as u32).map(CableId);
+        let mut links: Vec<_> = cables
+            .flat_map(LinkId::both)
+            .zip(self.links.all())
+            .collect();
+
+        let is_unfinished = self.tally.finished() < planned;
+        let blocked = links.iter().filter(|(_, link)| {
+            matches!(link.from, Station::Switch(switch, port) if is_unfinished
+                && self.switches[switch.index()].router.port_status(port).waiting > 0)
+        });
+        let blocked_links: Vec<_> = blocked.map(|&(id, _)| self.link_use(id)).collect();
+        links.retain(|(_, link)| link.bytes > 0);
+        links.sort_by_key(|(_, link)| Reverse(link.busy));
+
+        let fault_clock = self.faults.started.map(|start| self.agenda.now() - start);
+        let not_reached = self.options.faults.iter().filter(|fault| {
+            matches!(fault, Fault::Cut { at, .. } | Fault::Reboot { at, .. } if Some(*at) > fault_clock)
+        });
+        let elapsed_ns = self.tally.last_delivery.as_nanos();
+        let bytes = self.tally.delivered as f64 * f64::from(self.options.size);
+        Outcome {
+            messages_planned: planned,
+            messages_sent: self.tally.sent,
+            messages_delivered: self.tally.delivered,
+            messages_unreachable: self.tally.unreachable,
+            deadlocked: !blocked_links.is_empty(),
+            blocked_links,
+            elapsed_ns,
+            bytes_per_second: bytes * 1e9 / elapsed_ns.max(1) as f64,
+            latency_ns: self.tally.latency(),
+            hottest_links: links
+                .iter()
+                .take(HOTTEST_LINKS)
+                .map(|&(id, _)| self.link_use(id))
+                .collect(),
+            channels_opened: self.tally.opened,
+            channels_revoked: self.tally.revoked,
+            retransmits: self.links.retransmits + self.tally.resent,
+            reroutes: self.epoch.0,
+            faults_not_reached: not_reached.map(Fault::to_string).collect(),
+        }
+    }
+
+    fn link_use(&self, id: LinkId) -> LinkUse {
+        let [mut from, mut to] = self.topology.cable(id.cable()).ends();
+        if LinkId::leaving(self.topology, from) != Some(id) {
+            (from, to) = (to, from);
+        }
+        let name = |end: End| self.topology.node(end.node).name().to_owned();
+        let link = &self.links.all()[id.index()];
+        let elapsed = (self.tally.last_delivery - Instant::ZERO).max(link.busy);
+        LinkUse {
+            from: name(from),
+            port: from.port.0,
+            to: name(to),
+            bytes: link.bytes,
+            utilisation: link
+                .busy
+                .div_duration_f64(elapsed.max(Duration::from_nanos(1))),
+        }
+    }
+}
+
+impl fmt::Display for LinkUse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{}\" port {} -> \"{}\"", self.from, self.port, self.to)
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let time = Duration::from_nanos;
+        let (delivered, planned) = (self.messages_delivered, self.messages_planned);
+        writeln!(
+            f,
+            "delivered    {delivered} of {planned} messages in {:.2?}",
+            time(self.elapsed_ns)
+        )?;
+        if self.messages_unreachable > 0 {
+            writeln!(
+                f,
+                "unreachable  {} messages had no route",
+                self.messages_unreachable
+            )?;
+        }
+        writeln!(
+            f,
+            "throughput   {:.3} GB/s in all",
+            self.bytes_per_second / 1e9
+        )?;
+        if let Some(Latency {
+            min,
+            p50,
+            p90,
+            p99,
+            p999,
+            max,
+        }) = self.latency_ns
+        {
+            let [min, p50, p90, p99, p999, max] = [min, p50, p90, p99, p999, max].map(time);
+            writeln!(
+                f,
+                "latency      min {min:.2?}, p50 {p50:.2?}, p90 {p90:.2?}, p99 {p99:.2?}, p99.9 {p999:.2?}, max {max:.2?}"
+            )?;
+        }
+        writeln!(
+            f,
+            "channels     {} opened, {} revoked",
+            self.channels_opened, self.channels_revoked
+        )?;
+        writeln!(
+            f,
+            "recovery     {} retransmits, {} reroutes",
+            self.retransmits, self.reroutes
+        )?;
+        for (rank, link) in self.hottest_links.iter().enumerate() {
+            let heading = if rank == 0 { "hottest" } else { "" };
+            writeln!(f, "{heading:12} {:5.1}%  {link}", 100.0 * link.utilisation)?;
+        }
+        for fault in &self.faults_not_reached {
+            writeln!(
+                f,
+                "warning      the traffic ended before {fault}: give an earlier time"
+            )?;
+        }
+        if self.deadlocked {
+            writeln!(
+                f,
+                "DEADLOCK     pioneer tokens wait for ever for lanes of these links:"
+            )?;
+            for link in self.blocked_links.iter().take(WAITING_LINKS_SHOWN) {
+                writeln!(f, "             {link}")?;
+            }
+            if let more @ 1.. = self.blocked_links.len().saturating_sub(WAITING_LINKS_SHOWN) {
+                writeln!(f, "             and {more} more")?;
+            }
+        } else if delivered + self.messages_unreachable < planned {
+            writeln!(
+                f,
+                "STALLED      switches keep refusing the routes of the other messages"
+            )?;
+        }
+        Ok(())
+    }
+}
