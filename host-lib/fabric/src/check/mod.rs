@@ -7,7 +7,7 @@ mod unreachable;
 
 use std::cmp::Reverse;
 
-use pioneer_protocol::HostId;
+use pioneer_protocol::{HostId, Route, RouteTooLong};
 use serde::Serialize;
 
 pub use self::credit_loop::{CreditLoop, LoopHop};
@@ -61,7 +61,7 @@ pub struct Report {
     pub unused: Vec<LinkLoad>,
     /// The cables that run slower or narrower than their neighbours.
     pub slow_cables: Vec<SlowCable>,
-    /// What the engine had to say.
+    /// What else is worth knowing, such as the shape that the engine found.
     pub notes: Vec<String>,
     #[serde(skip)]
     loads: Vec<(End, u64)>,
@@ -143,8 +143,12 @@ pub fn check(topology: &Topology, routes: &Routes, progress: &mut dyn FnMut(Prog
     used.sort_by_key(|&(_, paths)| Reverse(paths));
     let mean = |total: u64, count: u64| total as f64 / count.max(1) as f64;
 
-    Report {
-        engine: routes.engine(),
+    let mut notes = routes.notes().to_vec();
+if survey.max_length as usize > Route::MAX_HOPS {
+    notes.push(format!("some paths are too long for a Pioneer fabric, where {RouteTooLong}"));
+}
+
+Report { engine: routes.engine(),
         lane_classes: routes.classes(),
         qos_levels: routes.qos_levels(),
         credit_loop: cycle.is_some(),
@@ -169,7 +173,7 @@ pub fn check(topology: &Topology, routes: &Routes, progress: &mut dyn FnMut(Prog
         unused_links: unused.len(),
         unused: unused.iter().map(named).collect(),
         slow_cables: slow_cables::find(&names),
-        notes: routes.notes().to_vec(),
+        notes,
         loads,
     }
 }

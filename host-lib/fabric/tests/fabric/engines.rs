@@ -178,8 +178,8 @@ fn bad_requests_get_errors() {
         routes.route(HostId(0), HostId(100)),
         Err(NoRoute::TooLong(_))
     ));
-    assert_eq!(
-        routes.route(HostId(0), HostId(200)),
+    assert!(report(&ring, &routes).to_string().contains("at most 64 switches"));
+assert_eq!(routes.route(HostId(0), HostId(200)),
         Err(NoRoute::Unreachable)
     );
     assert_eq!(
