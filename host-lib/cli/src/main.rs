@@ -5,6 +5,15 @@
 
 #![forbid(unsafe_code)]
 
+/// Prints a line for the user. Unlike `eprintln!` it survives a closed pipe or a lost terminal,
+/// and its single write keeps the line whole among those of the ranks.
+macro_rules! note {
+    ($($text:tt)*) => {{
+        let line = format!("pioneer: {}\n", format_args!($($text)*));
+        let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+    }};
+}
+
 mod board;
 mod control;
 mod doctor;
@@ -76,6 +85,6 @@ fn report(error: &anyhow::Error) -> ExitCode {
     if cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    eprintln!("pioneer: {error:#}");
+    note!("{error:#}");
     ExitCode::from(BAD_INPUT)
 }

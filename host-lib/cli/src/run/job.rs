@@ -15,7 +15,8 @@ use pioneer_soft_switch::network::{Config, Error, Network, Stats};
 use super::keeper::Keeper;
 use super::launch::Launch;
 use super::machines::Roll;
-use super::{reaper, signals, stats_file};
+use super::reaper::{self, Reaper};
+use super::{signals, stats_file};
 use crate::control::{self, Call, Request, Status};
 use crate::folder::Folder;
 use crate::mpi;
@@ -51,7 +52,7 @@ impl Job<'_> {
         let (sender, events) = mpsc::channel();
         signals::forward(sender.clone(), Event::Signal)?;
         // In case the keeper is killed.
-        reaper::adopt_orphans()?;
+        let reaper = Reaper::new()?;
         let folder = Folder::create()?;
         let fabric = Fabric::start(config, folder.path())?;
         control::listen(folder.path(), sender, Event::Call)?;
@@ -65,13 +66,17 @@ impl Job<'_> {
             verdict: None,
         };
         let status = running.supervise();
+        let capture = running.fabric.with_network(Network::flush_capture);
         let stats = running.fabric.stop();
-        reaper::end_descendants();
+        reaper.end_descendants();
         if let Some(path) = &self.stats {
             stats_file::write(path, &stats)?;
         }
         let status = status?;
         self.summarise(&stats, status);
+        if let Ok(Err(error)) = capture {
+            note!("warning: {error}");
+        }
         Ok(status.into())
     }
 
@@ -79,11 +84,14 @@ impl Job<'_> {
         if stats.frames > 0 || stats.payload_bytes > 0 {
             if !self.quiet {
                 let machine = self.roll.as_ref().map(|roll| format!("{}: ", roll.machine));
-                eprintln!("pioneer: {}{}", machine.unwrap_or_default(), summary(stats));
+                note!("{}{}", machine.unwrap_or_default(), summary(stats));
             }
         } else if status == 0 {
-            let hint = self.launch.silence_hint();
-            eprintln!("pioneer: warning: the job sent nothing through the fabric; {hint}");
+            let hint = match stats.hosts.len() {
+                1 if self.roll.is_none() => "it has only one rank",
+                _ => self.launch.silence_hint(),
+            };
+            note!("warning: the job sent nothing through the fabric; {hint}");
         }
     }
 }
@@ -181,10 +189,10 @@ impl Running<'_, '_> {
 
     fn check_fabric(&mut self) -> Option<Signal> {
         for warning in self.fabric.warnings() {
-            eprintln!("pioneer: warning: {warning}");
+            note!("warning: {warning}");
         }
         let failure = self.fabric.failure().filter(|_| self.verdict.is_none())?;
-        eprintln!("pioneer: {failure}");
+        note!("{failure}");
         self.verdict = Some(FABRIC_FAILED);
         Some(Signal::SIGTERM)
     }

@@ -20,7 +20,8 @@ use nix::unistd::{Pid, getpgrp, getppid, setpgid};
 use serde::{Deserialize, Serialize};
 
 use super::launch::Process;
-use super::{reaper, signals, stats_file};
+use super::reaper::{self, Reaper};
+use super::{signals, stats_file};
 use crate::folder::Folder;
 
 /// How long a job has to end by itself once it is asked to.
@@ -87,8 +88,9 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let orders: Orders = serde_json::from_slice(&orders)?;
     let folder = Folder::claim(args.folder)?;
     let fabric = Pid::from_raw(orders.fabric);
+    let reaper = Reaper::new()?;
     let outcome = keep(&orders.processes, fabric);
-    reaper::end_descendants();
+    reaper.end_descendants();
     if getppid() == fabric {
         // The fabric still runs in the folder, and will remove it.
         mem::forget(folder);
@@ -97,7 +99,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             stats_file::rescue(&folder, stats.as_ref())?;
         }
         drop(folder);
-        eprintln!("pioneer: the fabric's process was killed, so the job was ended");
+        note!("the fabric's process was killed, so the job was ended");
     }
     outcome.map(ExitCode::from)
 }
@@ -105,7 +107,6 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
 fn keep(processes: &[Process], fabric: Pid) -> Result<u8> {
     let (sender, signals) = mpsc::channel();
     signals::forward(sender, |signal| signal)?;
-    reaper::adopt_orphans()?;
     prctl::set_pdeathsig(Signal::SIGTERM)?;
     if getppid() != fabric {
         return Ok(reaper::killed_by(Signal::SIGTERM));
@@ -180,9 +181,9 @@ impl Job {
             if let (Some(rank), None) = (rank, self.deadline) {
                 match status {
                     WaitStatus::Signaled(_, signal, _) => {
-                        eprintln!("pioneer: rank {rank} was killed by {signal}");
+                        note!("rank {rank} was killed by {signal}");
                     }
-                    _ => eprintln!("pioneer: rank {rank} exited with status {code}"),
+                    _ => note!("rank {rank} exited with status {code}"),
                 }
             }
             self.failure = Some(code);

@@ -85,7 +85,16 @@ fn examine(command: &[OsString], is_a_rank: bool) -> Result<Option<Mpi>> {
         name.display()
     );
     let mpi = Mpi::of_command(command);
-    mpi.as_ref().map(Mpi::check_loads_providers).transpose()?;
+    if let Some(mpi) = &mpi {
+        mpi.check_loads_providers()?;
+        let family = mpi::is_launcher(&program).then(|| Family::of_launcher(&program));
+        if let Some(family) = family.flatten().filter(|&family| family != mpi.family()) {
+            let name = name.display();
+            note!(
+                "warning: {name} belongs to {family}, but the program uses {mpi}; -n picks the right one"
+            );
+        }
+    }
     Ok(mpi)
 }
 

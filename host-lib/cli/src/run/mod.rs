@@ -37,7 +37,7 @@ use self::options::{FabricOptions, at_least_one};
   pioneer run -- mpiexec -n 8 ./app")]
 pub(crate) struct Args {
     /// Start this many ranks, with the launcher that matches the program
-    #[arg(short = 'n', long, value_name = "N", value_parser = at_least_one())]
+    #[arg(short = 'n', long, value_name = "N", value_parser = at_least_one)]
     ranks: Option<usize>,
     /// The mpiexec for -n, when the program does not show which MPI it uses
     #[arg(long, value_name = "PATH", requires = "ranks")]

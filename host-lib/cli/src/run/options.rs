@@ -3,10 +3,9 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
-use clap::builder::RangedU64ValueParser;
+use anyhow::{Result, anyhow};
 use pioneer_fabric::files::{self, LoadOptions};
-use pioneer_fabric::{Engine, Fault, Topology};
+use pioneer_fabric::{Builtin, Engine, Fault, Topology};
 use pioneer_soft_switch::network::{Boards, Config};
 
 /// The hosts of the default switch when the number of ranks is not known.
@@ -19,7 +18,7 @@ pub(super) struct FabricOptions {
     #[arg(long, value_name = "T")]
     pub(super) topology: Option<PathBuf>,
     /// Hosts on each switch of a built-in topology [default: the least that fits -n, else 1]
-    #[arg(long, value_name = "K", value_parser = at_least_one())]
+    #[arg(long, value_name = "K", value_parser = at_least_one)]
     pub(super) hosts_per_switch: Option<usize>,
     /// How routes are chosen: auto, minhop, updown, ftree, torus or layered
     #[arg(long, value_name = "E", default_value = "auto")]
@@ -41,8 +40,9 @@ pub(super) struct FabricOptions {
     pub(super) stats: Option<PathBuf>,
 }
 
-pub(super) fn at_least_one() -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..)
+pub(super) fn at_least_one(text: &str) -> Result<usize, &'static str> {
+    let number = text.parse().ok().filter(|&number| number > 0);
+    number.ok_or("give a whole number, at least 1")
 }
 
 impl FabricOptions {
@@ -59,19 +59,21 @@ impl FabricOptions {
         let mut options = LoadOptions::default();
         options.hosts_per_switch = self.hosts_per_switch;
         options.min_hosts = ranks;
-        match files::load(&name, &options) {
-            Ok(topology) => Ok(topology),
-            Err(error) => {
-                (options.min_hosts, options.hosts_per_switch) = (None, None);
-                let is_too_small = name != Path::new("-") && files::load(&name, &options).is_ok();
-                match ranks {
-                    Some(_) if is_too_small || self.topology.is_none() => bail!(
-                        "{error}; lower -n, or give a larger --topology or --hosts-per-switch"
-                    ),
-                    _ => Err(error.into()),
-                }
+        files::load(&name, &options).map_err(|error| {
+            let is_input = name == Path::new("-");
+            let loads_alone = || files::load(&name, &LoadOptions::default()).is_ok();
+            if !is_input && !name.exists() && !Builtin::is_spec(&name.to_string_lossy()) {
+                anyhow!(
+                    "unknown topology {}; name a file, or switch:16, ring:5, torus:4x4x2 or \
+                     fattree:8x3",
+                    name.display()
+                )
+            } else if ranks.is_some() && (self.topology.is_none() || !is_input && loads_alone()) {
+                anyhow!("{error}; lower -n, or give a larger --topology or --hosts-per-switch")
+            } else {
+                error.into()
             }
-        }
+        })
     }
 
     pub(super) fn config(&self, topology: Topology, ranks: Option<usize>) -> Config {

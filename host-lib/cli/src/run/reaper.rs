@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result};
-use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
@@ -21,29 +20,39 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 const STATE: usize = 0;
 const PARENT: usize = 1;
 
-/// Makes this process the parent of its descendants' orphans.
-pub(super) fn adopt_orphans() -> Result<()> {
-    prctl::set_child_subreaper(true).context("cannot become the job's subreaper")
+/// This process, as the parent of its descendants' orphans.
+pub(super) struct Reaper {
+    /// Children from before the job, such as the `tee` of a shell's `> >(tee log)`.
+    spared: HashSet<Pid>,
 }
 
-/// Asks whatever is left to end, and soon insists.
-pub(super) fn end_descendants() {
-    let deadline = Instant::now() + LAST_WORDS;
-    let mut asked = HashSet::new();
-    loop {
-        match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
-            Err(Errno::ECHILD) => return,
-            Ok(WaitStatus::StillAlive) => {}
-            _ => continue,
-        }
-        for child in children() {
-            if Instant::now() >= deadline {
-                let _ = kill(child, Signal::SIGKILL);
-            } else if asked.insert(child) {
-                ask_to_end(child, Signal::SIGTERM);
+impl Reaper {
+    pub(super) fn new() -> Result<Self> {
+        prctl::set_child_subreaper(true).context("cannot become the job's subreaper")?;
+        Ok(Self { spared: children() })
+    }
+
+    /// Asks whatever is left to end, and soon insists.
+    pub(super) fn end_descendants(&self) {
+        let deadline = Instant::now() + LAST_WORDS;
+        let mut asked = HashSet::new();
+        loop {
+            let left = &children() - &self.spared;
+            if left.is_empty() {
+                return;
+            }
+            for &child in &left {
+                if Instant::now() >= deadline {
+                    let _ = kill(child, Signal::SIGKILL);
+                } else if asked.insert(child) {
+                    ask_to_end(child, Signal::SIGTERM);
+                }
+            }
+            thread::sleep(Duration::from_millis(5));
+            for child in left {
+                let _ = waitpid(child, Some(WaitPidFlag::WNOHANG));
             }
         }
-        thread::sleep(Duration::from_millis(10));
     }
 }
 
@@ -71,7 +80,7 @@ pub(super) fn killed_by(signal: Signal) -> u8 {
     128 + signal as u8
 }
 
-fn children() -> Vec<Pid> {
+fn children() -> HashSet<Pid> {
     let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
     processes
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())

@@ -1,6 +1,6 @@
 //! The tables of `pioneer top`, made from two readings of the counters.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use indicatif::HumanBytes;
@@ -54,7 +54,11 @@ impl Interval<'_> {
         let key = |link: &LinkStats| (link.from.clone(), link.from_port);
         let earlier: HashMap<_, _> = self.0.links.iter().map(|link| (key(link), link)).collect();
         let unused = LinkStats::default();
-        let rows = self.1.links.iter().map(|link| {
+        // The links between switches come first: they are the ones that hosts compete for.
+        let hosts: HashSet<_> = self.1.hosts.iter().map(|host| &host.name).collect();
+        let mut links: Vec<_> = self.1.links.iter().collect();
+        links.sort_by_key(|link| hosts.contains(&link.from) || hosts.contains(&link.to));
+        let rows = links.into_iter().map(|link| {
             let before = earlier.get(&key(link)).copied().unwrap_or(&unused);
             let load = self.per_second(before.bytes, link.bytes);
             let name = format!(

@@ -34,7 +34,7 @@ const RANK_VARIABLES: [&str; 5] = [
   srun -w a,b -n 8 -m block pioneer join -n 8 --machines a,b --key-file job.key -- ./app")]
 pub(crate) struct Args {
     /// The ranks of the whole job
-    #[arg(short = 'n', long, value_name = "N", value_parser = at_least_one())]
+    #[arg(short = 'n', long, value_name = "N", value_parser = at_least_one)]
     ranks: usize,
     /// The job's machines, in the order of their ranks
     #[arg(

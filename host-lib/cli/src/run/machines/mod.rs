@@ -23,7 +23,8 @@ use self::layout::Layout;
 pub(super) use self::roll::Roll;
 use super::keeper::Keeper;
 use super::launch::{self, Process};
-use super::{Args, reaper, signals, stats_file};
+use super::reaper::{self, Reaper};
+use super::{Args, signals, stats_file};
 use crate::folder::Folder;
 
 /// `pioneer run --machines`: has the launcher start every rank in its place.
@@ -83,7 +84,7 @@ fn join_command(args: &Args, ranks: usize) -> Result<Vec<OsString>> {
 fn keep(launcher: Process, environment: Vec<(&str, OsString)>) -> Result<u8> {
     let (sender, signals) = mpsc::channel();
     signals::forward(sender, |signal| signal)?;
-    reaper::adopt_orphans()?;
+    let reaper = Reaper::new()?;
     let folder = Folder::create()?;
     let mut keeper = Keeper::spawn(&folder, &[launcher], environment, None)?;
     let mut interrupted = None;
@@ -93,7 +94,7 @@ fn keep(launcher: Process, environment: Vec<(&str, OsString)>) -> Result<u8> {
             interrupted.get_or_insert(reaper::killed_by(signal));
             keeper.signal(signal);
         } else if let Some(status) = keeper.status()? {
-            reaper::end_descendants();
+            reaper.end_descendants();
             return Ok(interrupted.unwrap_or(status));
         }
     }
@@ -118,6 +119,7 @@ fn merge(parts: &[PathBuf], path: &Path) -> Result<()> {
         total.reroutes = total.reroutes.max(part.reroutes);
         total.epoch = total.epoch.max(part.epoch);
         total.turned_away += part.turned_away;
+        total.shared_memory_bytes += part.shared_memory_bytes;
         total.switches.extend(part.switches);
         total.links.extend(part.links);
         total.hosts.extend(part.hosts);
@@ -127,8 +129,8 @@ fn merge(parts: &[PathBuf], path: &Path) -> Result<()> {
     stats_file::write(path, &total.unwrap_or_default())?;
     remove(parts);
     if count < parts.len() {
-        eprintln!(
-            "pioneer: warning: {} counts {count} of {} machines; one that does not share this \
+        note!(
+            "warning: {} counts {count} of {} machines; one that does not share this \
              folder keeps its own file, such as {}",
             path.display(),
             parts.len(),

@@ -1,12 +1,13 @@
 //! However a job ends, its counters are written and nothing is left behind.
 
 use std::fs;
+use std::process::Command;
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
-use crate::support::Mpi;
 use crate::support::job::{Job, run, traffic, wait_until};
+use crate::support::{Mpi, pioneer};
 
 fn assert_tidy(job: &Job) {
     assert_eq!(job.leftovers(), [""; 0]);
@@ -97,11 +98,39 @@ fn fabric_that_stays_split_ends_the_job_and_names_the_hosts() {
 #[test]
 fn hang_up_is_ignored_under_nohup() {
     let pioneer = run("");
-    let mut command = std::process::Command::new("nohup");
+    let mut command = Command::new("nohup");
     command.arg(pioneer.get_program()).args(pioneer.get_args());
     let mut job = Job::start(command.args(["sh", "-c", "until [ -e stop ]; do sleep 0.05; done"]));
     job.wait_for("the fabric answers", |_| true);
     killpg(job.id(), Signal::SIGHUP).unwrap();
     fs::write(job.folder.path().join("stop"), "").unwrap();
     assert_eq!(job.wait(), Some(0));
+}
+
+#[test]
+fn closed_standard_error_costs_neither_the_status_nor_the_counters() {
+    let script =
+        "mkfifo pipe; exec 3<>pipe 2>pipe 3<&-; \"$0\" run -n 2 --stats stats.json sh -c 'exit 7'";
+    let mut job = Job::start(
+        Command::new("sh")
+            .args(["-c", script])
+            .arg(pioneer().get_program()),
+    );
+    assert_eq!(job.wait(), Some(7));
+    assert_tidy(&job);
+}
+
+#[test]
+fn process_that_the_shell_started_first_is_not_taken_for_the_jobs() {
+    let script = "exec \"$0\" run true 2> >(exec cat > log)";
+    let mut job = Job::start(
+        Command::new("bash")
+            .args(["-c", script])
+            .arg(pioneer().get_program()),
+    );
+    assert_eq!(job.wait(), Some(0));
+    wait_until("the last line is logged", || {
+        fs::read_to_string(job.folder.path().join("log"))
+            .is_ok_and(|log| log.contains("sent nothing"))
+    });
 }

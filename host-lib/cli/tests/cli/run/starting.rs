@@ -60,7 +60,8 @@ fn program_without_mpi_is_started_directly_and_its_silence_is_reported() {
 
 #[test]
 fn bad_input_gets_one_line_that_says_what_to_do() {
-    let cases: [(&str, &[&str]); 9] = [
+    let cases: [(&str, &[&str]); 10] = [
+        ("--topology ring -- true", &["unknown topology", "ring:5"]),
         ("--topology blob:3 -- true", &["blob", "ring:"]),
         ("-n 9 --topology switch:8 -- true", &["8", "9", "larger"]),
         (
