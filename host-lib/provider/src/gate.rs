@@ -7,13 +7,13 @@ use std::cell::UnsafeCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 use std::time::Duration;
 
 use pioneer::{Endpoint, HostId, OpenError, Waker};
 
-use crate::abi::{FI_EAGAIN, FI_EOPBADSTATE, FI_EOTHER};
+use crate::abi::{FI_EOPBADSTATE, FI_EOTHER};
 use crate::node::Node;
 use crate::{Errno, Outcome};
 
@@ -66,7 +66,7 @@ pub(crate) fn attach() -> Option<&'static Attachment> {
 /// speak only to a user who chose this one.
 fn explain(error: &OpenError) {
     if std::env::var("FI_PROVIDER").is_ok_and(|name| name == "pioneer") {
-        eprintln!("pioneer: {error}");
+        crate::complain(error);
     }
 }
 
@@ -83,16 +83,6 @@ pub(crate) fn enter<T>(body: impl FnOnce(&mut Node) -> Outcome<T>) -> Outcome<T>
         Pass::lockless()
             .unwrap_or_else(|| Pass(Some(lock())))
             .run(body)
-    })
-}
-
-/// As [`enter`], for a thread that only polls. If another thread is inside, it is making progress
-/// or sleeping until there is some, so this one is told to try again.
-#[inline(always)]
-pub(crate) fn poll<T>(body: impl FnOnce(&mut Node) -> Outcome<T>) -> Outcome<T> {
-    catch(|| {
-        let pass = Pass::lockless().or_else(|| try_lock_politely().map(|lock| Pass(Some(lock))));
-        pass.ok_or(Errno(FI_EAGAIN))?.run(body)
     })
 }
 
@@ -132,35 +122,18 @@ fn await_lockless_caller() {
     }
 }
 
-fn try_lock() -> Option<MutexGuard<'static, ()>> {
-    match GATE.lock.try_lock() {
-        Ok(lock) => Some(lock),
-        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-        Err(TryLockError::WouldBlock) => None,
-    }
-}
-
-/// Leaves the lock to a thread that waits for it, which has work to do.
-#[cold]
-fn try_lock_politely() -> Option<MutexGuard<'static, ()>> {
-    let lock = if is_wanted() { None } else { try_lock() };
-    if lock.is_none() {
-        thread::yield_now();
-    }
-    lock
-}
-
 #[cold]
 fn lock() -> MutexGuard<'static, ()> {
-    try_lock().unwrap_or_else(|| {
-        GATE.waiting.fetch_add(1, SeqCst);
-        if let Some(Some(attachment)) = ATTACHMENT.get() {
-            attachment.waker.wake();
-        }
-        let lock = GATE.lock.lock().unwrap_or_else(PoisonError::into_inner);
-        GATE.waiting.fetch_sub(1, SeqCst);
-        lock
-    })
+    if let Ok(lock) = GATE.lock.try_lock() {
+        return lock;
+    }
+    GATE.waiting.fetch_add(1, SeqCst);
+    if let Some(Some(attachment)) = ATTACHMENT.get() {
+        attachment.waker.wake();
+    }
+    let lock = GATE.lock.lock().unwrap_or_else(PoisonError::into_inner);
+    GATE.waiting.fetch_sub(1, SeqCst);
+    lock
 }
 
 /// The right to be inside: the lock, or else the caller's promise.

@@ -12,12 +12,19 @@ mod gate;
 mod node;
 
 use std::ffi::{c_int, c_void};
+use std::fmt::Display;
+use std::io::{self, Write};
 
 /// One of libfabric's error numbers, positive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Errno(c_int);
 
 type Outcome<T = ()> = Result<T, Errno>;
+
+/// Tells the user, in one write so that the lines of several ranks do not mix.
+fn complain(problem: impl Display) {
+    _ = io::stderr().write_all(format!("pioneer: {problem}\n").as_bytes());
+}
 
 /// libfabric calls this as it loads the library, and gets the `fi_provider`.
 #[unsafe(no_mangle)]

@@ -66,7 +66,7 @@ unsafe extern "C" fn read<const ENTRY_SIZE: usize>(
 ) -> isize {
     // SAFETY: libfabric's contract.
     let id = unsafe { object::id(queue) };
-    count(gate::poll(|node| {
+    count(gate::enter(|node| {
         node.read_queue(id, room, |index, entry| {
             // SAFETY: libfabric's contract: there is room for `room` entries, and `index` is less.
             unsafe {

@@ -127,7 +127,7 @@ impl From<Failure> for Errno {
         };
         // An MPI passes on no more than the error's number.
         static EXPLAINED: Once = Once::new();
-        EXPLAINED.call_once(|| eprintln!("pioneer: {failure}"));
+        EXPLAINED.call_once(|| crate::complain(failure));
         Self(errno)
     }
 }
@@ -290,6 +290,12 @@ impl Node {
             return;
         }
         match sequel.map(|sequel| *sequel) {
+            None if matches!(error, Some(Failure::PeerExited(_)))
+                && request.flags & FI_RECV != 0
+                && status.message_length == 0 =>
+            {
+                self.forsaken.push(request)
+            }
             None => self.report(request, request.event(&status, error)),
             Some(Sequel::Landing(landing)) => {
                 self.land(request, landing, request.event(&status, error))

@@ -175,6 +175,7 @@ impl Node {
                 self.endpoint.cancel(key as u64);
             }
         }
+        self.forsaken.retain(|request| request.ep != id);
         for (_, claim) in ep.claims.into_values().chain(ep.inbox.into_waiting()) {
             self.discard(claim);
         }

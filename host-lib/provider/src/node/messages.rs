@@ -207,10 +207,13 @@ impl Node {
         if candidates.any(|(key, _)| self.endpoint.cancel(key as u64)) {
             return Ok(());
         }
-        let request = self.eps[ep]
-            .inbox
-            .withdraw(context)
-            .ok_or(Errno(FI_ENOENT))?;
+        let request = match self.forsaken.iter().position(|&request| is_it(request)) {
+            Some(index) => self.forsaken.swap_remove(index),
+            None => self.eps[ep]
+                .inbox
+                .withdraw(context)
+                .ok_or(Errno(FI_ENOENT))?,
+        };
         self.report(request, request.bare_event(Some(Errno(FI_ECANCELED))));
         Ok(())
     }

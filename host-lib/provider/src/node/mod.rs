@@ -22,7 +22,7 @@ pub(crate) use one_sided::{Registration, Target};
 
 use crate::abi::FI_EBUSY;
 use crate::{Errno, Outcome};
-use completion::Operation;
+use completion::{Operation, Request};
 
 /// A domain is the scope of memory keys, and otherwise only a promise about threads.
 pub(crate) type Domain = HashMap<u64, Registration>;
@@ -32,6 +32,10 @@ pub(crate) struct Node {
     endpoint: Endpoint,
     /// What the endpoint is doing for us. The key is the context that it hands back.
     operations: Slab<Operation>,
+    /// Receives whose source has ended with no message for them. MPI lets a rank finish while
+    /// another still has a receive to cancel, so they do not fail; a launcher ends a job whose rank
+    /// has crashed.
+    forsaken: Vec<Request>,
     /// How many libfabric endpoints this process has ever opened.
     eps_opened: u16,
     pub(crate) domains: Slab<Domain>,
@@ -46,6 +50,7 @@ impl Node {
         Self {
             endpoint,
             operations: Slab::new(),
+            forsaken: Vec::new(),
             eps_opened: 0,
             domains: Slab::new(),
             vectors: Slab::new(),
