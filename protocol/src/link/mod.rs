@@ -29,6 +29,7 @@ mod credit;
 mod packet;
 mod queue;
 mod receive;
+mod stuffing;
 mod timer;
 mod transmit;
 

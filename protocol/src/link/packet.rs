@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::stuffing::{max_stuffed_len, stuff, unstuff};
 use crate::codec::{self, crc32};
 use crate::token::Role;
 use crate::{LaneId, VERSION, WireError};
@@ -83,7 +84,7 @@ pub(super) enum Packet<'a> {
 
 /// The room that the longest packet takes on the wire: a lane number and a frame.
 pub(super) const fn max_encoded_len(frame_len: usize) -> usize {
-    cobs::max_encoding_length(HEADER_LEN + 1 + frame_len + CRC_LEN) + 1
+    max_stuffed_len(HEADER_LEN + 1 + frame_len + CRC_LEN) + 1
 }
 
 /// Puts a greeting on the wire. It starts with a delimiter too, as noise may have gone before.
@@ -110,18 +111,15 @@ pub(super) fn encode(header: Header, body: &[u8], wire: &mut [u8]) -> Result<usi
 
 /// Adds the CRC, stuffs the zeros away and ends the packet.
 fn seal(head: &[u8], body: &[u8], wire: &mut [u8]) -> Result<usize, WireError> {
-    let mut encoder = cobs::CobsEncoder::new(wire);
-    for part in [head, body, &crc32(&[head, body]).to_le_bytes()] {
-        encoder.push(part).map_err(|_| WireError::NoRoom)?;
-    }
-    let len = encoder.finalize();
+    let crc = crc32(&[head, body]).to_le_bytes();
+    let len = stuff(&[head, body, &crc], wire).ok_or(WireError::NoRoom)?;
     *wire.get_mut(len).ok_or(WireError::NoRoom)? = DELIMITER;
     Ok(len + 1)
 }
 
 /// Reads the bytes between two delimiters, overwriting them.
 pub(super) fn decode(wire: &mut [u8]) -> Result<Packet<'_>, WireError> {
-    let len = cobs::decode_in_place(wire).map_err(|_| WireError::Malformed)?;
+    let len = unstuff(wire).ok_or(WireError::Malformed)?;
     let (packet, crc) = wire[..len].split_last_chunk().ok_or(WireError::Length)?;
     if crc32(&[packet]) != u32::from_le_bytes(*crc) {
         return Err(WireError::Crc);
