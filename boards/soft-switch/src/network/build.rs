@@ -152,7 +152,10 @@ impl Network {
                 .map(|cable| cable.ends())
                 .collect();
             let placement = machines.placement(&self.topology)?;
-            let shared = format!("{} {} {placement:?} {ends:?}", config.engine, self.lanes);
+            let shared = format!(
+                "{} {} {} {placement:?} {ends:?}",
+                config.hosts, config.engine, self.lanes
+            );
             outside.tcp = Some(TcpCables::new(
                 machines,
                 to_machines,

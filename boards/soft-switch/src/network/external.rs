@@ -168,65 +168,84 @@ impl Network {
 
     /// Tells the board the epoch, which it answers with its links, and asks for some of its counts.
     fn poll_board(&mut self, switch: SwitchId, turn: usize) {
-        let Some((host, path)) = self.way_to(switch) else {
+        if self.meets_other_version(switch) {
+            let board = self.topology.describe(switch).to_string();
+            return self.fail_board(
+                switch,
+                format!("board {board} speaks another protocol version: flash it again"),
+            );
+        }
+        let Some((host, path, arrival)) = self.way_to(switch) else {
             return;
         };
         let ports = self
             .cabling
             .ports(switch)
             .filter(|&port| self.cabling.leaving(switch, port).is_some());
+        let number = switch.0 << u8::BITS | u32::from(arrival.0);
         let counts: Vec<_> = ports.map(Query::Port).chain([Query::Counters]).collect();
         for query in [
             Query::SetEpoch(self.supervisor.epoch()),
             counts[turn % counts.len()],
         ] {
-            self.with_port(host, |port| port.query(path.clone(), switch.0, query));
+            self.with_port(host, |port| port.query(path.clone(), number, query));
         }
     }
 
-    /// The nearest NIC to `target` over cables that are up, and its path there.
-    fn way_to(&self, target: SwitchId) -> Option<(HostId, Path)> {
+    fn meets_other_version(&self, switch: SwitchId) -> bool {
+        let mut ports = self
+            .topology
+            .hosts_on(switch)
+            .filter_map(|host| self.port(host));
+        ports.any(|port| !port.link().is_up() && port.link().counters().wrong_version > 0)
+    }
+
+    /// The nearest NIC to `target` over cables that are up, its path, and the port where that ends.
+    fn way_to(&self, target: SwitchId) -> Option<(HostId, Path, PortId)> {
         let mut seen = BTreeSet::from([target]);
-        let mut frontier = VecDeque::from([(target, Vec::new())]);
-        while let Some((switch, ports)) = frontier.pop_front() {
-            for link in self
-                .cabling
-                .links_of(switch)
-                .filter(|link| self.supervisor.is_up(link.cable()))
-            {
-                match self.cabling.link(link).to {
-                    Attachment::Host(host) => return Some((host, Path::new(ports).ok()?)),
-                    Attachment::Switch(next, port) if seen.insert(next) => {
-                        frontier.push_back((next, [&[port], &ports[..]].concat()));
+        let mut frontier = VecDeque::from([(target, Vec::new(), None)]);
+        while let Some((switch, path, arrival)) = frontier.pop_front() {
+            for port in self.cabling.ports(switch) {
+                let link = self
+                    .cabling
+                    .leaving(switch, port)
+                    .filter(|link| self.supervisor.is_up(link.cable()));
+                let arrival = arrival.unwrap_or(port);
+                match link.map(|link| self.cabling.link(link).to) {
+                    Some(Attachment::Host(host)) => {
+                        return Some((host, Path::new(path).ok()?, arrival));
                     }
-                    Attachment::Switch(..) => {}
+                    Some(Attachment::Switch(next, exit)) if seen.insert(next) => {
+                        frontier.push_back((next, [&[exit], &path[..]].concat(), Some(arrival)));
+                    }
+                    _ => {}
                 }
             }
         }
         None
     }
 
-    /// A query's number is the switch that it was meant for.
+    /// A query's number holds the switch and the port at which it should have arrived.
     pub(super) fn hear_from_board(&mut self, number: u32, reply: Reply) {
-        let switch = SwitchId(number);
+        let (switch, arrival) = (SwitchId(number >> u8::BITS), PortId(number as u8));
         let Some(external) = self.external(switch) else {
             return;
         };
         match reply {
-            Reply::Identity(identity) => self.hear_identity(switch, &identity),
+            Reply::Identity(identity) => self.hear_identity(switch, arrival, &identity),
             Reply::Counters(counters, _) => external.counters = counters,
             Reply::Port(report) => _ = external.ports.insert(report.port, report),
             _ => {}
         }
     }
 
-    fn hear_identity(&mut self, switch: SwitchId, identity: &Identity) {
-        let (expected, found) = (self.topology.node(switch).name(), identity.name.as_str());
-        if expected != found {
-            let message = format!(
-                "the board where the topology has \"{expected}\" calls itself \"{found}\": compare the \
-                 cabling with `pioneer fabric discover`, or flash it with that name"
-            );
+    fn hear_identity(&mut self, switch: SwitchId, arrival: PortId, identity: &Identity) {
+        if let Some(message) = misfit(
+            identity,
+            self.topology.node(switch).name(),
+            arrival,
+            self.lanes,
+        ) {
             return self.fail_board(switch, message);
         }
         self.supervisor.rise_above(identity.epoch);
@@ -267,5 +286,56 @@ impl Network {
             Firmware::External(external) => Some(external),
             _ => None,
         }
+    }
+}
+
+/// Why the board that answered cannot serve where the topology has `port` of the switch `name`.
+fn misfit(found: &Identity, name: &str, port: PortId, lanes: u8) -> Option<String> {
+    if (found.name.as_str(), found.arrival) != (name, port) {
+        return Some(format!(
+            "the cable for port {port} of \"{name}\" leads to port {} of \"{}\": compare the \
+             topology with `pioneer fabric discover`",
+            found.arrival, found.name
+        ));
+    }
+    let has = found.lanes;
+    (has < lanes)
+        .then(|| format!("board \"{name}\" has {has} lanes, not {lanes}: use --lanes {has}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use pioneer_protocol::Epoch;
+    use pioneer_protocol::management::{PortSet, Release};
+    use pioneer_protocol::token::Role;
+
+    use super::*;
+
+    #[test]
+    fn a_board_in_the_wrong_place_or_with_too_few_lanes_is_named() {
+        let found = Identity {
+            role: Role::Switch,
+            name: "s1".parse().unwrap(),
+            firmware: Release::CURRENT,
+            ports: 6,
+            lanes: 2,
+            arrival: PortId(3),
+            up: PortSet::default(),
+            epoch: Epoch(0),
+            mark: 0,
+        };
+        let complaint = |name, port, lanes| misfit(&found, name, PortId(port), lanes);
+        assert_eq!(complaint("s1", 3, 2), None);
+        assert!(
+            complaint("s2", 3, 2)
+                .unwrap()
+                .contains("\"s2\" leads to port 3 of \"s1\"")
+        );
+        assert!(
+            complaint("s1", 4, 2)
+                .unwrap()
+                .contains("port 4 of \"s1\" leads to port 3")
+        );
+        assert!(complaint("s1", 3, 4).unwrap().ends_with("use --lanes 2"));
     }
 }

@@ -123,6 +123,7 @@ impl Network {
             }
             self.run_round();
         }
+        self.events.extend(self.supervisor.end_start(self.now));
         self.events.extend(self.supervisor.take_alarm(self.now));
         self.write_outside();
     }

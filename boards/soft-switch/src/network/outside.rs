@@ -92,7 +92,7 @@ impl Network {
         if let Some(reports) = self.supervisor.take_news() {
             tcp.publish(reports);
         }
-        tcp.flush(self.now);
+        tcp.flush();
     }
 
     /// Passes on what this machine's switches have sent to a switch on another.

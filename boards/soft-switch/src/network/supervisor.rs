@@ -197,13 +197,32 @@ impl Supervisor {
         starting.into_iter().chain(self.split_deadline).min()
     }
 
-    /// Routes what is left under a new epoch, if anything has changed.
-    pub(super) fn reroute(&mut self, now: Instant) -> Option<Epoch> {
-        while now >= self.starting_until
-            && let Some(&cable) = self.starting.first()
-        {
+    /// Gives up on the cables whose time to come up is over, and warns of them.
+    pub(super) fn end_start(&mut self, now: Instant) -> Option<Event> {
+        let &first = self
+            .starting
+            .first()
+            .filter(|_| now >= self.starting_until)?;
+        let more = match self.starting.len() - 1 {
+            0 => String::new(),
+            count => format!(", nor have {count} more"),
+        };
+        for cable in std::mem::take(&mut self.starting) {
             self.give_up_on(cable);
         }
+        let [a, b] = self
+            .topology
+            .cable(first)
+            .ends()
+            .map(|end| self.topology.describe(end.node));
+        let seconds = (self.starting_until - Instant::ZERO).as_secs();
+        Some(Event::Warning(format!(
+            "the cable from {a} to {b} has not come up in {seconds} s{more}"
+        )))
+    }
+
+    /// Routes what is left under a new epoch, if anything has changed.
+    pub(super) fn reroute(&mut self, now: Instant) -> Option<Epoch> {
         if std::mem::take(&mut self.has_changed) {
             let changes = &mut self.reports[self.this].changes;
             *changes = changes.saturating_add(1);
@@ -288,8 +307,10 @@ impl Supervisor {
 
     /// The hosts of the job that are cut off from its largest group, and a phrase that says so.
     fn split(&self) -> Option<(Vec<HostId>, String)> {
+        // Our own hosts always count, or we would wait for ever for a machine that has died.
         let is_working = |&host: &HostId| {
-            !self.reports[self.machine_of(self.topology.host(host).switch)].is_finished
+            let machine = self.machine_of(self.topology.host(host).switch);
+            machine == self.this || !self.reports[machine].is_finished
         };
         let mut groups: Vec<Vec<HostId>> = Vec::new();
         for host in (0..self.hosts as u32).map(HostId).filter(is_working) {

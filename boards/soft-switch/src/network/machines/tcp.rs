@@ -168,11 +168,10 @@ impl TcpCables {
         }
     }
 
-    pub(crate) fn flush(&mut self, now: Instant) {
-        let flush =
-            |(&id, cable): (&CableId, &mut TcpCable)| Some((id, cable.trusted()?.flush().err()?));
-        for (id, error) in self.cables.iter_mut().filter_map(flush).collect::<Vec<_>>() {
-            self.hang_up(now, id, &error);
+    /// A connection that has failed is left for `receive`, which first reads its last words.
+    pub(crate) fn flush(&mut self) {
+        for connection in self.cables.values_mut().filter_map(TcpCable::trusted) {
+            let _ = connection.flush();
         }
     }
 
@@ -313,7 +312,7 @@ impl TcpCable {
     /// Checks that a holder of the key is also part of this very job.
     fn admit(&mut self, own: Introduction, peer: Introduction) -> io::Result<()> {
         let why = if peer.fabric != own.fabric {
-            "its topology, engine, lanes or list of machines differs from ours"
+            "its topology, ranks, engine, lanes or list of machines differs from ours"
         } else if *self.peer_process.get_or_insert(peer.process) != peer.process {
             "its fabric process has restarted since the job began"
         } else {

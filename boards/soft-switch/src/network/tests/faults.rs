@@ -120,8 +120,16 @@ fn links_that_lose_everything_end_the_job_within_fifteen_seconds() {
     ));
     job.send(0, 1, 1);
     job.run_for(Duration::from_secs(14));
+    let [Event::Warning(warning), Event::Unreachable { message, .. }] = &job.notices[..] else {
+        panic!("{:?}", job.notices);
+    };
     assert!(
-        matches!(&job.notices[..], [Event::Unreachable { message, .. }] if message.contains("hosts 1-4 are"))
+        warning.ends_with("has not come up in 3 s, nor have 4 more"),
+        "{warning}"
+    );
+    assert!(
+        message.ends_with("hosts 1-4 are unreachable from host 0"),
+        "{message}"
     );
 }
 
