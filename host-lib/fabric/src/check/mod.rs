@@ -144,11 +144,14 @@ pub fn check(topology: &Topology, routes: &Routes, progress: &mut dyn FnMut(Prog
     let mean = |total: u64, count: u64| total as f64 / count.max(1) as f64;
 
     let mut notes = routes.notes().to_vec();
-if survey.max_length as usize > Route::MAX_HOPS {
-    notes.push(format!("some paths are too long for a Pioneer fabric, where {RouteTooLong}"));
-}
+    if survey.max_length as usize > Route::MAX_HOPS {
+        notes.push(format!(
+            "some paths are too long for a Pioneer fabric, where {RouteTooLong}"
+        ));
+    }
 
-Report { engine: routes.engine(),
+    Report {
+        engine: routes.engine(),
         lane_classes: routes.classes(),
         qos_levels: routes.qos_levels(),
         credit_loop: cycle.is_some(),

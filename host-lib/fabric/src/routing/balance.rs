@@ -10,6 +10,8 @@ use crate::progress::{Meter, OnProgress};
 const IMPROVEMENT_BUDGET: usize = 1_000_000_000;
 /// Finding a switch's paths is as much work as this many hosts' routes.
 const SEARCH_WORK: usize = 6;
+/// Strains that differ by less than this share are equal.
+const ROUNDING: f64 = 1e-9;
 const MAX_PASSES: usize = 16;
 /// Improvement stops after this many passes that leave the busiest link as it was.
 const PATIENCE: usize = 3;
@@ -116,7 +118,7 @@ struct Balancer<'a> {
     load: Vec<u64>,
     /// What one more path adds to each link's strain.
     price: Vec<f64>,
-    /// Keeps strains near 1.
+    /// Makes 1 the strain of the link that was busiest when the pass began.
     scale: f64,
     worth_another_pass: bool,
     // For the destination at hand, by switch:
@@ -188,7 +190,8 @@ impl<'a> Balancer<'a> {
         (0..self.load.len()).for_each(|link| self.set_load(link, self.load[link]));
     }
 
-    /// Moves the paths through each switch to another of its choices, if that lowers total strain.
+    /// Moves the paths through each switch to another of its choices, if that lowers total strain
+    /// and does not raise the peak.
     fn improve(&mut self, paths: &Paths, entries: &mut [Entry]) {
         self.start_flows();
         for (place, &switch) in paths.order.iter().enumerate().rev() {
@@ -217,13 +220,14 @@ impl<'a> Balancer<'a> {
 
     fn divert_if_better(&mut self, switch: usize, link: usize) {
         let flow = self.flow[switch] as i64;
-        let (mut before, mut after) = (0.0, 0.0);
+        let (mut before, mut after, mut raises_the_peak) = (0.0, 0.0, false);
         self.for_each_change(switch, link, |this, link, sign| {
             before += this.strain(link, this.load[link]);
-            after += this.strain(link, this.load[link].saturating_add_signed(sign * flow));
+            let strain = this.strain(link, this.load[link].saturating_add_signed(sign * flow));
+            after += strain;
+            raises_the_peak |= strain > 1.0 + ROUNDING;
         });
-        // The margin keeps rounding from swapping two equal paths for ever.
-        if after >= before * (1.0 - 1e-9) {
+        if raises_the_peak || after >= before * (1.0 - ROUNDING) {
             return;
         }
         self.for_each_change(switch, link, |this, link, sign| {

@@ -17,7 +17,7 @@ pub enum Engine {
     MinHop,
     /// Paths that go up toward a root and then down. Loop-free on any fabric, with one lane.
     UpDown,
-    /// Up and down a fat tree, with a way down for each destination.
+    /// Up and down a fat tree, whole or not, with neighbouring destinations on different spines.
     FatTree,
     /// Dimension order on a torus or mesh, with datelines and two QoS levels.
     Torus,

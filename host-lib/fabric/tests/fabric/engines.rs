@@ -88,6 +88,23 @@ fn shifts_on_a_whole_fat_tree_share_no_link() {
 }
 
 #[test]
+fn a_part_filled_tree_is_as_balanced_as_its_leaves_allow() {
+    for hosts in [45, 70, 90, 121] {
+        let mut sketch = Sketch::of("fattree:8x3");
+        for (leaf, on_leaf) in sketch.hosts[..32].iter_mut().enumerate() {
+            *on_leaf = usize::saturating_sub(hosts, 4 * leaf).min(4);
+        }
+        let tree = sketch.build();
+        // A full leaf's four hosts share four cables up, destination by destination.
+        let least = (hosts as u64 - 4).next_multiple_of(4);
+        assert_eq!(
+            report(&tree, &routes(&tree, Engine::FatTree, 1)).max_paths_per_link,
+            least
+        );
+    }
+}
+
+#[test]
 fn a_part_filled_chassis_keeps_its_shortest_paths() {
     // 12 leaves of 12 ports, with two cables to each of 6 spines.
     let cables: Vec<_> = (0..144).map(|index| (index / 12, 12 + index % 6)).collect();
@@ -178,8 +195,13 @@ fn bad_requests_get_errors() {
         routes.route(HostId(0), HostId(100)),
         Err(NoRoute::TooLong(_))
     ));
-    assert!(report(&ring, &routes).to_string().contains("at most 64 switches"));
-assert_eq!(routes.route(HostId(0), HostId(200)),
+    assert!(
+        report(&ring, &routes)
+            .to_string()
+            .contains("at most 64 switches")
+    );
+    assert_eq!(
+        routes.route(HostId(0), HostId(200)),
         Err(NoRoute::Unreachable)
     );
     assert_eq!(
