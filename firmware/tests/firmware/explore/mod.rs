@@ -118,6 +118,12 @@ fn two_lanes_with_cancels_and_revocations() {
 }
 
 #[test]
+fn two_lanes_with_three_channels_for_one_link() {
+    let scenario = Scenario::new(2, &[FAR.frames(2), NEAR, NEAR]);
+    verify_ring::<Relays>(scenario, &[REVOCATION_CROSSES_DATA]);
+}
+
+#[test]
 fn two_lanes_with_any_link_down_or_reboot() {
     let scenario = Scenario::new(2, &[NEAR, NEAR]).with_any_link_down_or_reboot();
     verify_ring::<Relays>(scenario, &[FAULT_BREAKS_CHANNEL]);
@@ -185,13 +191,6 @@ mod large {
     fn two_lanes_with_cancels_revocations_and_faults() {
         let scenario = Scenario::new(2, &[FAR.frames(2).cancelling(), NEAR]).with_two_classes();
         verify_ring::<Relays>(scenario.with_any_link_down_or_reboot(), &CROSSINGS);
-    }
-
-    #[test]
-    #[ignore = "run on demand"]
-    fn two_lanes_with_three_channels_for_one_link() {
-        let scenario = Scenario::new(2, &[FAR.frames(2), NEAR, NEAR]);
-        verify_ring::<Relays>(scenario, &[REVOCATION_CROSSES_DATA]);
     }
 
     #[test]
