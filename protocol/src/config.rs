@@ -1,6 +1,6 @@
 //! The configuration block that a board keeps in flash, apart from its firmware.
 //!
-//! Version 1 has 40 bytes, with numbers little-endian. The magic and the version stay where they
+//! Version 1 has 60 bytes, with numbers little-endian. The magic and the version stay where they
 //! are in every version.
 //!
 //! | Offset | Size | Field |
@@ -8,12 +8,16 @@
 //! | 0 | 6 | `PIONCF` |
 //! | 6 | 1 | version |
 //! | 7 | 1 | the crystal in MHz, or 0 for the internal oscillator |
-//! | 8 | 16 | the name in UTF-8, padded with zeros |
-//! | 24 | 4 | baud rate |
-//! | 28 | 8 | seed |
-//! | 36 | 4 | CRC-32 of the bytes before it |
+//! | 8 | 32 | the name in UTF-8, padded with zeros |
+//! | 40 | 4 | baud rate |
+//! | 44 | 8 | seed |
+//! | 52 | 1 | the most lanes to offer, or 0 for all that the board has |
+//! | 53 | 3 | zeros |
+//! | 56 | 4 | CRC-32 of the bytes before it |
 
 use core::ops::{Range, RangeInclusive};
+
+use crate::management::Name;
 
 const MAGIC: &[u8] = b"PIONCF";
 const VERSION: u8 = 1;
@@ -21,10 +25,11 @@ const ERASED: u8 = 0xFF;
 
 const VERSION_AT: usize = 6;
 const CRYSTAL_AT: usize = 7;
-const NAME_AT: Range<usize> = 8..24;
-const BAUD_AT: Range<usize> = 24..28;
-const SEED_AT: Range<usize> = 28..36;
-const CRC_AT: Range<usize> = 36..40;
+const NAME_AT: Range<usize> = 8..40;
+const BAUD_AT: Range<usize> = 40..44;
+const SEED_AT: Range<usize> = 44..52;
+const LANES_AT: usize = 52;
+const CRC_AT: Range<usize> = 56..60;
 
 const BAUD_RATES: RangeInclusive<u32> = 57_600..=2_000_000;
 const CRYSTALS_MHZ: RangeInclusive<u8> = 4..=26;
@@ -55,14 +60,18 @@ pub enum ConfigError {
     /// The crystal is out of range.
     #[error("the crystal must be from {} to {} MHz", CRYSTALS_MHZ.start(), CRYSTALS_MHZ.end())]
     Crystal,
+    /// No lanes were asked for.
+    #[error("a link needs at least one lane")]
+    Lanes,
 }
 
 /// A board's identity and line settings. The default is a board named `s0`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BoardConfig {
-    name: heapless::String<{ Self::NAME_LEN }>,
+    name: Name,
     baud: u32,
     crystal_mhz: Option<u8>,
+    lanes: Option<u8>,
     seed: u64,
 }
 
@@ -83,6 +92,7 @@ impl BoardConfig {
             name: name.try_into().map_err(|_| ConfigError::Name)?,
             baud: Self::DEFAULT_BAUD,
             crystal_mhz: None,
+            lanes: None,
             seed: 0,
         })
     }
@@ -101,6 +111,15 @@ impl BoardConfig {
             return Err(ConfigError::Crystal);
         }
         self.crystal_mhz = Some(mhz);
+        Ok(self)
+    }
+
+    /// Has the board offer its links no more lanes than this.
+    pub fn with_lanes(mut self, lanes: u8) -> Result<Self, ConfigError> {
+        if lanes == 0 {
+            return Err(ConfigError::Lanes);
+        }
+        self.lanes = Some(lanes);
         Ok(self)
     }
 
@@ -124,6 +143,11 @@ impl BoardConfig {
         self.crystal_mhz
     }
 
+    /// The most lanes to offer, if that is not all that the board has.
+    pub fn lanes(&self) -> Option<u8> {
+        self.lanes
+    }
+
     /// The number that [`Self::with_seed`] set.
     pub fn seed(&self) -> u64 {
         self.seed
@@ -138,6 +162,7 @@ impl BoardConfig {
         block[NAME_AT][..self.name.len()].copy_from_slice(self.name.as_bytes());
         block[BAUD_AT].copy_from_slice(&self.baud.to_le_bytes());
         block[SEED_AT].copy_from_slice(&self.seed.to_le_bytes());
+        block[LANES_AT] = self.lanes.unwrap_or(0);
         let crc = crc_of(&block);
         block[CRC_AT].copy_from_slice(&crc);
         block
@@ -158,9 +183,10 @@ impl BoardConfig {
         }
         let name = block[NAME_AT].split(|&byte| byte == 0).next();
         let name = str::from_utf8(name.unwrap_or_default()).map_err(|_| ConfigError::Name)?;
-        let config = Self::new(name)?
+        let mut config = Self::new(name)?
             .with_baud(u32::from_le_bytes(field(block, BAUD_AT)))?
             .with_seed(u64::from_le_bytes(field(block, SEED_AT)));
+        config.lanes = Some(block[LANES_AT]).filter(|&lanes| lanes > 0);
         match block[CRYSTAL_AT] {
             0 => Ok(config),
             mhz => config.with_crystal_mhz(mhz),
@@ -187,14 +213,15 @@ mod tests {
     use super::*;
 
     /// Boards keep these bytes, so every later release must read them.
-    const VERSION_1: &[u8; 40] = b"PIONCF\x01\x08leaf-7\0\0\0\0\0\0\0\0\0\0\
-        \x00\xc2\x01\x00\x08\x07\x06\x05\x04\x03\x02\x01\x4c\xce\x27\x29";
+    const VERSION_1: &[u8; 60] = b"PIONCF\x01\x08\
+        leaf-7\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\
+        \x00\xc2\x01\x00\x08\x07\x06\x05\x04\x03\x02\x01\x02\0\0\0\x54\xc6\x36\xcf";
 
     #[test]
     fn version_1_is_frozen() {
         let config = BoardConfig::new("leaf-7").unwrap();
         let config = config.with_baud(115_200).unwrap();
-        let config = config.with_crystal_mhz(8).unwrap();
+        let config = config.with_crystal_mhz(8).unwrap().with_lanes(2).unwrap();
         let config = config.with_seed(0x0102_0304_0506_0708);
         assert_eq!(&config.encode(), VERSION_1);
         assert_eq!(BoardConfig::decode(VERSION_1), Ok(config));

@@ -34,8 +34,7 @@ fn main() -> ! {
         config.baud()
     );
 
-    let seed = config.seed() as u32 ^ chip.entropy;
-    let mut node = Node::new(config.name(), seed, chip.uarts, chip.leds);
+    let mut node = Node::new(&config, chip.entropy, chip.uarts, chip.leds);
     loop {
         chip.watchdog.feed();
         node.turn(chip.clock.now());

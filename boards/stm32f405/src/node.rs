@@ -5,15 +5,15 @@ use embedded_io::{Read, ReadReady, Write, WriteReady};
 use pioneer_firmware::router::{Action, Slot};
 use pioneer_firmware::switch::{Config, Switch};
 use pioneer_protocol::link::Link;
-use pioneer_protocol::{Instant, PortId};
+use pioneer_protocol::{BoardConfig, Instant, PortId};
 
 use crate::chip::{PORTS, SWITCH_RAM};
 
 const LANES: u8 = 4;
 const PAYLOAD: u16 = 512;
-const CONFIG: Config = Config::new(PORTS as u8, LANES, PAYLOAD);
-const SLOTS: usize = CONFIG.router.slots();
-const MEMORY: usize = CONFIG.memory();
+const LARGEST: Config = Config::new(PORTS as u8, LANES, PAYLOAD);
+const SLOTS: usize = LARGEST.router.slots();
+const MEMORY: usize = LARGEST.memory();
 /// The most bytes taken from a port in one turn, so that a babbling one starves no other.
 const READ_SIZE: usize = 128;
 
@@ -43,11 +43,19 @@ pub(crate) struct Node<U, L> {
 
 impl<U: Read + ReadReady + Write + WriteReady, L: OutputPin> Node<U, L> {
     /// There is memory for one.
-    pub(crate) fn new(name: &str, seed: u32, uarts: [U; PORTS], leds: [L; PORTS]) -> Self {
+    pub(crate) fn new(
+        board: &BoardConfig,
+        entropy: u32,
+        uarts: [U; PORTS],
+        leds: [L; PORTS],
+    ) -> Self {
         let memory = cortex_m::singleton!(: [u8; MEMORY] = [0; MEMORY]);
         let mut memory: Memory = defmt::unwrap!(memory);
-        let name = name.try_into().unwrap_or_default();
-        let switch = Switch::new(CONFIG, name, seed, |len| {
+        let lanes = board.lanes().map_or(LANES, |lanes| lanes.min(LANES));
+        let config = Config::new(PORTS as u8, lanes, PAYLOAD);
+        let name = board.name().try_into().unwrap_or_default();
+        let seed = board.seed() as u32 ^ entropy;
+        let switch = Switch::new(config, name, seed, |len| {
             defmt::unwrap!(memory.split_off_mut(..len))
         });
         let ports = (0..).zip(uarts).zip(leds).map(|((id, uart), led)| Port {

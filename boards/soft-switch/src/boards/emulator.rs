@@ -19,6 +19,8 @@ use tempfile::TempDir;
 use super::{BoardError, BoardPort, Image, PORTS};
 
 const QEMU: &str = "qemu-system-arm";
+/// More arguments for QEMU, with spaces between them.
+const ARGUMENTS_VARIABLE: &str = "PIONEER_QEMU_ARGS";
 
 pub(super) const FOLDER_PREFIX: &str = "pioneer-board-";
 pub(super) const IMAGE_FILE: &str = "image.elf";
@@ -34,6 +36,7 @@ const GUARD: &str = r#"read -r _; rm -rf -- "$0"; kill -s KILL 0"#;
 #[derive(Debug)]
 pub(super) struct Emulator {
     name: String,
+    config: BoardConfig,
     qemu: Option<Child>,
     guard: Child,
     /// The board's ends of the pipes that lead to it.
@@ -44,9 +47,13 @@ pub(super) struct Emulator {
 impl Emulator {
     pub(super) fn start(
         name: &str,
+        lanes: u8,
         image: &Image,
     ) -> Result<(Self, Vec<(PortId, BoardPort)>), BoardError> {
-        let (mut emulator, ports) = Self::prepare(name, image).map_err(|error| {
+        let fitting = &name[..name.floor_char_boundary(BoardConfig::NAME_LEN)];
+        let config = BoardConfig::new(fitting).and_then(|config| config.with_lanes(lanes));
+        let config = config.map_err(|error| BoardError::board(name, error))?;
+        let (mut emulator, ports) = Self::prepare(name, config, image).map_err(|error| {
             let place = std::env::temp_dir();
             let cause = format!("cannot set up its files in {}: {error}", place.display());
             BoardError::board(name, cause)
@@ -55,7 +62,11 @@ impl Emulator {
         Ok((emulator, ports))
     }
 
-    fn prepare(name: &str, image: &Image) -> io::Result<(Self, Vec<(PortId, BoardPort)>)> {
+    fn prepare(
+        name: &str,
+        config: BoardConfig,
+        image: &Image,
+    ) -> io::Result<(Self, Vec<(PortId, BoardPort)>)> {
         let folder = tempfile::Builder::new()
             .prefix(FOLDER_PREFIX)
             .permissions(fs::Permissions::from_mode(0o700))
@@ -86,6 +97,7 @@ impl Emulator {
             .spawn()?;
         let emulator = Self {
             name: name.to_owned(),
+            config,
             qemu: None,
             guard,
             inputs,
@@ -146,7 +158,10 @@ impl Emulator {
     /// Paths are relative to the folder, so that commas and length in its name do no harm.
     fn command(&self) -> io::Result<Command> {
         let folder = self.folder.path();
-        fs::write(folder.join(CONFIG_FILE), self.config().encode())?;
+        // QEMU lacks the chip's random number generator, so each boot gets a seed of its own.
+        let seed = RandomState::new().hash_one(());
+        let config = self.config.clone().with_seed(seed);
+        fs::write(folder.join(CONFIG_FILE), config.encode())?;
         let address = Image::CONFIG_ADDRESS;
         let mut qemu = Command::new(QEMU);
         qemu.args(["-machine", "netduinoplus2", "-display", "none"])
@@ -160,21 +175,14 @@ impl Emulator {
         for uart in 0..PORTS {
             qemu.arg("-serial").arg(format!("pipe:uart{uart}"));
         }
-        qemu.current_dir(folder)
+        let extra = std::env::var(ARGUMENTS_VARIABLE).unwrap_or_default();
+        qemu.args(extra.split_whitespace())
+            .current_dir(folder)
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(File::create(folder.join(COMPLAINTS_FILE))?)
             .process_group(self.guard.id().cast_signed());
         Ok(qemu)
-    }
-
-    /// QEMU lacks the chip's random number generator, so each boot gets a seed of its own.
-    fn config(&self) -> BoardConfig {
-        let seed = RandomState::new().hash_one(&self.name);
-        let fitting = &self.name[..self.name.floor_char_boundary(BoardConfig::NAME_LEN)];
-        BoardConfig::new(fitting)
-            .unwrap_or_default()
-            .with_seed(seed)
     }
 }
 

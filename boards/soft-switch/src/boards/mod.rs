@@ -38,14 +38,27 @@ pub struct BoardSource(Source);
 
 #[derive(Debug)]
 enum Source {
-    Qemu(Image),
+    Qemu { image: Image, lanes: u8 },
     Rig(RigFile),
 }
 
 impl BoardSource {
     /// Emulated boards, which run the image that [`Image::find`] gives.
     pub fn qemu() -> Result<Self, BoardError> {
-        Ok(Self(Source::Qemu(Image::open(&Image::find()?)?)))
+        let image = Image::open(&Image::find()?)?;
+        Ok(Self(Source::Qemu {
+            image,
+            lanes: LANES,
+        }))
+    }
+
+    /// Has emulated boards offer fewer lanes. Real ones offer what they were flashed with.
+    #[must_use]
+    pub fn with_lanes(mut self, most: u8) -> Self {
+        if let Source::Qemu { lanes, .. } = &mut self.0 {
+            *lanes = most;
+        }
+        self
     }
 
     /// The real boards that a rig file names.
@@ -56,7 +69,7 @@ impl BoardSource {
     /// The boards of a rig file, in its order. Emulated boards have no names until they start.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let boards = match &self.0 {
-            Source::Qemu(_) => &[][..],
+            Source::Qemu { .. } => &[][..],
             Source::Rig(file) => &file.boards,
         };
         boards.iter().map(|board| board.name.as_str())
@@ -65,8 +78,8 @@ impl BoardSource {
     /// Boots an emulated board with this name, or opens the ports of the real one.
     pub fn start(&self, name: &str) -> Result<Board, BoardError> {
         let (kind, ports) = match &self.0 {
-            Source::Qemu(image) => {
-                let (emulator, ports) = Emulator::start(name, image)?;
+            Source::Qemu { image, lanes } => {
+                let (emulator, ports) = Emulator::start(name, *lanes, image)?;
                 (Kind::Emulated(emulator), ports)
             }
             Source::Rig(file) => {
@@ -94,16 +107,10 @@ enum Kind {
 }
 
 impl Board {
-    /// The stream of a port, once. A port of a real board has none unless it leads to this
+    /// The streams of the ports, once. A port of a real board has none unless it leads to this
     /// machine.
     ///
     /// Keep reading every port of an emulated board: it stalls when one holds 64 KiB.
-    pub fn take_port(&mut self, port: PortId) -> Option<BoardPort> {
-        let index = self.ports.iter().position(|(id, _)| *id == port)?;
-        Some(self.ports.remove(index).1)
-    }
-
-    /// The streams of all the ports that have not been taken.
     pub fn take_ports(&mut self) -> Vec<(PortId, BoardPort)> {
         std::mem::take(&mut self.ports)
     }
@@ -143,6 +150,14 @@ impl Board {
         match &mut self.kind {
             Kind::Emulated(emulator) => emulator.check(),
             Kind::Real(board) => board.check(),
+        }
+    }
+
+    /// Waits for the rig file's last command to end, and fails if that did.
+    pub fn wait(&mut self) -> Result<(), BoardError> {
+        match &mut self.kind {
+            Kind::Emulated(_) => Ok(()),
+            Kind::Real(board) => board.finish(),
         }
     }
 

@@ -60,8 +60,17 @@ impl Monitor {
         self.folder.join(NAME_FILE).exists()
     }
 
-    /// QEMU serves one client at a time, so a connection lasts for one read.
-    fn try_read(&self, address: u32, bytes: &mut [u8]) -> io::Result<()> {
+    /// How many instructions the chip has run. QEMU counts only with `-icount`, which the variable
+    /// `PIONEER_QEMU_ARGS` can give it; otherwise this is 0.
+    pub fn instructions(&self) -> io::Result<u64> {
+        let reply = execute(&mut self.connect()?, "query-replay", "")?;
+        let (_, rest) = reply.split_once(r#""icount": "#).unwrap_or_default();
+        let digits = rest.split([',', '}']).next().unwrap_or_default();
+        digits.parse().map_err(|_| io::Error::other(reply))
+    }
+
+    /// QEMU serves one client at a time, so a connection lasts for one request.
+    fn connect(&self) -> io::Result<BufReader<UnixStream>> {
         // The address of a socket has room for 107 bytes, which the folder's path may exceed.
         let folder = File::open(&self.folder)?;
         let socket = format!("/proc/self/fd/{}/{MONITOR_SOCKET}", folder.as_raw_fd());
@@ -69,6 +78,11 @@ impl Monitor {
         stream.set_read_timeout(Some(PATIENCE))?;
         let mut stream = BufReader::new(stream);
         execute(&mut stream, "qmp_capabilities", "")?;
+        Ok(stream)
+    }
+
+    fn try_read(&self, address: u32, bytes: &mut [u8]) -> io::Result<()> {
+        let mut stream = self.connect()?;
         let size = bytes.len();
         let arguments = format!(r#""val": {address}, "size": {size}, "filename": "memory""#);
         execute(&mut stream, "memsave", &arguments)?;
@@ -89,14 +103,18 @@ impl Memory for Monitor {
     }
 }
 
-fn execute(stream: &mut BufReader<UnixStream>, command: &str, arguments: &str) -> io::Result<()> {
+fn execute(
+    stream: &mut BufReader<UnixStream>,
+    command: &str,
+    arguments: &str,
+) -> io::Result<String> {
     let request = format!(r#"{{"execute": "{command}", "arguments": {{{arguments}}}}}"#);
     stream.get_mut().write_all(request.as_bytes())?;
     // The greeting and events come in between.
     for line in stream.lines() {
         let line = line?;
         if line.starts_with(r#"{"return""#) {
-            return Ok(());
+            return Ok(line);
         } else if line.starts_with(r#"{"error""#) {
             return Err(io::Error::other(line));
         }

@@ -91,7 +91,7 @@ impl SerialBoard {
         Ok(())
     }
 
-    fn finish(&mut self) -> Result<(), BoardError> {
+    pub(super) fn finish(&mut self) -> Result<(), BoardError> {
         match self.running.take() {
             Some((script, mut child)) => self.judge(&script, child.wait()),
             None => Ok(()),

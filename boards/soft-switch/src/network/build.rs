@@ -76,6 +76,7 @@ impl Network {
             Boards::Rig(path) => Some(BoardSource::rig(path).map_err(Error::new)?),
             Boards::Crosspoint | Boards::Relay => None,
         };
+        let source = source.map(|source| source.with_lanes(self.lanes));
         for id in self.topology.switch_ids() {
             let node = self.topology.node(id);
             let settings = switch_settings(config, node.port_span() as u8, self.lanes);

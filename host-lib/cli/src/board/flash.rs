@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use pioneer_protocol::BoardConfig;
+use pioneer_soft_switch::boards::LANES;
 
 use super::plan::Plan;
 use super::probe::{self, Target};
@@ -26,6 +27,10 @@ pub(crate) struct Args {
     /// Use the board's crystal, of this frequency, instead of the internal oscillator
     #[arg(long, value_name = "MHZ")]
     crystal: Option<u8>,
+    /// The lanes that its links offer, in each direction
+    #[arg(long, value_name = "L", default_value_t = LANES)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=i64::from(LANES)))]
+    lanes: u8,
     /// The firmware's ELF file [default: the one built or installed with pioneer]
     #[arg(long, value_name = "FILE")]
     image: Option<PathBuf>,
@@ -42,7 +47,7 @@ pub(crate) struct Args {
     #[arg(long, exclusive = true)]
     list_probes: bool,
     /// Restart the board, and write nothing
-    #[arg(long, conflicts_with_all = ["name", "baud", "crystal", "image", "dry_run"])]
+    #[arg(long, conflicts_with_all = ["name", "baud", "crystal", "lanes", "image", "dry_run"])]
     reset_only: bool,
 }
 
@@ -80,6 +85,7 @@ fn config(args: &Args) -> Result<BoardConfig> {
         .with_context(|| format!("--name {:?}", args.name))?
         .with_baud(args.baud)
         .with_context(|| format!("--baud {}", args.baud))?
+        .with_lanes(args.lanes)?
         .with_seed(RandomState::new().hash_one(&args.name));
     match args.crystal {
         Some(mhz) => (config.with_crystal_mhz(mhz)).with_context(|| format!("--crystal {mhz}")),

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use pioneer_protocol::BoardConfig;
-use pioneer_soft_switch::boards::{Image, Segment};
+use pioneer_soft_switch::boards::{Image, LANES, Segment};
 
 pub(super) const CHIP: &str = "STM32F405RG";
 
@@ -52,7 +52,8 @@ impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (name, baud) = (self.config.name(), self.config.baud());
         writeln!(f, "chip      {CHIP}")?;
-        write!(f, "identity  {name}, {baud} baud, ")?;
+        let lanes = self.config.lanes().unwrap_or(LANES);
+        write!(f, "identity  {name}, {lanes} lanes, {baud} baud, ")?;
         match self.config.crystal_mhz() {
             Some(mhz) => writeln!(f, "{mhz} MHz crystal")?,
             None => writeln!(f, "internal oscillator")?,

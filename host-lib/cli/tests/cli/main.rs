@@ -1,6 +1,7 @@
 //! Tests of the `pioneer` program, as its users run it. One module a topic.
 
 mod fabric;
+mod flash;
 mod run;
 mod support;
 mod usage;
