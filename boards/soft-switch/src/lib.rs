@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod boards;
+pub mod discovery;
 pub mod network;
 mod runtime;
 

@@ -106,6 +106,11 @@ impl Network {
         number
     }
 
+    /// Whether the byte link of `host` is up.
+    pub(crate) fn is_connected(&self, host: HostId) -> bool {
+        self.port(host).is_some_and(|port| port.link().is_up())
+    }
+
     pub(super) fn port(&self, host: HostId) -> Option<&Port> {
         match self.nics.get(host.index())? {
             Nic::Bytes(port) => Some(port),
