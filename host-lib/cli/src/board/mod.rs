@@ -2,6 +2,7 @@
 
 #[cfg(feature = "probe")]
 mod chip;
+pub(crate) mod discover;
 pub(crate) mod flash;
 pub(crate) mod logs;
 mod plan;

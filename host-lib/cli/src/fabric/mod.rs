@@ -12,7 +12,9 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 
-/// Describe, check, route, simulate or draw a fabric
+use crate::board::discover;
+
+/// Describe, check, route, simulate, draw or discover a fabric
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ibnetdiscover > fabric.txt && pioneer fabric check fabric.txt")]
 pub(crate) struct Args {
@@ -27,6 +29,7 @@ enum Command {
     Route(route::Args),
     Sim(sim::Args),
     Draw(draw::Args),
+    Discover(discover::Args),
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -36,5 +39,6 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         Command::Route(args) => route::run(args),
         Command::Sim(args) => sim::run(args),
         Command::Draw(args) => draw::run(args),
+        Command::Discover(args) => discover::run(args),
     }
 }
