@@ -5,6 +5,7 @@
 mod bench;
 mod checks;
 mod demo;
+mod dist;
 mod firmware;
 mod setup;
 mod shell;
@@ -29,6 +30,8 @@ enum Task {
     Lint,
     /// Measure Pioneer beside the MPIs' own transports
     Bench(bench::Args),
+    /// Build a tarball and a .deb
+    Dist(dist::Args),
 }
 
 fn main() -> ExitCode {
@@ -39,6 +42,7 @@ fn main() -> ExitCode {
         Task::Setup => checks::prepare(),
         Task::Lint => checks::lint(),
         Task::Bench(args) => bench::run(&args),
+        Task::Dist(args) => dist::run(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,7 +1,7 @@
 //! The workspace's folders, and running other programs.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
@@ -56,6 +56,19 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
         .with_context(|| format!("cannot start `{}`", spelled(command)))?;
     ensure!(status.success(), "`{}` failed ({status})", spelled(command));
     Ok(())
+}
+
+/// What a command prints. It must succeed.
+pub(crate) fn output(command: &mut Command) -> Result<String> {
+    let output = command.stderr(Stdio::inherit()).output();
+    let output = output.with_context(|| format!("cannot start `{}`", spelled(command)))?;
+    ensure!(
+        output.status.success(),
+        "`{}` failed ({})",
+        spelled(command),
+        output.status
+    );
+    Ok(String::from_utf8(output.stdout)?)
 }
 
 /// The message bytes that a file from `pioneer run --stats` counts.
