@@ -20,6 +20,8 @@ use crate::{Progress, Routes, SwitchId, Topology};
 
 /// OpenSM dumps a gigabyte for each 5,000 hosts or so.
 const MAX_DUMP_BYTES: u64 = 64 << 30;
+/// ibsim numbers the switches of a net that gives no GUIDs from here, in order.
+const IBSIM_FIRST_GUID: u64 = 0x20_0000;
 const NO_PORT: u8 = 255;
 
 struct Table {
@@ -85,9 +87,18 @@ struct Dump<'a> {
 impl<'a> Dump<'a> {
     fn new(topology: &'a Topology) -> Self {
         let switches = || topology.switch_ids();
+        let guids = switches().map(|id| (topology.switch_guid(id), id));
+        // Only a file with no GUIDs and no chassis can be an ibsim net.
+        let is_plain = topology
+            .switches()
+            .iter()
+            .all(|switch| switch.guid().is_none() && switch.chassis().is_none());
+        let ibsim_guids = switches()
+            .filter(|_| is_plain)
+            .map(|id| (IBSIM_FIRST_GUID + u64::from(id.0), id));
         Self {
             topology,
-            switch_by_guid: index(switches().map(|id| (topology.switch_guid(id), id))),
+            switch_by_guid: index(guids.chain(ibsim_guids)),
             switch_by_name: index(switches().map(|id| (topology.node(id).name(), id))),
             tables: Vec::new(),
             labels: BTreeMap::new(),

@@ -164,7 +164,8 @@ fn decode(mut input: Box<dyn Read>) -> io::Result<(Box<dyn BufRead>, u8)> {
             "the file is compressed: unpack it with gunzip",
         ));
     }
-    if start.contains(&0) {
+    // A serial console leaves a stray zero here and there in text.
+    if 16 * start.iter().filter(|&&byte| byte == 0).count() > start.len() {
         return Err(io::Error::other(
             "the file is not text in UTF-8, UTF-16 or Latin-1",
         ));
@@ -183,7 +184,7 @@ fn utf16_byte_order(start: &[u8]) -> Option<fn([u8; 2]) -> u16> {
     }
 }
 
-/// What a terminal would show of a line, with a word processor's quotes and spaces made plain.
+/// What a terminal would show of a line, with a word processor's punctuation made plain.
 fn as_displayed(bytes: &[u8]) -> String {
     let text = match str::from_utf8(bytes) {
         Ok(text) => text.to_owned(),
@@ -198,6 +199,8 @@ fn as_displayed(bytes: &[u8]) -> String {
             '\x08' => _ = shown.pop(),
             '“' | '”' => shown.push('"'),
             '‘' | '’' => shown.push('\''),
+            '–' | '—' | '−' => shown.push('-'),
+            '→' => shown.push_str("->"),
             '\u{feff}' | '\u{200b}' => {}
             _ if character.is_whitespace() => shown.push(' '),
             _ if character.is_control() => {}

@@ -13,6 +13,7 @@ use std::ops::Range;
 
 use pioneer_protocol::{LinkRate, PortId};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use toml::{Spanned, Value};
 
 use super::netlist::{Kind, Netlist};
@@ -20,21 +21,21 @@ use super::text::Text;
 use super::{Error, scan};
 use crate::{End, Node, NodeId, Topology};
 
-const VERSION: i64 = 1;
+const VERSION: &str = "1";
 
 type Word = Spanned<String>;
 
 /// Read first and alone, so that a later version is refused for its number and not for its keys.
 #[derive(Deserialize)]
 struct Versioned {
-    version: Option<Spanned<i64>>,
+    version: Option<Spanned<Value>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Version1 {
     #[serde(rename = "version")]
-    _version: i64,
+    _version: IgnoredAny,
     rate: Option<Word>,
     switches: Vec<Word>,
     #[serde(default)]
@@ -54,16 +55,13 @@ pub(super) fn recognises(line: &str) -> bool {
 }
 
 pub(super) fn read(text: &Text) -> Result<Topology, Error> {
+    let source = without_noise(text.as_str());
     let mut reader = Reader {
         text,
-        line_ends: text
-            .as_str()
-            .match_indices('\n')
-            .map(|(at, _)| at)
-            .collect(),
+        line_ends: source.match_indices('\n').map(|(at, _)| at).collect(),
         nodes: HashMap::new(),
     };
-    let file = reader.parse()?;
+    let file = reader.parse(&source)?;
     let mut netlist = Netlist::new(text);
     for (kind, names) in [(Kind::Switch, &file.switches), (Kind::Adapter, &file.hosts)] {
         for name in names {
@@ -108,6 +106,19 @@ pub(super) fn read(text: &Text) -> Result<Topology, Error> {
     Ok(netlist.finish())
 }
 
+/// Blanks the banner above the first key, and any prompts and Markdown fences.
+fn without_noise(source: &str) -> String {
+    let mut has_begun = false;
+    let clean = |line: &str| {
+        let bare = line.split(['"', '\'', '#']).next().unwrap_or_default();
+        let is_noise = bare.contains('@') || bare.starts_with(['$', '`']);
+        let key = line.split_once('=').map(|(key, _)| key.trim_end());
+        has_begun |= key.is_some_and(|key| !key.starts_with('#') && !key.contains(' '));
+        format!("{}\n", if has_begun && !is_noise { line } else { "" })
+    };
+    source.lines().map(clean).collect()
+}
+
 struct Reader<'a> {
     text: &'a Text,
     line_ends: Vec<usize>,
@@ -124,21 +135,21 @@ impl Reader<'_> {
         self.text.error_at(self.line(span), cause)
     }
 
-    fn parse(&self) -> Result<Version1, Error> {
+    fn parse(&self, source: &str) -> Result<Version1, Error> {
         let invalid = |error: toml::de::Error| match error.span() {
             Some(span) => self.error(span, error.message()),
             None => self.text.error(error.message()),
         };
-        let Versioned { version } = toml::from_str(self.text.as_str()).map_err(invalid)?;
+        let Versioned { version } = toml::from_str(source).map_err(invalid)?;
         match version {
             None => Err(self
                 .text
                 .error(format!("add a first line `version = {VERSION}`"))),
-            Some(version) if *version.get_ref() != VERSION => Err(self.error(
+            Some(version) if version.to_string().trim_matches('"') != VERSION => Err(self.error(
                 version.span(),
                 format!("the file is version {version}, and this Pioneer reads version {VERSION}"),
             )),
-            Some(_) => toml::from_str(self.text.as_str()).map_err(invalid),
+            Some(_) => toml::from_str(source).map_err(invalid),
         }
     }
 

@@ -220,6 +220,22 @@ pub(crate) fn resaved(text: &str) -> Vec<(&'static str, Vec<u8>)> {
             text.replace([' ', '\t'], "\u{a0}").into(),
         ),
         ("indented", text.replace('\n', " \n  ").into()),
+        (
+            "a stray zero",
+            format!("# from a serial console\n\0{text}").into(),
+        ),
+        (
+            "curly punctuation",
+            text.replace('\'', "’")
+                .replace(" - ", " – ")
+                .replace("->", "→")
+                .into(),
+        ),
+        ("a Markdown fence", format!("```\n{text}```\n").into()),
+        (
+            "a banner and prompts",
+            format!("{NOISE}{text}[root@head ~]# \n$ exit\n").into(),
+        ),
         ("double spaced", text.replace('\n', "\n\n").into()),
         (
             "comments",

@@ -62,6 +62,17 @@ fn tables_find_their_hosts_when_lids_or_guids_have_changed() {
 }
 
 #[test]
+fn tables_from_ibsim_fit_a_net_that_has_no_addresses() {
+    let pair = clean("pair.net");
+    let dump = "dump_ucast_routes: Switch 0x200001\n0x0002 : 003\n0x0004 : 001\n\
+                dump_ucast_routes: Switch 0x200000\n0x0002 : 001\n0x0004 : 003\n";
+    assert_eq!(
+        ports(&pair, &tables(dump, &pair).unwrap()),
+        [[1, 3], [3, 1]]
+    );
+}
+
+#[test]
 fn a_wrong_entry_is_kept_for_the_check_to_find() {
     let lab = clean("lab.txt");
     for (name, right, wrong) in [

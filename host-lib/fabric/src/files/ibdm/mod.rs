@@ -230,6 +230,9 @@ impl<'a> Plan<'a> {
         };
         let known = &mut self.systems[index];
         if !library.are_aliases(system.model, known.model) {
+            // A type that is missing may be the real cause.
+            library.boards(known.model, known.line)?;
+            library.boards(system.model, system.line)?;
             return Err(system.line.error(format!(
                 "\"{}\" has type {} here, and {} on line {}",
                 system.name, system.model, known.model, known.line.number
