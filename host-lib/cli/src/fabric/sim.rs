@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use pioneer_fabric::sim::{self, Routing, simulate};
-use pioneer_fabric::{Fault, Manager};
+use pioneer_fabric::{Engine, Fault, Manager, check};
 
 use super::input::{RoutingArgs, TopologyArgs};
 use super::output;
@@ -75,6 +75,9 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let topology = args.topology.load()?;
     let route_options = args.routing.options(&topology)?;
     let mut routes = args.routing.routes(&topology, &route_options)?;
+    let may_loop = matches!(routes.engine(), None | Some(Engine::MinHop));
+    let has_loop = may_loop
+        && output::with_progress(|progress| check(&topology, &routes, progress)).credit_loop;
     let routing: &mut dyn Routing = match args.routing.lfts {
         Some(_) => &mut routes,
         // Routes with a credit loop are run too: that is how one sees them deadlock.
@@ -83,6 +86,11 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let outcome =
         output::with_progress(|progress| simulate(&topology, routing, &options, progress))?;
     output::report(&outcome, args.json)?;
+    if has_loop && !outcome.deadlocked {
+        output::warn(
+            "the routes have a credit loop that this traffic did not close: try --lanes 1 --traffic all-to-all, or more hosts",
+        );
+    }
     Ok(output::status(
         outcome.messages_delivered < outcome.messages_planned,
     ))

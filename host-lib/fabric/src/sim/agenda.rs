@@ -1,8 +1,9 @@
 //! Virtual time, and the events that lie ahead in it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use pioneer_protocol::token::ChannelId;
 use pioneer_protocol::{HostId, Instant, LaneId, Token};
 
 use super::links::{Frame, LinkId};
@@ -13,7 +14,7 @@ pub(super) enum Event {
     Token {
         link: LinkId,
         life: u8,
-        token: Box<Token>,
+        token: Parcel,
     },
     Frame {
         link: LinkId,
@@ -33,14 +34,45 @@ pub(super) enum Event {
     Reroute,
 }
 
+/// A token in flight. A [`Token`] has room for a whole route, which few of them need.
+pub(super) enum Parcel {
+    Bare(fn(ChannelId) -> Token, ChannelId),
+    Boxed(Box<Token>),
+}
+
+impl Parcel {
+    pub(super) fn pack(token: Token) -> Self {
+        match token {
+            Token::Grant(channel) => Self::Bare(Token::Grant, channel),
+            Token::Revoke(channel) => Self::Bare(Token::Revoke, channel),
+            Token::Cancel(channel) => Self::Bare(Token::Cancel, channel),
+            Token::Released(channel) => Self::Bare(Token::Released, channel),
+            _ => Self::Boxed(Box::new(token)),
+        }
+    }
+
+    pub(super) fn channel(&self) -> ChannelId {
+        match self {
+            Self::Bare(_, channel) => *channel,
+            Self::Boxed(token) => token.channel(),
+        }
+    }
+
+    pub(super) fn unpack(self) -> Token {
+        match self {
+            Self::Bare(kind, channel) => kind(channel),
+            Self::Boxed(token) => *token,
+        }
+    }
+}
+
 /// Events in order of time, and of scheduling within one nanosecond.
 ///
-/// A large fabric has hundreds of events in each nanosecond, so a map of times to lists stays
+/// A large fabric has many events in one nanosecond, so a map of times to lists stays
 /// small, where a heap of events would miss the cache at every level.
 #[derive(Default)]
 pub(super) struct Agenda {
     now: Instant,
-    due: VecDeque<Event>,
     later: BTreeMap<Instant, Vec<Event>>,
 }
 
@@ -60,12 +92,10 @@ impl Agenda {
         self.at(self.now + delay, event);
     }
 
-    /// Moves the clock to the next event.
-    pub(super) fn next(&mut self) -> Option<Event> {
-        if self.due.is_empty() {
-            let (time, events) = self.later.pop_first()?;
-            (self.now, self.due) = (time, events.into());
-        }
-        self.due.pop_front()
+    /// Moves the clock to the next moment that has events, and returns them.
+    pub(super) fn advance(&mut self) -> Option<Vec<Event>> {
+        let (time, events) = self.later.pop_first()?;
+        self.now = time;
+        Some(events)
     }
 }

@@ -1,12 +1,12 @@
 //! Links: their lanes' buffers, and the time that things take to cross them.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use pioneer_protocol::{HostId, Instant, LaneId, PortId, Token};
+use smallvec::SmallVec;
 
 use super::Options;
-use super::agenda::{Agenda, Event};
+use super::agenda::{Agenda, Event, Parcel};
 use crate::{CableId, End, SwitchId, Topology};
 
 /// A lane stops sending while this many of its frames are stored at the far end. The buffer has
@@ -74,13 +74,13 @@ pub(super) struct Link {
     free_at: Instant,
     is_watched: bool,
     /// The lanes that may have a frame to send, in the order of their turns.
-    turns: VecDeque<LaneId>,
+    turns: SmallVec<[LaneId; 16]>,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Lane {
     /// The frames that wait in the switch at the far end.
-    pub(super) stored: VecDeque<Frame>,
+    pub(super) stored: SmallVec<[Frame; STORED_FRAMES]>,
     /// Where the crosspoints at its two ends lead.
     pub(super) upstream: Option<(LinkId, LaneId)>,
     pub(super) downstream: Option<(LinkId, LaneId)>,
@@ -121,7 +121,7 @@ impl Links {
                 bits_per_second: cable.rate().unwrap_or_default().bits_per_second(),
                 free_at: Instant::ZERO,
                 is_watched: false,
-                turns: VecDeque::new(),
+                turns: SmallVec::new(),
             })
         });
         let lanes_each = usize::from(options.lanes);
@@ -152,7 +152,7 @@ impl Links {
     /// A lane may have a frame to send, or room to send one.
     pub(super) fn offer(&mut self, link: LinkId, lane: LaneId) {
         if !std::mem::replace(&mut self.lane(link, lane).has_turn, true) {
-            self.link(link).turns.push_back(lane);
+            self.link(link).turns.push(lane);
             self.stirred.push(link);
         }
     }
@@ -167,7 +167,7 @@ impl Links {
                 }
                 return None;
             }
-            let (turn, is_up) = (link.turns.pop_front()?, link.is_up);
+            let (turn, is_up) = (pop_front(&mut link.turns)?, link.is_up);
             let lane = self.lane(id, turn);
             lane.has_turn = false;
             if is_up && lane.stored.len() < STORED_FRAMES {
@@ -184,7 +184,7 @@ impl Links {
     /// Takes the oldest frame that is stored at the far end of a lane.
     pub(super) fn take_stored(&mut self, link: LinkId, lane: LaneId) -> Option<Frame> {
         let stored = &mut self.lane(link, lane).stored;
-        let frame = stored.pop_front()?;
+        let frame = pop_front(stored)?;
         if stored.len() + 1 == STORED_FRAMES {
             self.offer(link, lane);
         }
@@ -206,7 +206,7 @@ impl Links {
                 Event::Token {
                     link,
                     life,
-                    token: Box::new(token),
+                    token: Parcel::pack(token),
                 },
             );
         }
@@ -253,4 +253,9 @@ impl Links {
         link.free_at = link.free_at.max(now) + span;
         link.free_at + delay
     }
+}
+
+/// These queues are so short that keeping them inline saves more than shifting them costs.
+fn pop_front<A: smallvec::Array>(queue: &mut SmallVec<A>) -> Option<A::Item> {
+    (!queue.is_empty()).then(|| queue.remove(0))
 }

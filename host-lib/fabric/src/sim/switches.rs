@@ -111,7 +111,7 @@ impl World<'_> {
         let input = switch.outgoing(port).reverse();
         if switch.router.admit_frame(PortLane { port, lane }) {
             let lane = self.links.lane(input, lane);
-            lane.stored.push_back(frame);
+            lane.stored.push(frame);
             if let Some((output, lane)) = lane.downstream {
                 self.links.offer(output, lane);
             }

@@ -1,9 +1,10 @@
 //! The state of a simulation, and its main loop.
 
+use std::hint::black_box;
 use std::time::Duration;
 
-use pioneer_firmware::router::Action;
-use pioneer_protocol::{Epoch, Instant};
+use pioneer_firmware::router::{Action, PortLane};
+use pioneer_protocol::{Epoch, Instant, LaneId};
 
 use super::agenda::{Agenda, Event};
 use super::faults::Faults;
@@ -16,7 +17,7 @@ use crate::{CableId, Progress, Topology};
 
 /// NICs retry a refused route for ever, so a run ends after this long with no frame delivered.
 const PATIENCE: Duration = Duration::from_secs(10);
-const EVENTS_PER_PROGRESS: u64 = 1 << 16;
+const MOMENTS_PER_PROGRESS: u64 = 1 << 10;
 
 pub(super) struct World<'a> {
     pub(super) topology: &'a Topology,
@@ -66,17 +67,20 @@ impl<'a> World<'a> {
             .host_ids()
             .for_each(|host| self.serve_host(host));
 
-        let mut events = 0;
+        let mut moments = 0;
         while self.tally.finished() < total
-            && let Some(event) = self.agenda.next()
-            && !self.is_stalled(&event)
+            && let Some(events) = self.agenda.advance()
+            && !self.is_stalled(&events)
         {
-            self.handle(event);
-            while let Some(link) = self.links.stirred.pop() {
-                self.start_frames(link);
+            self.warm_cache(&events);
+            for event in events {
+                self.handle(event);
+                while let Some(link) = self.links.stirred.pop() {
+                    self.start_frames(link);
+                }
             }
-            events += 1;
-            if events % EVENTS_PER_PROGRESS == 0 {
+            moments += 1;
+            if moments % MOMENTS_PER_PROGRESS == 0 {
                 progress(Progress {
                     stage: "simulating",
                     done: self.tally.finished(),
@@ -87,16 +91,57 @@ impl<'a> World<'a> {
         self.outcome(total)
     }
 
-    fn is_stalled(&self, event: &Event) -> bool {
+    fn is_stalled(&self, events: &[Event]) -> bool {
         let since: Instant = self.tally.last_delivery.max(self.faults.last_change);
-        matches!(event, Event::NicTimer(_)) && self.agenda.now() - since > PATIENCE
+        self.agenda.now() - since > PATIENCE
+            && events
+                .iter()
+                .all(|event| matches!(event, Event::NicTimer(_)))
+    }
+
+    /// Reads what the events are about to need. A large fabric is far larger than the processor's
+    /// cache, and in these short loops the misses overlap, where in the handlers they would queue.
+    fn warm_cache(&mut self, events: &[Event]) {
+        let arrivals = events.iter().filter_map(|event| match event {
+            Event::Token { link, token, .. } => Some((*link, token.channel().lane)),
+            Event::Frame { link, lane, .. } => Some((*link, *lane)),
+            _ => None,
+        });
+        for (link, lane) in arrivals.clone() {
+            black_box((
+                self.links.link(link).life,
+                self.links.link(link.reverse()).life,
+            ));
+            black_box(self.links.lane(link, lane).downstream);
+            black_box(self.links.lane(link.reverse(), lane).upstream);
+        }
+        for (link, lane) in arrivals.clone() {
+            if let Station::Switch(switch, port) = self.links.link(link).to {
+                let router = &self.switches[switch.index()].router;
+                black_box([lane, LaneId(0)].map(|lane| router.crosspoint(PortLane { port, lane })));
+            }
+        }
+        for (link, lane) in arrivals {
+            let onward = self.links.lane(link, lane).downstream;
+            let back = self.links.lane(link.reverse(), lane).upstream;
+            let others = [onward, back.map(|(link, lane)| (link.reverse(), lane))];
+            for (link, lane) in others.into_iter().flatten() {
+                if let Station::Switch(switch, port) = self.links.link(link).from {
+                    black_box(
+                        self.switches[switch.index()]
+                            .router
+                            .crosspoint(PortLane { port, lane }),
+                    );
+                }
+            }
+        }
     }
 
     fn handle(&mut self, event: Event) {
         match event {
             Event::Token { link, life, token } => match self.receiver(link, life) {
-                Station::Switch(switch, port) => self.token_at_switch(switch, port, *token),
-                Station::Host(host) => self.token_at_host(host, *token),
+                Station::Switch(switch, port) => self.token_at_switch(switch, port, token.unpack()),
+                Station::Host(host) => self.token_at_host(host, token.unpack()),
                 Station::Absent => {}
             },
             Event::Frame {
