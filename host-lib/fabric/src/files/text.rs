@@ -51,6 +51,8 @@ impl Text {
             // A tool's warning can land in the middle of a line of its own output.
             match line.text.find("ibwarn: [") {
                 Some(warning) => interrupted.push_str(&line.text[..warning]),
+                // A Markdown fence, around a file that was copied from a ticket.
+                None if line.text.starts_with("```") => {}
                 None => content.extend([&std::mem::take(&mut interrupted), line.text]),
             }
             content.push('\n');

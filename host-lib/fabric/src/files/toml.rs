@@ -106,12 +106,12 @@ pub(super) fn read(text: &Text) -> Result<Topology, Error> {
     Ok(netlist.finish())
 }
 
-/// Blanks the banner above the first key, and any prompts and Markdown fences.
+/// Blanks the banner above the first key, and any prompts.
 fn without_noise(source: &str) -> String {
     let mut has_begun = false;
     let clean = |line: &str| {
         let bare = line.split(['"', '\'', '#']).next().unwrap_or_default();
-        let is_noise = bare.contains('@') || bare.starts_with(['$', '`']);
+        let is_noise = bare.contains('@') || bare.starts_with('$');
         let key = line.split_once('=').map(|(key, _)| key.trim_end());
         has_begun |= key.is_some_and(|key| !key.starts_with('#') && !key.contains(' '));
         format!("{}\n", if has_begun && !is_noise { line } else { "" })
