@@ -204,8 +204,8 @@ impl Backplane {
             // A rank that never steps needs no turn, and every step has to be the fabric's.
             nic.await_credit(waiter::FABRIC);
             machine.fences.heavy();
-            let backlog = engine.backlog.iter().count();
-            if nic.step() || engine.backlog.iter().count() > backlog {
+            let backlog = engine.backlog.len();
+            if nic.step() || engine.backlog.len() > backlog {
                 machine.ask_for_step(host);
                 inbox.0.interrupt.fire();
             }

@@ -11,6 +11,7 @@ use std::time::Duration;
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Bar, PeerQueues, Slot};
 use rustix::net::{RecvFlags, recv};
+use rustix::thread::sched_getcpu;
 
 use crate::attach::{AttachRequest, Stepping};
 use crate::engine::Engine;
@@ -157,6 +158,11 @@ impl Nic {
             memory: Arc::clone(&self.memory),
             id: self.id,
         }
+    }
+
+    /// Whether the last wake-up came from this very core, so that spinning would keep its sender from running.
+    pub fn shares_core_with_waker(&self) -> bool {
+        self.host().inbox.0.woken_from.read() as usize == sched_getcpu()
     }
 
     /// Whether a token is on its way, so that the fabric's process needs a core.

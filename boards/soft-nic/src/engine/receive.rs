@@ -11,8 +11,8 @@ use crate::shared::wire::{WIDE, Wire, has_number, payload_end};
 
 /// A step takes no more frames than this from one peer, so that the others get their turn.
 const FRAMES_PER_STEP: usize = 16;
-/// A ring that stays empty for this many steps is no longer polled.
-const STEPS_PER_SWEEP: u64 = 1 << 14;
+/// A ring that stays empty while this many are polled, a few milliseconds, is no longer watched.
+const POLLS_PER_SWEEP: u64 = 1 << 18;
 /// So few rings cost less to poll than to stop polling.
 const ALWAYS_WATCHED: usize = 1;
 
@@ -33,8 +33,8 @@ impl Engine<'_> {
         for peer in engine.watched.iter() {
             received |= self.receive_from(peer);
         }
-        engine.steps_since_sweep.add(1);
-        if engine.steps_since_sweep.get() >= STEPS_PER_SWEEP {
+        engine.polls_since_sweep.add(engine.watched.len() as u64);
+        if engine.polls_since_sweep.get() >= POLLS_PER_SWEEP {
             self.stop_watching_idle_rings();
         }
         received
@@ -52,8 +52,13 @@ impl Engine<'_> {
         if state.payload_owed.is_set() {
             self.return_payload(peer, state, wire);
         }
+        // A look at the following line is a cache miss, which a lone frame should not wait for.
+        let limit = match state.streaming.is_set() {
+            true => FRAMES_PER_STEP,
+            false => 1,
+        };
         let mut taken = 0;
-        while taken < FRAMES_PER_STEP
+        while taken < limit
             && let Some(frame) = wire.peek()
             && self.can_post()
         {
@@ -77,6 +82,7 @@ impl Engine<'_> {
             }
             taken += 1;
         }
+        state.streaming.set((taken == limit).into());
         if taken > 0 {
             self.machine.announce_credit(wire, peer, self.id);
         }
@@ -195,8 +201,8 @@ impl Engine<'_> {
     #[cold]
     fn stop_watching_idle_rings(&self) {
         let engine = &self.host.engine;
-        engine.steps_since_sweep.set(0);
-        if engine.watched.iter().count() <= ALWAYS_WATCHED {
+        engine.polls_since_sweep.set(0);
+        if engine.watched.len() <= ALWAYS_WATCHED {
             return;
         }
         let mut stopped = false;

@@ -58,6 +58,11 @@ impl PeerList {
         !self.length.is_set()
     }
 
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.length.get() as usize
+    }
+
     pub(crate) fn push(&self, peer: HostId) {
         self.peers[self.length.get() as usize].write(peer.0);
         self.length.add(1);
@@ -65,8 +70,9 @@ impl PeerList {
 
     #[inline]
     pub(crate) fn iter(&self) -> impl Iterator<Item = HostId> {
-        let length = self.length.get() as usize;
-        self.peers[..length].iter().map(|peer| HostId(peer.read()))
+        self.peers[..self.len()]
+            .iter()
+            .map(|peer| HostId(peer.read()))
     }
 
     pub(crate) fn retain(&self, mut keep: impl FnMut(HostId) -> bool) {
@@ -106,6 +112,8 @@ pub(crate) struct Inbox {
     pub(crate) interrupt: Interrupt,
     /// Set if the rank never steps this NIC, so that arrivals are the fabric's business.
     pub(crate) stepped_by_fabric: Register,
+    /// The core of whoever last fired the interrupt.
+    pub(crate) woken_from: Register,
     /// Peers that have written to a ring that the engine does not watch.
     pub(crate) arrivals: HostFlags,
     /// Peers that have an entry in `losses`.
@@ -138,7 +146,7 @@ pub(crate) struct EngineState {
     pub(crate) doorbell_seen: Word,
     pub(crate) tokens_out: Word,
     pub(crate) wide_rings: Word,
-    pub(crate) steps_since_sweep: Word,
+    pub(crate) polls_since_sweep: Word,
     /// Peers with something that could not be sent yet.
     pub(crate) backlog: PeerList,
     /// Peers whose rings each step polls.
@@ -165,6 +173,8 @@ pub(crate) struct PeerState {
     pub(crate) send_offset: Word,
 
     pub(crate) watched: Word,
+    /// Set if the last step took all the frames that it was allowed.
+    pub(crate) streaming: Word,
     pub(crate) frames_received: Word,
     pub(crate) bytes_received: Word,
     pub(crate) frames_at_sweep: Word,

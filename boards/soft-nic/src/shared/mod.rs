@@ -1,5 +1,7 @@
 //! The memory that the NICs of one machine share with each other and with the fabric.
 
+mod cache;
+mod copier;
 pub(crate) mod crosspoints;
 pub(crate) mod layout;
 pub(crate) mod mapping;
@@ -13,6 +15,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use pioneer_protocol::HostId;
 use rustix::event::{EventfdFlags, eventfd};
+use rustix::thread::sched_getcpu;
 
 use crosspoints::Crosspoints;
 use layout::{Common, Host, Pair};
@@ -157,10 +160,11 @@ impl<'a> Machine<'a> {
     #[inline]
     pub(crate) fn wake(&self, host: HostId) {
         let inbox = &self.host(host).inbox.0;
-        if inbox.stepped_by_fabric.read() == 0 {
-            inbox.interrupt.fire();
-        } else {
+        if inbox.stepped_by_fabric.read() != 0 {
             self.ask_for_step(host);
+        } else if inbox.interrupt.is_armed() {
+            inbox.woken_from.write(sched_getcpu() as u32);
+            inbox.interrupt.fire();
         }
     }
 

@@ -5,9 +5,11 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
+use super::cache::prepare_to_write;
 use super::sync::{AtomicU32, AtomicU64};
 
 const STAMP_SHIFT: u32 = 48;
+const WRITE_AHEAD: usize = 8;
 
 /// Keeps what different cores write apart. Processors fetch lines in pairs.
 #[repr(C, align(128))]
@@ -78,7 +80,7 @@ impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
     }
 
     /// Writer: publishes a frame, for which there is room. The top 16 bits of word 0 are the ring's.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&self, words: [u64; 8]) {
         let frames = &self.writer.0.written.frames;
         let number = frames.load(Relaxed);
@@ -89,10 +91,12 @@ impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
         }
         cell[0].store(words[0] | u64::from(next) << STAMP_SHIFT, Release);
         frames.store(next, Relaxed);
+        // Stores retire in order, so a stream would otherwise wait for one line at a time.
+        prepare_to_write(&self.cells[(number as usize + WRITE_AHEAD) % FRAMES]);
     }
 
     /// Reader: the next frame, if it has arrived.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn peek(&self) -> Option<[u64; 8]> {
         let number = self.read.0.frames.load(Relaxed);
         let Cell(cell) = &self.cells[number as usize % FRAMES];

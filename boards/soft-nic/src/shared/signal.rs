@@ -52,10 +52,15 @@ impl Interrupt {
         self.armed.swap(1, SeqCst);
     }
 
+    #[inline]
+    pub(crate) fn is_armed(&self) -> bool {
+        self.armed.load(Relaxed) != 0
+    }
+
     /// Says whether it was armed.
     #[inline]
     pub(crate) fn disarm(&self) -> bool {
-        self.armed.load(Relaxed) != 0 && self.armed.swap(0, AcqRel) != 0
+        self.is_armed() && self.armed.swap(0, AcqRel) != 0
     }
 
     /// Returns at once if the interrupt has fired since it was armed.

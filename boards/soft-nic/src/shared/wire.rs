@@ -2,8 +2,9 @@
 
 use pioneer_protocol::nic::{Descriptor, Header, INLINE_BYTES, SLOT_BYTES, Slot};
 
-use super::mapping::{read_payload, write_payload};
-use super::ring::Ring;
+use super::copier::Copier;
+use super::mapping::read_payload;
+use super::ring::{Apart, Ring};
 
 const FRAMES: usize = 256;
 /// The payload slots of a pair that moves much data.
@@ -46,34 +47,27 @@ pub(crate) fn payload_end(frame: &Descriptor) -> u32 {
 }
 
 /// An inline payload as the words of a descriptor.
-#[inline]
+#[inline(always)]
 pub fn pack_inline(payload: &[u8]) -> [u64; INLINE_BYTES / 8] {
     // Whole words, because a load that spans two recent stores stalls.
-    std::array::from_fn(|word| {
-        let rest = payload.get(word * 8..).unwrap_or_default();
+    let word = |index: usize| {
+        let rest = payload.get(index * 8..).unwrap_or_default();
         match rest.first_chunk() {
             Some(bytes) => u64::from_le_bytes(*bytes),
-            None => rest
-                .iter()
-                .rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+            None => (rest.iter()).rfold(0, |word, &byte| word << 8 | u64::from(byte)),
         }
-    })
-}
-
-/// The bytes of a descriptor's inline payload, with the padding behind it.
-#[inline]
-pub fn unpack_inline(body: &[u64; INLINE_BYTES / 8]) -> [u8; INLINE_BYTES] {
-    let mut bytes = [0; INLINE_BYTES];
-    for (chunk, word) in bytes.chunks_exact_mut(8).zip(body) {
-        chunk.copy_from_slice(&word.to_le_bytes());
+    };
+    match payload.len() {
+        0..=8 => [word(0), 0, 0, 0, 0],
+        _ => [word(0), word(1), word(2), word(3), word(4)],
     }
-    bytes
 }
 
 /// Carries frames one way.
 #[repr(C, align(4096))]
 pub(crate) struct Wire {
     pub(crate) payloads: [Slot; WIDE],
+    copier: Apart<Copier>,
     pub(crate) ring: Ring<FRAMES, WIDE>,
 }
 
@@ -83,7 +77,7 @@ pub(crate) struct Credit(u32);
 
 impl Wire {
     /// Writer: credit for a frame with this header, within `window` payload slots.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn credit(&self, header: Header, window: usize) -> Option<Credit> {
         if !self.ring.has_room() {
             return None;
@@ -95,11 +89,12 @@ impl Wire {
     }
 
     /// Writer: sends `frame`, with `payload` unless that is inline.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send(&self, Credit(start): Credit, mut frame: Descriptor, payload: &[u8]) {
         if frame.header.payload_slots() > 0 {
+            let slots = &self.payloads[start as usize % WIDE..];
             // SAFETY: the credit shows that the reader has given these slots back.
-            unsafe { write_payload(&self.payloads[start as usize % WIDE..], payload) };
+            unsafe { self.copier.0.write(slots, payload) };
             frame.body[0] = start.into();
             self.ring.commit_payload(payload_end(&frame));
         }
@@ -116,7 +111,9 @@ impl Wire {
     #[inline]
     pub(crate) fn with_payload(&self, frame: &Descriptor, read: impl FnOnce(&[u8])) {
         match frame.header.length() {
-            length @ 0..=INLINE_BYTES => read(&unpack_inline(&frame.body)[..length]),
+            length @ 0..=INLINE_BYTES => {
+                read(&frame.body.map(u64::to_le_bytes).as_flattened()[..length])
+            }
             length => {
                 let slots = &self.payloads[frame.body[0] as usize % WIDE..];
                 // SAFETY: the writer gets these slots back only after the frame is popped.

@@ -6,6 +6,10 @@ mod ring;
 #[path = "../../src/shared/signal.rs"]
 mod signal;
 
+mod cache {
+    pub(crate) fn prepare_to_write<T>(_: &T) {}
+}
+
 /// The two unequal fences together act as two full ones, which is what they are here.
 mod sync {
     use std::sync::atomic::Ordering::{Relaxed, SeqCst};

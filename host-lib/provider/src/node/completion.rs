@@ -186,10 +186,11 @@ impl Node {
     ) -> Outcome<usize> {
         let mut count = 0;
         if room > 0 && self.queues[queue].events.is_empty() {
-            let Some(mut completion) = self.endpoint.poll() else {
+            let first = self.endpoint.poll().or_else(|| {
                 self.idle();
-                return Err(Errno(FI_EAGAIN));
-            };
+                self.endpoint.completed()
+            });
+            let mut completion = first.ok_or(Errno(FI_EAGAIN))?;
             // Plain successes go straight to the caller, until anything else has to queue.
             while let Some(entry) = self.take_plain(queue, completion) {
                 deliver(count, entry);

@@ -11,15 +11,16 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
 use std::path::Path;
+use std::slice;
 use std::time::Duration;
 
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{
     Descriptor, Doorbell, EVENT_SLOTS, Header, INLINE_BYTES, Kind, Loss, MAX_HOSTS, MESSAGE_BYTES,
-    MESSAGE_SLOTS, PeerRegisters, Queue, TRANSFER_SLOTS, Transfer, TransferSlot,
+    MESSAGE_SLOTS, PeerRegisters, Queue, SLOT_BYTES, TRANSFER_SLOTS, Transfer, TransferSlot,
 };
 use pioneer_soft_nic::{
-    Nic, Stepping, Waker, pack_inline, payload_address, read_payload, unpack_inline, write_payload,
+    Nic, Stepping, Waker, pack_inline, payload_address, read_payload, write_payload,
 };
 
 pub use region::Region;
@@ -173,19 +174,24 @@ impl Driver {
         let first = bar.events.head.read();
         let mut head = first;
         while head != bar.events.tail.read() {
-            let event = bar.event_slots[head as usize % EVENT_SLOTS].read();
+            let slot = &bar.event_slots[head as usize % EVENT_SLOTS];
+            let event = slot.read();
             let peer = event.header.host();
-            let inline = unpack_inline(&event.body);
             let event = match event.header.kind() {
                 Kind::Message | Kind::Control => Some(Event::Message {
                     from: peer,
                     immediate: event.immediate,
-                    payload: match event.header.length() {
-                        length @ 0..=INLINE_BYTES => &inline[..length],
-                        length => {
-                            let buffers = &self.nic.receive_buffers(peer)[event.body[0] as usize..];
-                            // SAFETY: an event's buffers are the driver's until the head passes it.
-                            unsafe { read_payload(buffers, length) }
+                    // SAFETY: an event and its buffers are the driver's until the head passes it.
+                    payload: unsafe {
+                        match event.header.length() {
+                            length @ 0..=INLINE_BYTES => {
+                                let bytes = read_payload(slice::from_ref(slot), SLOT_BYTES);
+                                &bytes[SLOT_BYTES - INLINE_BYTES..][..length]
+                            }
+                            length => {
+                                let buffers = self.nic.receive_buffers(peer);
+                                read_payload(&buffers[event.body[0] as usize..], length)
+                            }
                         }
                     },
                 }),
@@ -221,6 +227,10 @@ impl Driver {
     #[inline]
     pub(crate) fn should_give_way(&self) -> bool {
         self.nic.is_crowded() || self.nic.awaits_channel()
+    }
+
+    pub(crate) fn shares_core_with_waker(&self) -> bool {
+        self.nic.shares_core_with_waker()
     }
 
     pub(crate) fn waker(&self) -> Waker {

@@ -6,12 +6,14 @@
 use std::time::{Duration, Instant};
 
 /// Reading the clock costs more than a poll, so it is read once in this many.
-const POLLS_PER_LOOK: u32 = 32;
+const POLLS_PER_LOOK: u32 = 16;
 /// The same, when another process needs the core.
 const CROWDED_POLLS_PER_LOOK: u32 = 2;
 /// A caller that takes longer than this from poll to poll is computing.
 const BACK_TO_BACK: Duration = Duration::from_nanos(1500);
 const SPIN: Duration = Duration::from_micros(300);
+/// The same, when other programs have pushed this rank and its peer onto one core.
+const SHARED_CORE_SPIN: Duration = Duration::from_micros(5);
 const CROWDED_YIELDS: u32 = 32;
 const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
 const LONGEST_SLEEP: Duration = Duration::from_millis(10);
@@ -41,6 +43,7 @@ pub(super) struct Idler {
     polls: u32,
     lull: Option<Lull>,
     fabric_checked: Instant,
+    spin: Duration,
 }
 
 impl Idler {
@@ -49,6 +52,7 @@ impl Idler {
             polls: 0,
             lull: None,
             fabric_checked: now,
+            spin: SPIN,
         }
     }
 
@@ -57,6 +61,18 @@ impl Idler {
     pub(super) fn reset(&mut self) {
         self.polls = 0;
         self.lull = None;
+    }
+
+    /// A sleep has ended with news.
+    pub(super) fn woken(&mut self, shares_core: bool) {
+        self.spin = if shares_core { SHARED_CORE_SPIN } else { SPIN };
+        self.reset();
+    }
+
+    /// Whether an earlier poll has found nothing too.
+    #[inline]
+    pub(super) fn is_waiting(&self) -> bool {
+        self.polls > 0 || self.lull.is_some()
     }
 
     /// Counts an empty poll, and says whether it is time for a [`Idler::look`].
@@ -96,7 +112,7 @@ impl Idler {
         let tired = match (give_way, lull.has_slept) {
             (true, false) => lull.looks > CROWDED_YIELDS,
             (true, true) => spun >= sleep / 256,
-            (false, false) => spun >= SPIN,
+            (false, false) => spun >= self.spin,
             (false, true) => spun >= sleep / 32,
         };
         match tired {

@@ -88,6 +88,19 @@ impl<T> Queue<T> {
     }
 }
 
+/// `push_back`, with the growing out of line, so that `entry` is written straight from registers.
+#[inline(always)]
+pub(super) fn push<T>(queue: &mut VecDeque<T>, entry: T) {
+    #[cold]
+    fn grow<T>(queue: &mut VecDeque<T>) {
+        queue.reserve(1);
+    }
+    while queue.len() == queue.capacity() {
+        grow(queue);
+    }
+    queue.push_back(entry);
+}
+
 #[derive(Default)]
 struct SourceQueues {
     posted: Queue<Posted>,
@@ -113,20 +126,36 @@ impl Matcher {
         }
     }
 
-    #[inline]
+    /// Whether any message waits that a receive for `source` would have to look at.
+    #[inline(always)]
+    pub(super) fn may_hold(&self, source: Option<HostId>) -> bool {
+        source.is_none_or(|source| !self.sources[source.index()].unexpected.0.is_empty())
+    }
+
+    #[inline(always)]
     pub(super) fn post(&mut self, receive: Posted) {
         let queue = match receive.selector.source {
             Some(source) => &mut self.sources[source.index()].posted,
             None => &mut self.any_source,
         };
-        queue.0.push_back((self.next_order, receive));
+        push(&mut queue.0, (self.next_order, receive));
         self.next_order += 1;
     }
 
     /// Takes the oldest receive that accepts this message.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_posted(&mut self, source: HostId, envelope: &Envelope) -> Option<Posted> {
-        let accepts = |receive: &Posted| receive.selector.accepts(envelope);
+        // Most programs receive in the order that they send, and name the source.
+        let Queue(directed) = &mut self.sources[source.index()].posted;
+        if self.any_source.0.is_empty() && directed.front()?.1.selector.accepts(envelope) {
+            return directed.pop_front().map(|(_, receive)| receive);
+        }
+        self.search_posted(source, *envelope)
+    }
+
+    #[inline(never)]
+    fn search_posted(&mut self, source: HostId, envelope: Envelope) -> Option<Posted> {
+        let accepts = |receive: &Posted| receive.selector.accepts(&envelope);
         let directed = &mut self.sources[source.index()].posted;
         match (directed.find(accepts), self.any_source.find(accepts)) {
             (Some(exact), Some(any)) if any < exact => self.any_source.remove(any.1),

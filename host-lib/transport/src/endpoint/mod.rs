@@ -25,6 +25,9 @@ use protocol::Protocol;
 /// The longest message that [`Endpoint::inject`] takes.
 pub const INJECT_LIMIT: usize = 512;
 
+/// An MPI's loop around a poll takes several times as long as the poll, so `idle` polls a little too.
+const POLLS_PER_IDLE: usize = 16;
+
 /// Sends and receives tagged messages through one host's NIC.
 ///
 /// Messages between two hosts are matched in the order they were sent. Operations advance, and
@@ -197,13 +200,16 @@ impl Endpoint {
         self.protocol.completions.pop_front()
     }
 
-    /// Passes the time after a poll that found nothing.
+    /// Passes the time after a poll that found nothing. Operations may complete meanwhile.
     ///
     /// A caller that does nothing but poll is put to sleep until the NIC has news, or for at most
     /// 10 ms. One that computes between polls is not.
     #[inline]
     pub fn idle(&mut self) {
         let give_way = self.driver.should_give_way();
+        if !give_way && self.idler.is_waiting() && (0..POLLS_PER_IDLE).any(|_| self.progress()) {
+            return;
+        }
         if self.idler.count(give_way) {
             self.pause(give_way);
         }
@@ -233,10 +239,12 @@ impl Endpoint {
     }
 
     #[inline(never)]
-    fn progress(&mut self) {
-        if self.protocol.progress(&self.driver) {
+    fn progress(&mut self) -> bool {
+        let moved = self.protocol.progress(&self.driver);
+        if moved {
             self.idler.reset();
         }
+        moved
     }
 
     #[inline(never)]
@@ -249,7 +257,7 @@ impl Endpoint {
             }
             Pause::Sleep(_) if !self.protocol.completions.is_empty() => {}
             Pause::Sleep(timeout) => match self.driver.sleep(timeout) {
-                true => self.idler.reset(),
+                true => self.idler.woken(self.driver.shares_core_with_waker()),
                 false => self.idler.resume(Instant::now(), true),
             },
             Pause::CheckFabric => {

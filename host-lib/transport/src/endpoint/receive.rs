@@ -2,7 +2,7 @@
 
 use pioneer_protocol::HostId;
 
-use super::matching::{Payload, Posted, Unexpected};
+use super::matching::{Payload, Posted, Unexpected, push};
 use super::packet::{Control, OfferId};
 use super::protocol::{Protocol, charge};
 use super::send::Queued;
@@ -23,7 +23,9 @@ pub(super) struct Wanted {
 impl Protocol {
     #[inline(always)]
     pub(super) fn receive(&mut self, driver: &Driver, receive: Posted) {
-        if let Some(message) = self.matcher.take_unexpected(&receive.selector) {
+        if self.matcher.may_hold(receive.selector.source)
+            && let Some(message) = self.matcher.take_unexpected(&{ receive.selector })
+        {
             return self.deliver(driver, message, receive.buffer, receive.context);
         }
         let source = receive.selector.source;
@@ -129,7 +131,7 @@ impl Protocol {
     ) {
         buffer.fill(payload);
         let completion = Completion::received(context, status, buffer.len());
-        self.completions.push_back(completion);
+        push(&mut self.completions, completion);
         if charge(payload.len()) > 0 {
             self.return_allowance(driver, status.source, payload.len());
         }

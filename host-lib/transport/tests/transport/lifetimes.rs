@@ -112,7 +112,7 @@ fn peer_that_was_idle_for_long_is_heard_again() {
         for sender in &mut senders {
             transfer(sender, &mut receiver, 100);
         }
-        for _ in 0..50_000 {
+        for _ in 0..400_000 {
             assert!(receiver.endpoint.poll().is_none());
         }
     }
