@@ -88,7 +88,11 @@ impl Fabric {
         &self,
         act: impl FnOnce(&mut Network) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        self.ask(|server| act(&mut server.network))
+        self.ask(|server| {
+            // Book the traffic so far to the routes that it took, before `act` changes them.
+            server.traffic.read(&server.backplane, &mut server.network);
+            act(&mut server.network)
+        })
     }
 
     /// Injects a fault: crosspoints set from now on lead to `actual` where the firmware says `intended`.
