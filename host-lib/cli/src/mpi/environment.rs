@@ -23,8 +23,8 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
     ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
     ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
+    // Open MPI 5's launcher has the same setting, but will not start on loopback alone.
     ("OMPI_MCA_oob_tcp_if_include", "lo"),
-    ("PRTE_MCA_oob_tcp_if_include", "lo"),
     // Open MPI looks for ssh even when every rank is local, and stops if there is none.
     ("OMPI_MCA_plm", "isolated"),
 ];
