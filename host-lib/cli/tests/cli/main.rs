@@ -3,6 +3,7 @@
 mod boards;
 mod fabric;
 mod flash;
+mod mpi;
 mod run;
 mod support;
 mod usage;

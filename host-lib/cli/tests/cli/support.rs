@@ -1,7 +1,7 @@
 //! What every test of the program needs.
 
 pub(crate) mod job;
-mod mpi;
+pub(crate) mod mpi;
 
 use std::process::Command;
 

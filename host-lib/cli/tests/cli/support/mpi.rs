@@ -57,6 +57,15 @@ impl Mpi {
     }
 }
 
+/// Builds a C file that needs no MPI, named from the `tests` folder.
+pub(crate) fn compile_plain(source: &str, libraries: &[&str]) -> PathBuf {
+    let name = source.replace(['/', '.'], "-");
+    build(
+        &name,
+        Command::new("cc").arg(in_tests(source)).args(libraries),
+    )
+}
+
 fn workspace() -> &'static Path {
     let cli = Path::new(env!("CARGO_MANIFEST_DIR"));
     cli.ancestors().nth(2).unwrap()

@@ -1,0 +1,243 @@
+/* Uses the provider directly, for what neither MPICH 4 nor Open MPI 4 asks of it. One process opens
+ * two domains with an endpoint each, and passes messages from the first to the second. */
+#include <pthread.h>
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_tagged.h>
+#include <unistd.h>
+
+#include "check.h"
+
+#define OK(call) CHECK((call) == 0)
+enum { LARGE = 1 << 20, PATIENCE_MS = 60000 };
+
+struct side {
+    struct fid_domain *domain;
+    struct fid_av *av;
+    struct fid_cq *cq;
+    struct fid_cntr *sends;
+    struct fid_ep *ep;
+    fi_addr_t other;
+};
+
+static struct side near, far;
+static int context;
+
+static int ask(uint64_t caps, enum fi_ep_type type, struct fi_info **info)
+{
+    struct fi_info *hints = fi_allocinfo();
+    hints->caps = caps;
+    hints->ep_attr->type = type;
+    hints->domain_attr->threading = FI_THREAD_DOMAIN;
+    int status = fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, info);
+    fi_freeinfo(hints);
+    return status;
+}
+
+static void open_side(struct side *side, struct fid_fabric *fabric, struct fi_info *info)
+{
+    struct fi_av_attr av = {.type = FI_AV_TABLE};
+    struct fi_cq_attr cq = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC};
+    struct fi_cntr_attr counter = {.wait_obj = FI_WAIT_UNSPEC};
+    OK(fi_domain(fabric, info, &side->domain, NULL));
+    OK(fi_av_open(side->domain, &av, &side->av, NULL));
+    OK(fi_cq_open(side->domain, &cq, &side->cq, NULL));
+    OK(fi_cntr_open(side->domain, &counter, &side->sends, NULL));
+    OK(fi_endpoint(side->domain, info, &side->ep, NULL));
+    CHECK(fi_enable(side->ep) == -FI_ENOAV);
+    OK(fi_ep_bind(side->ep, &side->av->fid, 0));
+    OK(fi_ep_bind(side->ep, &side->cq->fid, FI_SEND | FI_RECV));
+    OK(fi_ep_bind(side->ep, &side->sends->fid, FI_SEND));
+    OK(fi_enable(side->ep));
+}
+
+static void introduce(struct side *side, struct side *other)
+{
+    char name[FI_NAME_MAX], again[FI_NAME_MAX], text[FI_NAME_MAX];
+    size_t length = 0, room = sizeof text;
+    CHECK(fi_getname(&other->ep->fid, NULL, &length) == -FI_ETOOSMALL);
+    OK(fi_getname(&other->ep->fid, name, &length));
+    CHECK(fi_av_insert(side->av, "not a name at all", 1, &side->other, 0, NULL) == 0);
+    CHECK(fi_av_insert(side->av, name, 1, &side->other, 0, NULL) == 1 && side->other == 0);
+    OK(fi_av_lookup(side->av, side->other, again, &length));
+    CHECK(memcmp(name, again, length) == 0);
+    CHECK(strncmp(fi_av_straddr(side->av, name, text, &room), "pioneer://0/", 12) == 0);
+}
+
+static void close_side(struct side *side)
+{
+    CHECK(fi_close(&side->cq->fid) == -FI_EBUSY);
+    OK(fi_close(&side->ep->fid));
+    OK(fi_close(&side->sends->fid));
+    OK(fi_close(&side->cq->fid));
+    OK(fi_close(&side->av->fid));
+    OK(fi_close(&side->domain->fid));
+}
+
+static struct fi_cq_tagged_entry success(struct side *side)
+{
+    struct fi_cq_tagged_entry entry;
+    CHECK(fi_cq_sread(side->cq, &entry, 1, NULL, PATIENCE_MS) == 1 && entry.op_context == &context);
+    return entry;
+}
+
+static struct fi_cq_err_entry failure(struct side *side)
+{
+    struct fi_cq_err_entry entry = {0};
+    CHECK(fi_cq_sread(side->cq, &entry, 1, NULL, PATIENCE_MS) == -FI_EAVAIL);
+    CHECK(fi_cq_readerr(side->cq, &entry, 0) == 1 && entry.op_context == &context);
+    return entry;
+}
+
+static void bad_calls_are_refused(void)
+{
+    static char message[1024];
+    struct iovec two[2] = {{message, 1}, {message, 1}};
+    CHECK(fi_tinject(near.ep, message, sizeof message, near.other, 0) == -FI_EMSGSIZE);
+    CHECK(fi_tinject(near.ep, message, 1, 99, 0) == -FI_EINVAL);
+    CHECK(fi_tsendv(near.ep, two, NULL, 2, near.other, 0, &context) == -FI_EINVAL);
+    CHECK(fi_listen((struct fid_pep *)near.ep) == -FI_ENOSYS);
+}
+
+static void discarded_message_is_counted_and_gone(void)
+{
+    struct fi_msg_tagged peek = {.addr = FI_ADDR_UNSPEC, .tag = 4, .context = &context};
+    char in[8] = "";
+    OK(fi_tinjectdata(near.ep, "one", 4, 11, near.other, 4));
+    OK(fi_tinjectdata(near.ep, "three", 6, 33, near.other, 4));
+    OK(fi_tinject(near.ep, NULL, 0, near.other, 5));
+    OK(fi_cntr_wait(near.sends, 3, PATIENCE_MS));
+    CHECK(fi_cntr_wait(near.sends, 4, 1) == -FI_ETIMEDOUT);
+    OK(fi_trecv(far.ep, NULL, 0, NULL, far.other, 5, 0, &context));
+    CHECK(success(&far).flags == (FI_TAGGED | FI_RECV));
+    OK(fi_trecvmsg(far.ep, &peek, FI_PEEK | FI_DISCARD));
+    CHECK(success(&far).data == 11);
+    OK(fi_trecv(far.ep, in, 2, NULL, far.other, 4, 0, &context));
+    struct fi_cq_err_entry cut = failure(&far);
+    CHECK(cut.err == FI_ETRUNC && cut.len == 2 && cut.olen == 4 && cut.data == 33 && strcmp(in, "th") == 0);
+    OK(fi_trecvmsg(far.ep, &peek, FI_PEEK));
+    CHECK(failure(&far).err == FI_ENOMSG);
+}
+
+static void multi_receive_buffer_is_given_back_when_full(void)
+{
+    char in[10], spare[4];
+    struct iovec vector = {in, sizeof in};
+    struct fi_msg many = {.msg_iov = &vector, .iov_count = 1, .addr = FI_ADDR_UNSPEC, .context = &context};
+    size_t least = 4;
+    OK(fi_setopt(&far.ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &least, sizeof least));
+    OK(fi_recvmsg(far.ep, &many, FI_MULTI_RECV));
+    for (int i = 0; i < 3; i++)
+        OK(fi_inject(near.ep, "abcdefghijkl" + 4 * i, 4, near.other));
+    struct fi_cq_tagged_entry first = success(&far), second = success(&far);
+    CHECK(first.buf == in && !(first.flags & FI_MULTI_RECV));
+    CHECK(second.buf == in + 4 && (second.flags & FI_MULTI_RECV) && memcmp(in, "abcdefgh", 8) == 0);
+    OK(fi_recv(far.ep, spare, sizeof spare, NULL, FI_ADDR_UNSPEC, &context));
+    CHECK(success(&far).len == 4 && memcmp(spare, "ijkl", 4) == 0);
+    OK(fi_recv(far.ep, spare, sizeof spare, NULL, FI_ADDR_UNSPEC, &context));
+    OK(fi_cancel(&far.ep->fid, &context));
+    CHECK(failure(&far).err == FI_ECANCELED);
+}
+
+static void remote_access_stays_inside_its_registration(void)
+{
+    enum { KEY = 7, READ_ONLY_KEY = 8 };
+    char *remote = allocate(LARGE), *local = allocate(LARGE);
+    struct fid_mr *writable, *readable;
+    OK(fi_mr_reg(far.domain, remote, LARGE, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, KEY, 0, &writable, NULL));
+    CHECK(fi_mr_reg(far.domain, remote, LARGE, FI_REMOTE_READ, 0, KEY, 0, &readable, NULL) == -FI_ENOKEY);
+    OK(fi_mr_reg(far.domain, remote, LARGE, FI_REMOTE_READ, 0, READ_ONLY_KEY, 0, &readable, NULL));
+
+    const size_t sizes[] = {1, 512, 513, LARGE};
+    for (size_t i = 0; i < COUNT(sizes); i++) {
+        size_t size = sizes[i], offset = LARGE - size;
+        fill(local, size, size);
+        OK(fi_write(near.ep, local, size, NULL, near.other, offset, KEY, &context));
+        CHECK(success(&near).flags == (FI_RMA | FI_WRITE) && is_filled(remote + offset, size, size));
+
+        memset(local, 0, size);
+        OK(fi_write(near.ep, local, size, NULL, near.other, offset + 1, KEY, &context));
+        CHECK(failure(&near).err == FI_EACCES);
+        OK(fi_write(near.ep, local, size, NULL, near.other, offset, READ_ONLY_KEY, &context));
+        CHECK(failure(&near).err == FI_EACCES);
+        OK(fi_read(near.ep, local, size, NULL, near.other, offset, READ_ONLY_KEY, &context));
+        CHECK(success(&near).flags == (FI_RMA | FI_READ) && is_filled(local, size, size));
+    }
+
+    int64_t *target = (int64_t *)remote, five = 5, twelve = 12, before;
+    *target = 2;
+    OK(fi_atomic(near.ep, &five, 1, NULL, near.other, 0, KEY, FI_INT64, FI_SUM, &context));
+    success(&near);
+    OK(fi_fetch_atomic(near.ep, &five, 1, NULL, &before, NULL, near.other, 0, KEY, FI_INT64, FI_SUM, &context));
+    success(&near);
+    CHECK(before == 7 && *target == 12);
+    OK(fi_compare_atomic(near.ep, &five, 1, NULL, &twelve, NULL, &before, NULL, near.other, 0, KEY, FI_INT64,
+                         FI_CSWAP, &context));
+    success(&near);
+    CHECK(before == 12 && *target == 5);
+    size_t most;
+    CHECK(fi_atomicvalid(near.ep, FI_DOUBLE, FI_SUM, &most) == -FI_EOPNOTSUPP);
+
+    OK(fi_close(&writable->fid));
+    OK(fi_close(&readable->fid));
+    OK(fi_read(near.ep, local, 1, NULL, near.other, 0, KEY, &context));
+    CHECK(failure(&near).err == FI_EACCES);
+}
+
+enum { VOLLEYS = 500 };
+
+static void *volley(void *argument)
+{
+    struct side *side = argument;
+    for (int i = 0, in; i < VOLLEYS; i++) {
+        OK(fi_trecv(side->ep, &in, sizeof in, NULL, side->other, 9, 0, &context));
+        OK(fi_tinject(side->ep, &i, sizeof i, side->other, 9));
+        CHECK(success(side).len == sizeof in && in == i);
+    }
+    return NULL;
+}
+
+static void each_domain_may_have_a_thread(void)
+{
+    pthread_t thread;
+    OK(pthread_create(&thread, NULL, volley, &far));
+    volley(&near);
+    OK(pthread_join(thread, NULL));
+}
+
+int main(void)
+{
+    struct fi_info *info, *copy;
+    CHECK(ask(FI_MSG, FI_EP_MSG, &info) == -FI_ENODATA);
+    CHECK(ask(FI_TAGGED | FI_HMEM, FI_EP_RDM, &info) == -FI_ENODATA);
+    OK(ask(FI_MSG | FI_TAGGED | FI_DIRECTED_RECV | FI_RMA | FI_ATOMIC, FI_EP_RDM, &info));
+    copy = fi_dupinfo(info);
+    fi_freeinfo(info);
+    CHECK(strstr(fi_tostr(copy, FI_TYPE_INFO), "prov_name: pioneer") != NULL);
+    printf("speed %zu\n", copy->nic->link_attr->speed);
+
+    struct fid_fabric *fabric;
+    struct fid_eq *events;
+    struct fi_eq_attr attributes = {0};
+    uint32_t event;
+    OK(fi_fabric(copy->fabric_attr, &fabric, NULL));
+    OK(fi_eq_open(fabric, &attributes, &events, NULL));
+    CHECK(fi_eq_read(events, &event, NULL, 0, 0) == -FI_EAGAIN);
+    open_side(&near, fabric, copy);
+    open_side(&far, fabric, copy);
+    introduce(&near, &far);
+    introduce(&far, &near);
+
+    bad_calls_are_refused();
+    discarded_message_is_counted_and_gone();
+    multi_receive_buffer_is_given_back_when_full();
+    remote_access_stays_inside_its_registration();
+    each_domain_may_have_a_thread();
+
+    close_side(&near);
+    close_side(&far);
+    OK(fi_close(&events->fid));
+    OK(fi_close(&fabric->fid));
+    fi_freeinfo(copy);
+    return 0;
+}
