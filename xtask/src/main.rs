@@ -4,6 +4,7 @@
 
 mod bench;
 mod checks;
+mod conformance;
 mod demo;
 mod dist;
 mod firmware;
@@ -32,6 +33,8 @@ enum Task {
     Bench(bench::Args),
     /// Build a tarball and a .deb
     Dist(dist::Args),
+    /// Run MPICH's and mpi4py's own tests over Pioneer
+    Conformance(conformance::Args),
 }
 
 fn main() -> ExitCode {
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         Task::Lint => checks::lint(),
         Task::Bench(args) => bench::run(&args),
         Task::Dist(args) => dist::run(&args),
+        Task::Conformance(args) => conformance::run(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,0 +1,107 @@
+//! One job of a suite, and running it over either transport.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+
+use super::stack::Stack;
+
+pub(super) struct Case {
+    pub(super) name: String,
+    pub(super) stack: Stack,
+    pub(super) ranks: usize,
+    pub(super) command: Vec<OsString>,
+    pub(super) variables: Vec<(String, OsString)>,
+    pub(super) seconds: u32,
+    pub(super) memory_gib: f64,
+    /// Reads what each rank wrote. It gives nothing if the job did not get to its end.
+    pub(super) read: fn(&[String]) -> Option<Tally>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Tally {
+    pub(super) passed: usize,
+    pub(super) skipped: usize,
+    pub(super) failures: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Transport<'a> {
+    /// With the path of the program.
+    Pioneer(&'a Path),
+    Tcp,
+}
+
+impl Case {
+    pub(super) fn folder_name(&self) -> String {
+        let mut hasher = DefaultHasher::new();
+        self.name.hash(&mut hasher);
+        let program = self.name.split(' ').next().unwrap_or_default();
+        format!("{program}-{:08x}", hasher.finish() as u32)
+    }
+
+    /// Runs the job in `folder`, which is emptied first and keeps the logs.
+    pub(super) fn run(&self, transport: Transport<'_>, folder: &Path) -> Result<Tally> {
+        if folder.exists() {
+            fs::remove_dir_all(folder)?;
+        }
+        fs::create_dir_all(folder)?;
+        let log = File::create(folder.join("launcher.log"))?;
+        let mut job = self.job(transport);
+        job.current_dir(folder).stdin(Stdio::null());
+        let status = job.stdout(log.try_clone()?).stderr(log).status();
+        let succeeded = status.context("cannot start `nice`")?.success();
+
+        let mut outputs = Vec::new();
+        for entry in fs::read_dir(folder)?.flatten() {
+            if entry.file_name().to_string_lossy().starts_with("rank-") {
+                outputs.push(String::from_utf8_lossy(&fs::read(entry.path())?).into_owned());
+            }
+        }
+        let tally = (self.read)(&outputs).filter(|tally| succeeded || !tally.failures.is_empty());
+        Ok(tally.unwrap_or_else(|| Tally {
+            failures: [self.name.clone()].into(),
+            ..Tally::default()
+        }))
+    }
+
+    fn job(&self, transport: Transport<'_>) -> Command {
+        let mut job = Command::new("nice");
+        job.args([
+            "timeout",
+            "--foreground",
+            "--kill-after=10",
+            &self.seconds.to_string(),
+        ]);
+        if let Stack::OpenMpi5 = self.stack {
+            // Its launcher keeps to loopback only where there is nothing else.
+            job.args(["unshare", "--map-root-user", "--net"]);
+            job.args(["sh", "-c", "ip link set lo up && exec \"$@\"", "sh"]);
+        }
+        match transport {
+            Transport::Pioneer(pioneer) => {
+                job.arg(pioneer).args(["run", "--topology", "ring:4"]);
+                job.args(["--stats", "stats.json", "--launcher"]);
+                job.arg(self.stack.launcher());
+            }
+            Transport::Tcp => self.stack.launch_over_tcp(&mut job),
+        }
+        job.args(["-n", &self.ranks.to_string()]);
+        // A file for each rank, or their lines would mix.
+        job.args(["sh", "-c", "exec \"$@\" >rank-$$.log 2>&1", "sh"]);
+        job.args(&self.command).envs(self.variables.clone());
+        job
+    }
+}
+
+/// What the fabric delivered for the job that ran in `folder`.
+pub(super) fn payload_bytes(folder: &Path) -> u64 {
+    let stats = fs::read(folder.join("stats.json")).unwrap_or_default();
+    let stats: serde_json::Value = serde_json::from_slice(&stats).unwrap_or_default();
+    stats["payload_bytes"].as_u64().unwrap_or(0)
+}

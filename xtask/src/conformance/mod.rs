@@ -1,0 +1,193 @@
+//! Runs other people's MPI test suites over Pioneer.
+//!
+//! Whatever fails runs again over libfabric's `tcp` provider, and is excused only if it fails there
+//! too. Verdicts are kept, so an interrupted run goes on where it stopped.
+
+mod case;
+mod mpi4py;
+mod mpich;
+mod stack;
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use self::case::{Case, Transport};
+use self::stack::Stack;
+use crate::shell;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The suites to run [default: all]
+    suites: Vec<Suite>,
+    /// Run only the cases whose names contain this
+    #[arg(long, value_name = "TEXT", default_value = "")]
+    only: String,
+    /// Leave out the cases that need more memory than this
+    #[arg(long, value_name = "GIB", default_value_t = 4.0)]
+    memory: f64,
+    /// Test this `pioneer`, such as an installed one, in place of a new build
+    #[arg(long, value_name = "PATH")]
+    pioneer: Option<PathBuf>,
+    /// Forget earlier verdicts. Without this, only cases that have not yet passed are run
+    #[arg(long)]
+    again: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Suite {
+    Pt2pt,
+    Coll,
+    Datatype,
+    Mpi4pyMpich,
+    Mpi4pyOpenmpi4,
+    Mpi4pyOpenmpi5,
+}
+
+impl Suite {
+    fn name(self) -> String {
+        let value = self.to_possible_value().expect("no suite is hidden");
+        value.get_name().to_owned()
+    }
+
+    /// Fetches and builds the suite, if need be.
+    fn cases(self) -> Result<Vec<Case>> {
+        match self {
+            Self::Pt2pt | Self::Coll | Self::Datatype => mpich::cases(&self.name()),
+            Self::Mpi4pyMpich => mpi4py::cases(Stack::Mpich),
+            Self::Mpi4pyOpenmpi4 => mpi4py::cases(Stack::OpenMpi4),
+            Self::Mpi4pyOpenmpi5 => mpi4py::cases(Stack::OpenMpi5),
+        }
+    }
+}
+
+/// What became of the tests of one case, or of a whole suite.
+#[derive(Default, Serialize, Deserialize)]
+struct Verdict {
+    passed: usize,
+    /// Tests that left themselves out, or need more memory.
+    skipped: usize,
+    excused: BTreeSet<String>,
+    failed: BTreeSet<String>,
+    payload_bytes: u64,
+}
+
+impl Verdict {
+    fn is_clean(&self) -> bool {
+        self.failed.is_empty() && self.excused.is_empty()
+    }
+
+    fn add(&mut self, other: Self) {
+        self.passed += other.passed;
+        self.skipped += other.skipped;
+        self.excused.extend(other.excused);
+        self.failed.extend(other.failed);
+        self.payload_bytes += other.payload_bytes;
+    }
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let suites = match args.suites.as_slice() {
+        [] => Suite::value_variants(),
+        chosen => chosen,
+    };
+    let cases: Vec<_> = suites
+        .iter()
+        .map(|suite| suite.cases())
+        .collect::<Result<_>>()?;
+    let pioneer = match &args.pioneer {
+        Some(given) => std::path::absolute(given)?,
+        None => shell::build_pioneer()?,
+    };
+    let mut totals = Vec::new();
+    for (&suite, cases) in suites.iter().zip(cases) {
+        totals.push((suite.name(), run_suite(suite, cases, args, &pioneer)?));
+    }
+    print_table(&totals);
+    eprintln!("The logs are in {}", results("")?.display());
+    for (suite, total) in &totals {
+        ensure!(total.failed.is_empty(), "{suite} has failures of our own");
+        let on_the_fabric = total.payload_bytes > 0 || !args.only.is_empty();
+        ensure!(on_the_fabric, "{suite} sent nothing through the fabric");
+    }
+    Ok(())
+}
+
+fn results(suite: &str) -> Result<PathBuf> {
+    shell::folder(&format!("conformance/results/{suite}"))
+}
+
+fn run_suite(suite: Suite, mut cases: Vec<Case>, args: &Args, pioneer: &Path) -> Result<Verdict> {
+    cases.retain(|case| case.name.contains(&args.only));
+    let mut total = Verdict::default();
+    for (done, case) in cases.iter().enumerate() {
+        if case.memory_gib > args.memory {
+            total.skipped += 1;
+            continue;
+        }
+        let folder = results(&suite.name())?.join(case.folder_name());
+        let record = folder.join("verdict.json");
+        let earlier = fs::read(&record).ok().filter(|_| !args.again);
+        let earlier = earlier.and_then(|json| serde_json::from_slice::<Verdict>(&json).ok());
+        total.add(match earlier.filter(Verdict::is_clean) {
+            Some(verdict) => verdict,
+            None => {
+                eprintln!(
+                    "{} {}/{}: {}",
+                    suite.name(),
+                    done + 1,
+                    cases.len(),
+                    case.name
+                );
+                let verdict = judge(case, pioneer, &folder)?;
+                verdict
+                    .failed
+                    .iter()
+                    .for_each(|test| eprintln!("  FAILED {test}"));
+                fs::write(record, serde_json::to_vec(&verdict)?)?;
+                verdict
+            }
+        });
+    }
+    Ok(total)
+}
+
+fn judge(case: &Case, pioneer: &Path, folder: &Path) -> Result<Verdict> {
+    let ours = case.run(Transport::Pioneer(pioneer), &folder.join("pioneer"))?;
+    let on_tcp = match ours.failures.is_empty() {
+        true => BTreeSet::new(),
+        false => case.run(Transport::Tcp, &folder.join("tcp"))?.failures,
+    };
+    Ok(Verdict {
+        passed: ours.passed,
+        skipped: ours.skipped,
+        excused: &ours.failures & &on_tcp,
+        failed: &ours.failures - &on_tcp,
+        payload_bytes: case::payload_bytes(&folder.join("pioneer")),
+    })
+}
+
+fn print_table(totals: &[(String, Verdict)]) {
+    println!("| Suite | Passed | Skipped | Excused | Failed | MB through the fabric |");
+    println!("|---|--:|--:|--:|--:|--:|");
+    for (suite, total) in totals {
+        let (passed, skipped, megabytes) =
+            (total.passed, total.skipped, total.payload_bytes / 1_000_000);
+        let (excused, failed) = (total.excused.len(), total.failed.len());
+        println!("| {suite} | {passed} | {skipped} | {excused} | {failed} | {megabytes} |");
+    }
+    for (suite, total) in totals {
+        total
+            .excused
+            .iter()
+            .for_each(|test| println!("excused, since it fails on tcp too: {suite}: {test}"));
+        total
+            .failed
+            .iter()
+            .for_each(|test| println!("FAILED: {suite}: {test}"));
+    }
+}

@@ -1,0 +1,125 @@
+//! mpi4py's tests. They come from its source archive, and run on its wheel, which loads any MPI.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::case::{Case, Tally};
+use super::stack::Stack;
+use crate::setup::system::{self, Package::Program};
+use crate::shell::{self, run};
+
+const RELEASE: &str = "mpi4py==4.1.1";
+const RANKS: usize = 3;
+/// This test opens a socket of its own on the machine's network address.
+const OFF_LOOPBACK: &str = "testJoin";
+
+pub(super) fn cases(stack: Stack) -> Result<Vec<Case>> {
+    stack.install()?;
+    let folder = fetch()?;
+    let mut modules = BTreeSet::new();
+    for entry in fs::read_dir(folder.join("test"))? {
+        let file = entry?.file_name().to_string_lossy().into_owned();
+        let module = file
+            .strip_suffix(".py")
+            .filter(|name| name.starts_with("test_"));
+        modules.extend(module.map(str::to_owned));
+    }
+    let case = |module: String| Case {
+        stack,
+        ranks: RANKS,
+        command: vec![
+            "python3".into(),
+            folder.join("test/main.py").into(),
+            "--verbose".into(),
+            format!("-x{OFF_LOOPBACK}").into(),
+            module.clone().into(),
+        ],
+        variables: vec![
+            ("PYTHONPATH".to_owned(), folder.join("packages").into()),
+            ("MPI4PY_LIBMPI".to_owned(), stack.library().into()),
+            // A fabric has no hosts for processes that start in mid-job.
+            ("MPI4PY_TEST_SPAWN".to_owned(), "no".into()),
+            ("OPENBLAS_NUM_THREADS".to_owned(), "1".into()),
+        ],
+        name: module,
+        seconds: 600,
+        memory_gib: 0.0,
+        read,
+    };
+    Ok(modules.into_iter().map(case).collect())
+}
+
+/// Reads unittest's report from each rank. A test fails if it fails on any.
+fn read(outputs: &[String]) -> Option<Tally> {
+    let (mut ran, mut skipped, mut failures) = (0, 0, BTreeSet::new());
+    let mut reports = 0;
+    for line in outputs.iter().flat_map(|output| output.lines()) {
+        if let Some(count) = number_after(line, "Ran ") {
+            ran = ran.max(count);
+            reports += 1;
+        } else if let Some(test) = line.strip_prefix("FAIL: ").or(line.strip_prefix("ERROR: ")) {
+            failures.insert(test.split(['(', ')']).nth(1).unwrap_or(test).to_owned());
+        } else if line.starts_with("OK (") || line.starts_with("FAILED (") {
+            skipped = skipped.max(number_after(line, "skipped=").unwrap_or(0));
+        }
+    }
+    // A launcher may end the other ranks as soon as one has failed.
+    (reports == RANKS || (reports > 0 && !failures.is_empty())).then(|| Tally {
+        passed: ran.saturating_sub(skipped + failures.len()),
+        skipped,
+        failures,
+    })
+}
+
+fn number_after(line: &str, label: &str) -> Option<usize> {
+    let (_, rest) = line.split_once(label)?;
+    rest.split(|c: char| !c.is_ascii_digit())
+        .next()?
+        .parse()
+        .ok()
+}
+
+fn fetch() -> Result<PathBuf> {
+    let folder = shell::folder("conformance/mpi4py")?;
+    let fetched = folder.join("fetched");
+    if !fetched.exists() {
+        eprintln!("Fetching {RELEASE}");
+        system::install(&[Program("python3-pip", "pip3")])?;
+        let pip = |words: &str| {
+            let mut pip = Command::new("python3");
+            pip.current_dir(&folder).args(["-m", "pip", "--quiet"]);
+            run(pip.args(words.split(' ')).arg(RELEASE))
+        };
+        pip("install --upgrade --only-binary :all: --target packages numpy")?;
+        pip("download --no-deps --no-binary mpi4py")?;
+        let unpack = "tar xf mpi4py-*.tar.gz --strip-components=1";
+        run(Command::new("sh").current_dir(&folder).args(["-c", unpack]))?;
+        fs::write(fetched, "")?;
+    }
+    Ok(folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GOOD: &str = "Ran 9 tests in 0.1s\n\nOK (skipped=2)\n";
+    const BAD: &str =
+        "FAIL: testA (m.C.testA) (x=1)\nRan 9 tests in 0.1s\nFAILED (failures=1, skipped=2)\n";
+
+    #[test]
+    fn failure_on_one_rank_fails_the_test() {
+        let tally = read(&[GOOD, BAD, GOOD].map(str::to_owned)).unwrap();
+        assert_eq!((tally.passed, tally.skipped), (6, 2));
+        assert_eq!(tally.failures, ["m.C.testA".to_owned()].into());
+    }
+
+    #[test]
+    fn rank_that_never_reports_is_no_pass() {
+        assert_eq!(read(&[GOOD, "", GOOD].map(str::to_owned)), None);
+    }
+}

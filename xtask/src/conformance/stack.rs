@@ -1,0 +1,72 @@
+//! The MPIs that the suites run under.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::setup::{self, Mpi, conda};
+
+#[derive(Clone, Copy)]
+pub(super) enum Stack {
+    Mpich,
+    OpenMpi4,
+    OpenMpi5,
+}
+
+impl Stack {
+    pub(super) fn install(self) -> Result<()> {
+        match self {
+            Self::Mpich => Mpi::Mpich.install(),
+            Self::OpenMpi4 => Mpi::OpenMpi.install(),
+            Self::OpenMpi5 => conda::install(&open_mpi_5(), &["openmpi=5"], "bin/mpiexec"),
+        }
+    }
+
+    pub(super) fn launcher(self) -> PathBuf {
+        match self {
+            Self::Mpich => Mpi::Mpich.program("mpiexec"),
+            Self::OpenMpi4 => Mpi::OpenMpi.program("mpiexec"),
+            Self::OpenMpi5 => open_mpi_5().join("bin/mpiexec"),
+        }
+    }
+
+    /// Its `libmpi`, as `dlopen` wants it.
+    pub(super) fn library(self) -> PathBuf {
+        match self {
+            Self::Mpich => Mpi::Mpich.program("../lib/libmpi.so.12"),
+            Self::OpenMpi4 => "libmpi.so.40".into(),
+            Self::OpenMpi5 => open_mpi_5().join("lib/libmpi.so.40"),
+        }
+    }
+
+    /// Adds the launcher to `command`, set to use libfabric's `tcp` on loopback as `pioneer run`
+    /// has it use Pioneer.
+    pub(super) fn launch_over_tcp(self, command: &mut Command) {
+        const OPEN_MPI: &str = "--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo \
+            --mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include tcp";
+        let options = match self {
+            Self::Mpich => [
+                "-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1 -iface lo",
+                "",
+            ],
+            Self::OpenMpi4 => [
+                OPEN_MPI,
+                "--mca plm isolated --mca btl self --mca osc pt2pt",
+            ],
+            // That provider has no atomics, which would excuse every one-sided test.
+            Self::OpenMpi5 => [
+                OPEN_MPI,
+                "--mca btl self,tcp --mca btl_tcp_if_include lo --mca osc ^ucx",
+            ],
+        };
+        command.arg(self.launcher());
+        command.args(options.iter().flat_map(|words| words.split_whitespace()));
+        command.envs([("FI_PROVIDER", "tcp"), ("FI_TCP_IFACE", "lo")]);
+        command.envs([("MPIR_CVAR_CH4_NETMOD", "ofi"), ("MPIR_CVAR_NOLOCAL", "1")]);
+    }
+}
+
+fn open_mpi_5() -> PathBuf {
+    setup::tools().join("openmpi5")
+}
