@@ -140,6 +140,10 @@ impl Supervisor {
 
     /// Notes how an end of `cable` stands.
     pub(super) fn observe(&mut self, cable: CableId, is_up: bool) {
+        // Machines that leave at the end of a job are no fault.
+        if self.all_finished() {
+            return;
+        }
         let down = &mut self.reports[self.this].down;
         if is_up {
             self.starting.remove(&cable);

@@ -161,7 +161,8 @@ impl Network {
                 .wire
                 .as_ref()
                 .map_or(counters.damaged, |wire| wire.errors()),
-            downs: self.supervisor.downs(id.cable()),
+            // A board's link may go down and come back between two of the manager's questions.
+            downs: self.supervisor.downs(id.cable()).max(counters.downs),
         }
     }
 

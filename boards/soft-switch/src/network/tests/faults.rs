@@ -30,6 +30,7 @@ fn traffic_survives_a_cut_and_a_reboot_with_one_lane_and_with_many() {
             "{stats:#?}"
         );
         assert_eq!(stats.setup_timeouts, 0);
+        assert!(stats.seconds < 3.0, "recovery waited for a backstop");
         job.assert_nothing_leaks();
         assert_eq!(job.notices, []);
     }

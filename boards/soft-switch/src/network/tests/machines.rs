@@ -231,3 +231,16 @@ fn a_machine_that_dies_is_unreachable_but_one_that_has_finished_is_not_missed() 
         assert_eq!(cluster.jobs[0].network.all_finished(), has_finished);
     }
 }
+
+#[test]
+fn a_machine_that_leaves_at_the_end_of_the_job_causes_no_reroute() {
+    let mut cluster = Cluster::start(&free_addresses(2), 1);
+    cluster.run_until(|jobs| jobs.iter().all(|job| job.network.is_ready()));
+    let reroutes = cluster.jobs[0].network.stats().reroutes;
+    cluster.jobs.iter_mut().for_each(|job| job.network.finish());
+    cluster.run_until(|jobs| jobs[1].network.all_finished());
+    cluster.jobs.pop();
+    cluster.skip(Duration::from_secs(1));
+    assert!(cluster.jobs[0].network.all_finished());
+    assert_eq!(cluster.jobs[0].network.stats().reroutes, reroutes);
+}
