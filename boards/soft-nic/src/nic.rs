@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{self, AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use pioneer_protocol::HostId;
@@ -29,6 +30,8 @@ pub struct Nic {
     id: HostId,
     stepping: Stepping,
     socket: UnixStream,
+    /// Whether a waker has been used since the last sleep.
+    woken: Arc<AtomicBool>,
     /// The rank has one turn, so one thread at a time steps the NIC.
     not_sync: PhantomData<Cell<()>>,
 }
@@ -38,11 +41,14 @@ pub struct Nic {
 pub struct Waker {
     memory: Arc<Memory>,
     id: HostId,
+    woken: Arc<AtomicBool>,
 }
 
 impl Waker {
-    /// Wakes the thread, if it is asleep or about to be.
+    /// Ends the thread's sleep, or else its next one.
     pub fn wake(&self) {
+        self.woken.store(true, SeqCst);
+        atomic::fence(SeqCst);
         self.memory.machine().host(self.id).inbox.0.interrupt.fire();
     }
 }
@@ -56,6 +62,7 @@ impl Nic {
             id: host,
             stepping,
             socket,
+            woken: Arc::default(),
             not_sync: PhantomData,
         })
     }
@@ -145,7 +152,7 @@ impl Nic {
                 engine.step()
             })
         };
-        let news = moved || bar.events.waiting() > 0;
+        let news = self.woken.swap(false, SeqCst) || moved || bar.events.waiting() > 0;
         if !news {
             interrupt.sleep(timeout);
         }
@@ -157,6 +164,7 @@ impl Nic {
         Waker {
             memory: Arc::clone(&self.memory),
             id: self.id,
+            woken: Arc::clone(&self.woken),
         }
     }
 

@@ -1,15 +1,18 @@
 //! Message passing over the Pioneer cluster interconnect.
 //!
-//! A process started by `pioneer run` opens an [`Endpoint`], which sends and receives tagged
+//! A program started by `pioneer run` calls [`initialize`], and uses the safe [`communicator`].
+//! Libraries such as MPI build on the [`Endpoint`] beneath it, which sends and receives tagged
 //! messages through its host's NIC.
 
 #![deny(unsafe_code)]
 
+pub mod communicator;
 #[allow(unsafe_code)]
 mod driver;
 mod endpoint;
 mod error;
 
+pub use communicator::initialize;
 pub use driver::Region;
 pub use endpoint::{
     Claim, Completion, CompletionKind, Endpoint, Envelope, INJECT_LIMIT, Selector, Status, Waker,

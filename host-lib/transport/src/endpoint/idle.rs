@@ -37,6 +37,21 @@ struct Lull {
     spinning_since: Instant,
     looks: u32,
     has_slept: bool,
+    /// Whether the caller has come back from a sleep of its own asking during this lull.
+    has_rested: bool,
+}
+
+impl Lull {
+    fn new(now: Instant) -> Self {
+        Self {
+            began: now,
+            last_look: now,
+            spinning_since: now,
+            looks: 0,
+            has_slept: false,
+            has_rested: false,
+        }
+    }
 }
 
 pub(super) struct Idler {
@@ -92,13 +107,7 @@ impl Idler {
             self.fabric_checked = now;
             return Pause::CheckFabric;
         }
-        let lull = self.lull.get_or_insert(Lull {
-            began: now,
-            last_look: now,
-            spinning_since: now,
-            looks: 0,
-            has_slept: false,
-        });
+        let lull = self.lull.get_or_insert(Lull::new(now));
         let computing = now - lull.last_look > BACK_TO_BACK * polls;
         lull.last_look = now;
         if computing {
@@ -120,6 +129,12 @@ impl Idler {
             false if give_way && !lull.has_slept => Pause::Yield,
             false => Pause::Spin,
         }
+    }
+
+    /// Says whether nothing has happened since this was last asked.
+    pub(super) fn may_rest(&mut self, now: Instant) -> bool {
+        let lull = self.lull.get_or_insert(Lull::new(now));
+        std::mem::replace(&mut lull.has_rested, true)
     }
 
     /// Notes the end of a pause, so that its length is not taken for the caller's computing.

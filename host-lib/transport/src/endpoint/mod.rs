@@ -10,7 +10,7 @@ mod receive;
 mod send;
 
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use pioneer_protocol::HostId;
 use pioneer_soft_nic::Stepping;
@@ -43,7 +43,7 @@ pub struct Endpoint {
 pub struct Waker(pioneer_soft_nic::Waker);
 
 impl Waker {
-    /// Wakes the thread if it is asleep.
+    /// Ends the thread's sleep, or else its next one.
     pub fn wake(&self) {
         self.0.wake();
     }
@@ -152,6 +152,12 @@ impl Endpoint {
         cancelled
     }
 
+    /// Completes the send with this context if it still waits for its receive: a copy waits instead.
+    pub(crate) fn detach(&mut self, context: u64) {
+        let completion = self.protocol.offers.detach(context);
+        self.protocol.completions.extend(completion);
+    }
+
     /// Describes the message that a receive with `selector` would take now.
     pub fn probe(&mut self, selector: Selector) -> Option<Status> {
         self.progress();
@@ -215,6 +221,13 @@ impl Endpoint {
         }
     }
 
+    /// Sleeps without spinning first, unless anything has moved since this last returned.
+    pub(crate) fn sleep(&mut self, timeout: Duration) {
+        if self.idler.may_rest(Instant::now()) && !self.driver.sleep(timeout) {
+            self.check_fabric();
+        }
+    }
+
     /// A handle with which another thread ends a sleep in [`Endpoint::idle`].
     pub fn waker(&self) -> Waker {
         Waker(self.driver.waker())
@@ -260,12 +273,14 @@ impl Endpoint {
                 true => self.idler.woken(self.driver.shares_core_with_waker()),
                 false => self.idler.resume(Instant::now(), true),
             },
-            Pause::CheckFabric => {
-                if self.driver.halt_if_fabric_is_gone() {
-                    self.progress();
-                    self.protocol.lose_fabric();
-                }
-            }
+            Pause::CheckFabric => self.check_fabric(),
+        }
+    }
+
+    fn check_fabric(&mut self) {
+        if self.driver.halt_if_fabric_is_gone() {
+            self.progress();
+            self.protocol.lose_fabric();
         }
     }
 }

@@ -65,6 +65,16 @@ impl Offers {
         Some(offer)
     }
 
+    /// Swaps an offer's buffer for a copy, and gives the completion that is now due.
+    pub(super) fn detach(&mut self, context: u64) -> Option<Completion> {
+        self.waiting.iter_mut().find_map(|(_, offer)| {
+            let completion = offer.completion.take_if(|send| send.context == context)?;
+            offer.source = Source::Owned(offer.source.bytes().into());
+            self.held_bytes += held(&offer.source);
+            Some(completion)
+        })
+    }
+
     pub(super) fn withdraw_all_to(&mut self, peer: HostId) -> impl Iterator<Item = Completion> {
         let to_peer = self.waiting.iter().filter(|(_, offer)| offer.to == peer);
         let ids: Vec<OfferId> = to_peer.map(|(id, _)| id as OfferId).collect();

@@ -1,6 +1,9 @@
 //! The endpoint and the libraries on it, over a real fabric.
 
 mod channels;
+mod collectives;
 mod lifetimes;
 mod matching;
+mod messages;
+mod ranks;
 mod support;
