@@ -35,6 +35,8 @@ enum Task {
     Dist(dist::Args),
     /// Run MPICH's and mpi4py's own tests over Pioneer
     Conformance(conformance::Args),
+    /// Measure the p4 ring test both ways: direct, and over sockets on `pioneer ip`
+    BenchRing(bench::ring::Args),
 }
 
 fn main() -> ExitCode {
@@ -47,6 +49,7 @@ fn main() -> ExitCode {
         Task::Bench(args) => bench::run(&args),
         Task::Dist(args) => dist::run(&args),
         Task::Conformance(args) => conformance::run(&args),
+        Task::BenchRing(args) => bench::ring::run(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

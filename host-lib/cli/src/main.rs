@@ -19,6 +19,7 @@ mod control;
 mod doctor;
 mod fabric;
 mod folder;
+mod ip;
 mod manual;
 mod mpi;
 mod programs;
@@ -45,6 +46,7 @@ struct Cli {
 enum Command {
     Run(run::Args),
     Join(run::machines::join::Args),
+    Ip(ip::Args),
     Top(top::Args),
     #[command(flatten)]
     Control(control::commands::Command),
@@ -62,6 +64,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(args) => run::run(args),
         Command::Join(args) => run::machines::join::run(args),
+        Command::Ip(args) => ip::run(args),
         Command::Top(args) => top::run(args),
         Command::Control(command) => control::commands::run(command),
         Command::Fabric(args) => fabric::run(args),

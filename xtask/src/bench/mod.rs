@@ -7,6 +7,7 @@ mod launch;
 mod plan;
 mod plot;
 mod report;
+pub(crate) mod ring;
 
 use std::collections::HashSet;
 use std::fs;

@@ -48,7 +48,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 fn lay_out(prefix: &Path) -> Result<()> {
     let image = firmware::build()?;
     shell::run(cargo().args(["build", "--locked", "--release", "--package=pioneer-cli"]))?;
-    let libraries = ["--package=pioneer-provider"];
+    let libraries = ["--package=pioneer-provider", "--package=pioneer-p4"];
     shell::run(
         cargo()
             .args(["build", "--locked", "--profile=lto"])
@@ -65,6 +65,8 @@ fn lay_out(prefix: &Path) -> Result<()> {
     };
     install("755", &pioneer, "bin")?;
     install("644", &target().join("lto/libpioneer_fi.so"), "lib/pioneer")?;
+    install("644", &target().join("lto/libp4.so"), "lib")?;
+    install("644", &root().join("host-lib/p4/include/p4.h"), "include")?;
     install("644", &image, "share/pioneer")?;
     for name in ["README.md", "LICENSE-MIT", "LICENSE-APACHE"] {
         install("644", &root().join(name), "share/doc/pioneer")?;

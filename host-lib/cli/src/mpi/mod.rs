@@ -52,17 +52,12 @@ impl Family {
         slots: &[(&str, usize)],
         variables: impl Iterator<Item = &'a str>,
     ) -> Vec<String> {
-        let ranks = slots
-            .iter()
-            .map(|(_, ranks)| ranks)
-            .sum::<usize>()
-            .to_string();
         let hosts: Vec<_> = slots
             .iter()
             .map(|(host, ranks)| format!("{host}:{ranks}"))
             .collect();
         let hosts = hosts.join(",");
-        let mut arguments = match self {
+        let arguments = match self {
             // Hydra hands on the whole environment.
             Self::Mpich => vec!["-hosts", &hosts],
             Self::OpenMpi => {
@@ -76,7 +71,6 @@ impl Family {
                 arguments
             }
         };
-        arguments.extend(["-n", &ranks]);
         arguments.into_iter().map(str::to_owned).collect()
     }
 

@@ -18,6 +18,12 @@ pub(super) struct Process {
     pub(super) rank: Option<usize>,
 }
 
+/// Consecutive ranks that run one command.
+pub(super) struct Group {
+    pub(super) ranks: usize,
+    pub(super) command: Vec<OsString>,
+}
+
 /// How a job is started.
 pub(super) struct Launch {
     pub(super) processes: Vec<Process>,
@@ -52,6 +58,23 @@ impl Launch {
             },
         };
         Ok(Self { processes, mpi })
+    }
+
+    /// Plans ranks that use no MPI, and may each run another program.
+    pub(super) fn of_groups(groups: &[Group]) -> Result<Self> {
+        examine(&groups[0].command, true)?;
+        let commands = groups
+            .iter()
+            .flat_map(|group| std::iter::repeat_n(&group.command, group.ranks));
+        let processes = commands.enumerate().map(|(rank, command)| Process {
+            program: command[0].clone(),
+            arguments: command[1..].to_vec(),
+            rank: Some(rank),
+        });
+        Ok(Self {
+            processes: processes.collect(),
+            mpi: None,
+        })
     }
 
     /// What may explain that the job sent nothing through the fabric.

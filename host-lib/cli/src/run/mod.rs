@@ -12,6 +12,7 @@ pub(crate) mod keeper;
 mod launch;
 pub(crate) mod machines;
 mod options;
+mod procgroup;
 mod reaper;
 mod signals;
 mod stats_file;
@@ -23,8 +24,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use self::job::Job;
-use self::launch::Launch;
+use self::launch::{Group, Launch};
 use self::options::{FabricOptions, at_least_one};
+use self::procgroup::Procgroup;
 
 /// Run a job on a fabric of its own
 ///
@@ -34,13 +36,22 @@ use self::options::{FabricOptions, at_least_one};
   pioneer run -n 8 --topology ring:4 -- ./app input.dat
   pioneer run -n 5 --topology ring:5 --fault cut=s0-s1@0.5s --stats stats.json -- ./app
   pioneer run -n 12 --machines node1,node2,node3 -- ./app
+  pioneer run --procgroup ring.pg -- ./ring
   pioneer run -- mpiexec -n 8 ./app")]
 pub(crate) struct Args {
     /// Start this many ranks, with the launcher that matches the program
-    #[arg(short = 'n', long, value_name = "N", value_parser = at_least_one)]
+    #[arg(short = 'n', long, value_name = "N", group = "count", value_parser = at_least_one)]
     ranks: Option<usize>,
+    /// Start the processes that this p4 procgroup file lists
+    #[arg(
+        long,
+        value_name = "FILE",
+        group = "count",
+        conflicts_with = "machines"
+    )]
+    procgroup: Option<PathBuf>,
     /// The mpiexec for -n, when the program does not show which MPI it uses
-    #[arg(long, value_name = "PATH", requires = "ranks")]
+    #[arg(long, value_name = "PATH", requires = "count")]
     launcher: Option<PathBuf>,
     /// Spread the job over these machines, joined by TCP cables
     #[arg(
@@ -63,14 +74,27 @@ pub(crate) struct Args {
     fabric: FabricOptions,
 }
 
-pub(crate) fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
+    let named = procgroup::named_in(&args.command).filter(|_| args.ranks.is_none());
+    let mut groups = None;
+    if let Some(path) = args.procgroup.take().or(named) {
+        let procgroup = Procgroup::read(&path, &args.command)?;
+        (args.machines, args.fabric.shares) = procgroup.machines.into_iter().unzip();
+        args.ranks = Some(procgroup.groups.iter().map(|group| group.ranks).sum());
+        groups = Some(procgroup.groups);
+    }
     if let Some(ranks) = args.ranks.filter(|_| !args.machines.is_empty()) {
-        return machines::launch(&args, ranks);
+        let command = args.command.clone();
+        let groups = groups.unwrap_or_else(|| vec![Group { ranks, command }]);
+        return machines::launch(&args, ranks, &groups);
     }
     let topology = args.fabric.load_topology(args.ranks)?;
     let config = args.fabric.config(topology, args.ranks);
     let job = Job {
-        launch: Launch::plan(&args.command, args.ranks, args.launcher.as_deref())?,
+        launch: match groups {
+            Some(groups) => Launch::of_groups(&groups)?,
+            None => Launch::plan(&args.command, args.ranks, args.launcher.as_deref())?,
+        },
         command: &args.command,
         topology: args.fabric.topology_name(args.ranks).display().to_string(),
         stats: args.fabric.stats,

@@ -38,6 +38,9 @@ pub(super) struct FabricOptions {
     /// Write the fabric's counters here, however the job ends
     #[arg(long, value_name = "FILE.json")]
     pub(super) stats: Option<PathBuf>,
+    /// How many ranks each machine takes, when a procgroup file says so
+    #[arg(long = "share", hide = true, value_parser = at_least_one)]
+    pub(super) shares: Vec<usize>,
 }
 
 pub(super) fn at_least_one(text: &str) -> Result<usize, &'static str> {
@@ -107,7 +110,11 @@ impl FabricOptions {
             .faults
             .iter()
             .map(|fault| ("--fault", Some(text(fault))));
-        let given = options.into_iter().chain(faults);
+        let shares = self
+            .shares
+            .iter()
+            .map(|share| ("--share", Some(text(share))));
+        let given = options.into_iter().chain(faults).chain(shares);
         given
             .filter_map(|(name, value)| Some([name.into(), value?]))
             .flatten()

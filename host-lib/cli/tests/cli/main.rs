@@ -3,7 +3,9 @@
 mod boards;
 mod fabric;
 mod flash;
+mod ip;
 mod mpi;
+mod p4;
 mod run;
 mod support;
 mod usage;

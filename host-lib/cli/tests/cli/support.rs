@@ -2,6 +2,7 @@
 
 pub(crate) mod job;
 pub(crate) mod mpi;
+pub(crate) mod p4;
 
 use std::process::Command;
 

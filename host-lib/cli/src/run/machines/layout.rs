@@ -49,6 +49,13 @@ impl fmt::Display for Address {
 }
 
 impl Address {
+    /// The same machine, this many ports further on.
+    pub(in crate::run) fn ports_on(mut self, count: usize) -> Result<Self> {
+        let port = u16::try_from(usize::from(self.port) + count);
+        self.port = port.with_context(|| format!("there is no port after {self}"))?;
+        Ok(self)
+    }
+
     fn resolve(&self) -> Result<SocketAddr> {
         let found = (self.host.as_str(), self.port).to_socket_addrs();
         // The least, IPv4 first, so that all machines pick the same of several addresses.
@@ -83,7 +90,7 @@ impl<'a> Layout<'a> {
                 bail!("every machine reads the topology, so it cannot come from standard input")
             }
             Some(_) => options.load_topology(Some(ranks))?,
-            None => mesh(machines, ranks, options.hosts_per_switch)?,
+            None => mesh(machines, ranks, options.hosts_per_switch, &options.shares)?,
         };
         let switches = topology.switches().len();
         ensure!(
@@ -103,6 +110,12 @@ impl<'a> Layout<'a> {
                 addresses[idle]
             );
         }
+        let shares: Vec<_> = ranks.iter().map(Range::len).collect();
+        ensure!(
+            options.shares.is_empty() || options.shares == shares,
+            "the topology puts {shares:?} ranks on the machines, but the procgroup file {:?}",
+            options.shares
+        );
         Ok(Self {
             addresses,
             topology,
@@ -166,10 +179,20 @@ fn machine_of(switch: SwitchId, switches: usize, machines: usize) -> usize {
     switch.index() * machines / switches
 }
 
-/// One switch for each machine, with a cable to every other, and the ranks spread evenly.
-fn mesh(machines: usize, ranks: usize, per_switch: Option<usize>) -> Result<Topology> {
-    let hosts_on = |at| per_switch.unwrap_or(ranks / machines + usize::from(at < ranks % machines));
-    let ports = hosts_on(0).saturating_add(machines - 1);
+/// One switch for each machine, with a cable to every other, and the ranks spread evenly unless
+/// `shares` says otherwise.
+fn mesh(
+    machines: usize,
+    ranks: usize,
+    per_switch: Option<usize>,
+    shares: &[usize],
+) -> Result<Topology> {
+    let even = |at| ranks / machines + usize::from(at < ranks % machines);
+    let hosts_on = |at: usize| per_switch.or(shares.get(at).copied()).unwrap_or(even(at));
+    let ports = (0..machines)
+        .map(hosts_on)
+        .fold(0, usize::max)
+        .saturating_add(machines - 1);
     ensure!(
         ports <= u8::MAX.into(),
         "each switch would need {ports} ports; give a --topology"
@@ -223,7 +246,7 @@ mod tests {
 
     #[test]
     fn mesh_spreads_ranks_evenly_and_cables_every_pair() {
-        let mesh = mesh(4, 6, None).unwrap();
+        let mesh = mesh(4, 6, None, &[]).unwrap();
         let hosts: Vec<_> = mesh
             .switch_ids()
             .map(|switch| mesh.hosts_on(switch).len())

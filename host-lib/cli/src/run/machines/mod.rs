@@ -22,13 +22,13 @@ pub(super) use self::layout::Address;
 use self::layout::Layout;
 pub(super) use self::roll::Roll;
 use super::keeper::Keeper;
-use super::launch::{self, Process};
+use super::launch::{self, Group, Process};
 use super::reaper::{self, Reaper};
 use super::{Args, signals, stats_file};
 use crate::folder::Folder;
 
 /// `pioneer run --machines`: has the launcher start every rank in its place.
-pub(super) fn launch(args: &Args, ranks: usize) -> Result<ExitCode> {
+pub(super) fn launch(args: &Args, ranks: usize, groups: &[Group]) -> Result<ExitCode> {
     let layout = Layout::new(&args.machines, &args.fabric, ranks)?;
     let (launcher, family) = launch::remote_launcher(&args.command, args.launcher.as_deref())?;
     let exported = match &args.key_file {
@@ -38,7 +38,11 @@ pub(super) fn launch(args: &Args, ranks: usize) -> Result<ExitCode> {
     let names = exported.iter().map(|&(name, _)| name);
     let placement = family.remote_arguments(&layout.slots(), names);
     let mut arguments: Vec<OsString> = placement.into_iter().map(Into::into).collect();
-    arguments.extend(join_command(args, ranks)?);
+    for (at, group) in groups.iter().enumerate() {
+        arguments.extend((at > 0).then(|| ":".into()));
+        arguments.extend(["-n".into(), group.ranks.to_string().into()]);
+        arguments.extend(join_command(args, ranks, &group.command)?);
+    }
     let process = Process {
         program: launcher.into(),
         arguments,
@@ -59,7 +63,7 @@ pub(super) fn launch(args: &Args, ranks: usize) -> Result<ExitCode> {
     Ok(status.into())
 }
 
-fn join_command(args: &Args, ranks: usize) -> Result<Vec<OsString>> {
+fn join_command(args: &Args, ranks: usize, command: &[OsString]) -> Result<Vec<OsString>> {
     let machines: Vec<_> = args.machines.iter().map(Address::to_string).collect();
     let pioneer = env::current_exe().context("cannot find the pioneer program")?;
     let mut words = vec![pioneer.into_os_string()];
@@ -77,7 +81,7 @@ fn join_command(args: &Args, ranks: usize) -> Result<Vec<OsString>> {
     words.extend(args.quiet.then(|| "--quiet".into()));
     words.extend(args.fabric.arguments());
     words.push("--".into());
-    words.extend(args.command.iter().cloned());
+    words.extend_from_slice(command);
     Ok(words)
 }
 

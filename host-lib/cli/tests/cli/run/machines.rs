@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use super::control::link;
 use crate::support::job::{Job, assert_refused, run, traffic, wait_until};
-use crate::support::{Mpi, pioneer};
+use crate::support::{Mpi, p4, pioneer};
 
 const MACHINES: &str = "10.9.0.1,10.9.0.2,10.9.0.3";
 
@@ -221,4 +221,34 @@ fn key_file_that_others_can_read_is_refused() {
         &join.arg("true").env("PMI_RANK", "0").output().unwrap(),
         &["chmod 600"],
     );
+}
+
+#[test]
+fn procgroup_file_places_its_processes_through_hydra() {
+    let cluster = Cluster::new();
+    let ring = p4::compile(p4::RING);
+    let procgroup = tempfile::NamedTempFile::new().unwrap();
+    let lines = ["10.9.0.1 0", "10.9.0.2 2", "10.9.0.1 1"];
+    fs::write(
+        &procgroup,
+        lines
+            .map(|line| format!("{line} {}\n", ring.display()))
+            .concat(),
+    )
+    .unwrap();
+    let (file, hydra) = (procgroup.path().display(), Mpi::Mpich.program("mpiexec"));
+    let mut command = run(&format!(
+        "--procgroup {file} --launcher {}",
+        hydra.display()
+    ));
+    let mut job = cluster.start(command.arg(&ring).args(["1024", "65536", "1"]));
+    job.finish();
+    assert!(
+        job.read("stdout")
+            .contains("the ring of 4 processes passed")
+    );
+    let stats = job.stats();
+    for (from, to) in [("s0", "s1"), ("s1", "s2"), ("s2", "s0")] {
+        assert!(link(&stats, from, to)["bytes"].as_u64().unwrap() > 3 * 65536);
+    }
 }

@@ -66,7 +66,7 @@ pub(crate) fn compile_plain(source: &str, libraries: &[&str]) -> PathBuf {
     )
 }
 
-fn workspace() -> &'static Path {
+pub(super) fn workspace() -> &'static Path {
     let cli = Path::new(env!("CARGO_MANIFEST_DIR"));
     cli.ancestors().nth(2).unwrap()
 }
@@ -77,7 +77,7 @@ fn in_tests(source: &str) -> PathBuf {
 }
 
 /// Runs `compiler` once in this process, however many tests ask for the program.
-fn build(name: &str, compiler: &mut Command) -> PathBuf {
+pub(super) fn build(name: &str, compiler: &mut Command) -> PathBuf {
     static BUILT: Mutex<BTreeMap<String, Arc<OnceLock<PathBuf>>>> = Mutex::new(BTreeMap::new());
     let once = BUILT
         .lock()

@@ -1,0 +1,261 @@
+//! p4's procgroup files, which list a job's processes as `HOST COUNT [PROGRAM [LOGIN]]`.
+
+use std::ffi::OsString;
+use std::fs;
+use std::net::{IpAddr, UdpSocket};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::unistd::gethostname;
+use pioneer_protocol::nic::MAX_HOSTS;
+
+use super::launch::Group;
+use super::machines::Address;
+use crate::programs;
+
+/// One line of the file.
+#[derive(Debug, PartialEq, Eq)]
+struct Entry {
+    line: usize,
+    host: String,
+    count: usize,
+    program: Option<String>,
+    login: Option<String>,
+}
+
+/// The processes of a job, in the order of their ids.
+pub(super) struct Procgroup {
+    pub(super) groups: Vec<Group>,
+    /// Each run of processes on one machine, and their number. Empty if all are on this machine.
+    pub(super) machines: Vec<(Address, usize)>,
+}
+
+/// The file that a p4 program's own arguments name.
+pub(super) fn named_in(command: &[OsString]) -> Option<PathBuf> {
+    let option = command.windows(2).rfind(|pair| pair[0] == "-p4pg")?;
+    Some(option[1].clone().into())
+}
+
+impl Procgroup {
+    /// The master runs `command`, and the others their line's program with the same arguments.
+    pub(super) fn read(path: &Path, command: &[OsString]) -> Result<Self> {
+        let shown = path.display();
+        let bytes =
+            fs::read(path).with_context(|| format!("cannot read the procgroup file {shown}"))?;
+        let entries =
+            parse(&decode(&bytes)).map_err(|error| anyhow::anyhow!("{shown}:{error:#}"))?;
+        let own_name = gethostname()?.to_string_lossy().into_owned();
+        let is_here = |entry: &Entry| is_this_machine(&entry.host, &own_name);
+        // Other machines cannot reach this one as `localhost`.
+        let mut names = entries
+            .iter()
+            .filter(|entry| is_here(entry))
+            .map(|entry| &entry.host);
+        let here = names.find(|host| !is_loopback(host)).unwrap_or(&own_name);
+
+        let mut groups = vec![Group {
+            ranks: 1,
+            command: command.to_vec(),
+        }];
+        let mut runs: Vec<(&str, usize)> = Vec::new();
+        for (at, entry) in entries.iter().enumerate() {
+            let (place, count) = (
+                format!("{shown}:{}", entry.line),
+                entry.count + usize::from(at == 0),
+            );
+            let host = if is_here(entry) { here } else { &entry.host };
+            match runs.last_mut() {
+                Some((last, ranks)) if last.eq_ignore_ascii_case(host) => *ranks += count,
+                _ => runs.extend((count > 0).then_some((host.as_str(), count))),
+            }
+            if let Some(login) = entry.login.as_ref().filter(|_| !is_here(entry)) {
+                eprintln!(
+                    "pioneer: warning: {place}: the login {login} is not used; set it for {host} in ~/.ssh/config"
+                );
+            }
+            if entry.count > 0 {
+                let mut command = command.to_vec();
+                if let Some(program) = &entry.program {
+                    command[0] = locate(program, is_here(entry)).context(place)?;
+                }
+                groups.push(Group {
+                    ranks: entry.count,
+                    command,
+                });
+            }
+        }
+        let is_local = runs.iter().all(|&(host, _)| host == here);
+        let machines = if is_local {
+            Vec::new()
+        } else {
+            addresses(&runs)?
+        };
+        Ok(Self { groups, machines })
+    }
+}
+
+/// A program on this machine must exist. A bare name may be a file of the working folder.
+fn locate(program: &str, is_here: bool) -> Result<OsString> {
+    let beside = Path::new(".").join(program);
+    let is_beside = !program.contains('/') && programs::is_executable(&beside);
+    let program = if is_beside { beside } else { program.into() };
+    if is_here {
+        programs::require(&program)?;
+    }
+    Ok(program.into())
+}
+
+/// A machine that comes again after another gets a further fabric process, on the next port.
+fn addresses(runs: &[(&str, usize)]) -> Result<Vec<(Address, usize)>> {
+    let address = |(at, &(host, ranks)): (usize, &(&str, usize))| {
+        let earlier = runs[..at]
+            .iter()
+            .filter(|run| run.0.eq_ignore_ascii_case(host));
+        Ok((host.parse::<Address>()?.ports_on(earlier.count())?, ranks))
+    };
+    runs.iter().enumerate().map(address).collect()
+}
+
+fn is_loopback(host: &str) -> bool {
+    let is_named = ["local", "localhost"]
+        .iter()
+        .any(|name| host.eq_ignore_ascii_case(name));
+    is_named
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+fn is_this_machine(host: &str, own_name: &str) -> bool {
+    if let Ok(address) = host.parse::<IpAddr>() {
+        // Only a machine's own addresses can be bound.
+        return address.is_loopback() || UdpSocket::bind((address, 0)).is_ok();
+    }
+    // Either may lack the domain that the other has.
+    let mut labels = host.split('.').zip(own_name.split('.'));
+    is_loopback(host) || labels.all(|(ours, theirs)| ours.eq_ignore_ascii_case(theirs))
+}
+
+/// Text as editors save it: UTF-8, or UTF-16 with its mark.
+fn decode(bytes: &[u8]) -> String {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16_lossy(&units)
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    }
+}
+
+/// An error begins with its line's number.
+fn parse(text: &str) -> Result<Vec<Entry>> {
+    let (mut entries, mut total) = (Vec::new(), 1_usize);
+    let text = text.trim_end_matches('\x1a').replace("\r\n", "\n");
+    for (line, text) in (1..).zip(text.split(['\n', '\r'])) {
+        let words = text
+            .split_whitespace()
+            .take_while(|word| !word.starts_with('#'));
+        let (host, count, rest) = match &words.collect::<Vec<_>>()[..] {
+            [] => continue,
+            [host, count, rest @ ..] if rest.len() <= 2 => (*host, *count, rest.to_vec()),
+            _ => bail!(
+                "{line}: expected `HOST COUNT [PROGRAM [LOGIN]]`, not {:?}",
+                text.trim()
+            ),
+        };
+        let is_in_name = |c: char| c.is_ascii_alphanumeric() || "-_.:[]".contains(c);
+        ensure!(
+            host.chars().all(is_in_name) && !host.starts_with('-'),
+            "{line}: {host:?} is not a host's name"
+        );
+        let Ok(count) = count.parse() else {
+            bail!("{line}: {count:?} is not a number of processes");
+        };
+        total = total.saturating_add(count);
+        ensure!(
+            total <= MAX_HOSTS,
+            "{line}: a job has at most {MAX_HOSTS} processes"
+        );
+        let word = |at: usize| rest.get(at).map(|&word| word.to_owned());
+        entries.push(Entry {
+            line,
+            host: host.into(),
+            count,
+            program: word(0),
+            login: word(1),
+        });
+    }
+    ensure!(
+        !entries.is_empty(),
+        "1: the file lists no host; begin it with `local 0`"
+    );
+    Ok(entries)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &[u8]) -> Result<Procgroup> {
+        let file = tempfile::NamedTempFile::new()?;
+        fs::write(&file, text)?;
+        Procgroup::read(file.path(), &["master".into(), "input".into()])
+    }
+
+    #[test]
+    fn first_line_counts_the_processes_besides_the_master_however_the_file_is_saved() {
+        let windows =
+            "\u{feff}# ring\r\n\r\nlocal\t1 # two\r\n LOCALHOST 0 gone\r\n127.0.0.1  2\t/bin/sh me";
+        let utf16: Vec<_> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for text in [windows.as_bytes(), &utf16, b"local 1\rlocal 2 /bin/sh\r"] {
+            let Procgroup { groups, machines } = read(text).unwrap();
+            let spelled = |group: &Group| {
+                format!(
+                    "{} {}",
+                    group.ranks,
+                    group.command.join(" ".as_ref()).display()
+                )
+            };
+            let groups: Vec<_> = groups.iter().map(spelled).collect();
+            assert_eq!(
+                groups,
+                ["1 master input", "1 master input", "2 /bin/sh input"]
+            );
+            assert!(machines.is_empty());
+        }
+    }
+
+    #[test]
+    fn machines_keep_the_order_of_the_file_and_may_repeat() {
+        let text = b"a.invalid 0\na.invalid 1 p\nb.invalid 3 p\nc.invalid 0 p\na.invalid 1 p";
+        let machines = read(text).unwrap().machines;
+        let machines: Vec<_> = machines
+            .iter()
+            .map(|(address, ranks)| format!("{address} {ranks}"))
+            .collect();
+        assert_eq!(
+            machines,
+            ["a.invalid:7460 2", "b.invalid:7460 3", "a.invalid:7461 1"]
+        );
+    }
+
+    #[test]
+    fn mistakes_are_named_with_their_line() {
+        for (text, expected) in [
+            ("# nothing", ":1: the file lists no host"),
+            ("local 0\r\nlocalhost", ":2: expected `HOST COUNT"),
+            ("local -1", ":1: \"-1\" is not a number of processes"),
+            ("local,0 1", ":1: \"local,0\" is not a host's name"),
+            ("local 1\n\nlocal 99999", ":3: a job has at most 1024"),
+            (
+                "local 0\nlocal 1 /no/such",
+                ":2: program /no/such not found",
+            ),
+        ] {
+            let error = format!("{:#}", read(text.as_bytes()).err().unwrap());
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+}
