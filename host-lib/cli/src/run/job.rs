@@ -15,8 +15,7 @@ use pioneer_soft_switch::network::{Config, Error, Network, Stats};
 use super::keeper::Keeper;
 use super::launch::Launch;
 use super::machines::Roll;
-use super::reaper::{self, Reaper};
-use super::{signals, stats_file};
+use super::{reaper, signals, stats_file};
 use crate::control::{self, Call, Request, Status};
 use crate::folder::Folder;
 use crate::mpi;
@@ -51,8 +50,6 @@ impl Job<'_> {
         }
         let (sender, events) = mpsc::channel();
         signals::forward(sender.clone(), Event::Signal)?;
-        // In case the keeper is killed.
-        let reaper = Reaper::new()?;
         let folder = Folder::create()?;
         let fabric = Fabric::start(config, folder.path())?;
         control::listen(folder.path(), sender, Event::Call)?;
@@ -65,13 +62,16 @@ impl Job<'_> {
             checkpoint_due: Instant::now(),
             verdict: None,
         };
-        let status = running.supervise();
+        let mut keeper = running.start()?;
+        let status = running.supervise(&mut keeper);
         let capture = running.fabric.with_network(Network::flush_capture);
         let stats = running.fabric.stop();
-        reaper.end_descendants();
-        if let Some(path) = &self.stats {
-            stats_file::write(path, &stats)?;
-        }
+        let written = self
+            .stats
+            .as_ref()
+            .map(|path| stats_file::write(path, &stats));
+        keeper.dismiss(folder);
+        written.transpose()?;
         let status = status?;
         self.summarise(&stats, status);
         if let Ok(Err(error)) = capture {
@@ -119,7 +119,7 @@ struct Running<'a, 'b> {
 }
 
 impl Running<'_, '_> {
-    fn supervise(&mut self) -> Result<u8> {
+    fn start(&mut self) -> Result<Keeper> {
         self.checkpoint();
         let Job { launch, stats, .. } = &*self.job;
         let environment = mpi::environment(
@@ -127,12 +127,15 @@ impl Running<'_, '_> {
             self.folder.path(),
             self.fabric.socket(),
         );
-        let mut keeper = Keeper::spawn(
+        Keeper::spawn(
             self.folder,
             &launch.processes,
             environment,
             stats.as_deref(),
-        )?;
+        )
+    }
+
+    fn supervise(&mut self, keeper: &mut Keeper) -> Result<u8> {
         let status = loop {
             if let Some(signal) = self.attend(PULSE) {
                 keeper.signal(signal);

@@ -1,7 +1,8 @@
 //! The keeper: a small process between the fabric's process and the job.
 //!
-//! It starts the job, ends all of it when one part fails or when told to, and exits with the
-//! job's status. If the fabric's process is killed, it also does that one's tidying up.
+//! It starts the job, ends all of it when one part fails or when told to, and reports the job's
+//! status. It stays until it is dismissed, so that whenever the fabric's process is killed, the
+//! keeper is there to do that one's tidying up.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -10,11 +11,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
-use std::{env, fs, mem};
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 use nix::sys::prctl;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpgrp, getppid, setpgid};
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,8 @@ use crate::folder::Folder;
 /// How long a job has to end by itself once it is asked to.
 const GRACE: Duration = Duration::from_secs(2);
 const ORDERS: &str = "orders.json";
+/// One byte: the job's exit status.
+const REPORT: &str = "status";
 
 /// What the fabric's process leaves in the job's folder for the keeper.
 #[derive(Serialize, Deserialize)]
@@ -37,7 +40,12 @@ struct Orders {
 }
 
 /// A keeper, as its parent sees it.
-pub(super) struct Keeper(Child);
+pub(super) struct Keeper {
+    child: Child,
+    report: PathBuf,
+    /// Inherits the job if the keeper is killed.
+    reaper: Reaper,
+}
 
 impl Keeper {
     /// Starts a keeper, which starts `processes` with `environment`.
@@ -54,25 +62,43 @@ impl Keeper {
         };
         fs::write(folder.path().join(ORDERS), serde_json::to_vec(&orders)?)
             .with_context(|| format!("cannot write in {}", folder.path().display()))?;
-        Command::new(env::current_exe().context("cannot find the pioneer program")?)
+        let reaper = Reaper::new()?;
+        let child = Command::new(env::current_exe().context("cannot find the pioneer program")?)
             .arg("keep")
             .arg(folder.path())
             .envs(environment)
             .spawn()
-            .map(Self)
-            .context("cannot start the job's keeper")
+            .context("cannot start the job's keeper")?;
+        let report = folder.path().join(REPORT);
+        Ok(Self {
+            child,
+            report,
+            reaper,
+        })
     }
 
     /// Has the keeper pass `signal` on, and end the job.
     pub(super) fn signal(&self, signal: Signal) {
-        reaper::ask_to_end(Pid::from_raw(self.0.id().cast_signed()), signal);
+        reaper::ask_to_end(Pid::from_raw(self.child.id().cast_signed()), signal);
     }
 
-    /// The job's exit status, once it has ended.
+    /// The job's exit status, once it has ended. A SIGCHLD says when to ask.
     pub(super) fn status(&mut self) -> Result<Option<u8>> {
         let code =
             |status: ExitStatus| status.code().or(status.signal().map(|signal| 128 + signal));
-        Ok(self.0.try_wait()?.and_then(code).map(|code| code as u8))
+        let own = self.child.try_wait()?.and_then(code).map(|code| code as u8);
+        let reported = fs::read(&self.report).unwrap_or_default();
+        Ok(reported.first().copied().or(own))
+    }
+
+    /// Removes the job's folder and ends the keeper, in an order that a kill cannot spoil.
+    pub(super) fn dismiss(mut self, folder: Folder) {
+        if let Ok(Some(_)) = self.child.try_wait() {
+            self.reaper.end_descendants();
+        }
+        drop(folder);
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+        self.reaper.end_descendants();
     }
 }
 
@@ -89,24 +115,30 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let folder = Folder::claim(args.folder)?;
     let fabric = Pid::from_raw(orders.fabric);
     let reaper = Reaper::new()?;
-    let outcome = keep(&orders.processes, fabric);
-    reaper.end_descendants();
-    if getppid() == fabric {
-        // The fabric still runs in the folder, and will remove it.
-        mem::forget(folder);
-    } else {
-        if let Some(stats) = &orders.stats {
-            stats_file::rescue(&folder, stats.as_ref())?;
-        }
-        drop(folder);
-        note!("the fabric's process was killed, so the job was ended");
-    }
-    outcome.map(ExitCode::from)
-}
-
-fn keep(processes: &[Process], fabric: Pid) -> Result<u8> {
     let (sender, signals) = mpsc::channel();
     signals::forward(sender, |signal| signal)?;
+    let outcome = keep(&orders.processes, fabric, &signals);
+    reaper.end_descendants();
+    let status = outcome.unwrap_or_else(|error| {
+        note!("{error:#}");
+        crate::BAD_INPUT
+    });
+    if fs::write(folder.path().join(REPORT), [status]).is_err() {
+        // The disk is full or the folder is gone. Our own exit status carries the news.
+        return Ok(status.into());
+    }
+    while getppid() == fabric {
+        let _ = kill(fabric, Signal::SIGCHLD);
+        signals.recv()?;
+    }
+    note!("the fabric's process was killed, so the job was ended");
+    if let Some(stats) = &orders.stats {
+        stats_file::rescue(&folder, stats.as_ref())?;
+    }
+    Ok(status.into())
+}
+
+fn keep(processes: &[Process], fabric: Pid, signals: &Receiver<Signal>) -> Result<u8> {
     prctl::set_pdeathsig(Signal::SIGTERM)?;
     if getppid() != fabric {
         return Ok(reaper::killed_by(Signal::SIGTERM));
@@ -122,7 +154,7 @@ fn keep(processes: &[Process], fabric: Pid) -> Result<u8> {
         failure: None,
         deadline: None,
     };
-    Ok(job.wait(&signals))
+    Ok(job.wait(signals))
 }
 
 fn start(process: &Process, ranks: usize, group: Pid) -> Result<Pid> {

@@ -23,8 +23,7 @@ use self::layout::Layout;
 pub(super) use self::roll::Roll;
 use super::keeper::Keeper;
 use super::launch::{self, Group, Process};
-use super::reaper::{self, Reaper};
-use super::{Args, signals, stats_file};
+use super::{Args, reaper, signals, stats_file};
 use crate::folder::Folder;
 
 /// `pioneer run --machines`: has the launcher start every rank in its place.
@@ -88,7 +87,6 @@ fn join_command(args: &Args, ranks: usize, command: &[OsString]) -> Result<Vec<O
 fn keep(launcher: Process, environment: Vec<(&str, OsString)>) -> Result<u8> {
     let (sender, signals) = mpsc::channel();
     signals::forward(sender, |signal| signal)?;
-    let reaper = Reaper::new()?;
     let folder = Folder::create()?;
     let mut keeper = Keeper::spawn(&folder, &[launcher], environment, None)?;
     let mut interrupted = None;
@@ -98,7 +96,7 @@ fn keep(launcher: Process, environment: Vec<(&str, OsString)>) -> Result<u8> {
             interrupted.get_or_insert(reaper::killed_by(signal));
             keeper.signal(signal);
         } else if let Some(status) = keeper.status()? {
-            reaper.end_descendants();
+            keeper.dismiss(folder);
             return Ok(interrupted.unwrap_or(status));
         }
     }

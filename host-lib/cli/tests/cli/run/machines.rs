@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command, Stdio};
 
+use nix::sys::signal::{Signal, kill};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -207,6 +208,20 @@ fn job_goes_on_while_strangers_are_turned_away_and_a_cable_is_redialled() {
     }
     job.finish();
     assert_eq!(job.read("stdout"), "6 ranks agree\n");
+}
+
+#[test]
+fn killed_rank_ends_the_job_on_every_machine() {
+    let cluster = Cluster::new();
+    let mut command = run(&format!("-n 6 --machines {MACHINES}"));
+    let mut job = cluster.start(command.arg(traffic(Mpi::Mpich)).arg("stop"));
+    wait_at(&job, "s1", "messages flow", |stats| {
+        stats["hosts"][1]["payload_bytes"].as_u64() > Some(1 << 16)
+    });
+    kill(job.rank(3), Signal::SIGKILL).unwrap();
+    assert!(job.wait().is_some_and(|status| status != 0));
+    assert_eq!(job.leftovers(), [""; 0]);
+    assert_eq!(job.stats()["hosts"].as_array().unwrap().len(), 6);
 }
 
 #[test]

@@ -99,8 +99,7 @@ fn launcher_of_the_other_mpi_is_refused() {
     assert_refused(&command.output().unwrap(), &["Open MPI", "MPICH"]);
 }
 
-/// An MPICH with no libfabric in it cannot share a test machine with Open MPI's `mpicc`, so this
-/// builds a library that has its name and lacks the same.
+/// The library stands in for Debian's MPICH: it has the same name, and no libfabric.
 #[test]
 fn mpi_that_cannot_load_a_provider_is_refused() {
     let folder = TempDir::new().unwrap();
