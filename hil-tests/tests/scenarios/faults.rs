@@ -33,11 +33,17 @@ fn dropped_and_corrupted_bytes_are_made_good() {
     let mut bad = Impairment::default();
     (bad.loss, bad.corrupt, bad.overrun) = (0.05, 0.05, 0.05);
     let cables = [("h0", "s0"), ("s0", "s1"), ("s1", "h1")].map(|(a, b)| rig.cable(a, b));
-    cables.into_iter().for_each(|cable| rig.impair(cable, bad));
+    let impair_all = |rig: &mut Rig, impairment| {
+        for cable in cables {
+            rig.impair(cable, impairment);
+        }
+    };
     for round in 0.. {
+        impair_all(&mut rig, bad);
         send_random(&mut rig, 0, 1, 3000 + round);
         send_random(&mut rig, 1, 0, 3000 + round);
         rig.deliver();
+        impair_all(&mut rig, Impairment::default());
         // Which packets are struck depends on timing, so go on until both boards have had to resend.
         let map = rig.discover();
         let mut trunk = map.switches().iter().map(|switch| switch.ports[1].link);

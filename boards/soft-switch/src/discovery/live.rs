@@ -16,8 +16,8 @@ const STEP: Duration = Duration::from_millis(20);
 pub struct LiveNetwork {
     network: Network,
     start: time::Instant,
-    /// The number of the latest query, and its answer.
-    asked: u32,
+    /// The number of each try of the latest query, and the answer to any of them.
+    asked: Vec<u32>,
     answer: Option<Reply>,
 }
 
@@ -27,7 +27,7 @@ impl LiveNetwork {
         Self {
             network,
             start: time::Instant::now(),
-            asked: 0,
+            asked: Vec::new(),
             answer: None,
         }
     }
@@ -45,7 +45,7 @@ impl LiveNetwork {
         self.network.advance(now());
         while let Some(event) = self.network.next_event() {
             match event {
-                Event::Reply { number, reply, .. } if number == self.asked => {
+                Event::Reply { number, reply, .. } if self.asked.contains(&number) => {
                     self.answer = Some(*reply);
                 }
                 Event::Failed(cause) => return Err(DiscoveryError::Failed(cause)),
@@ -86,12 +86,12 @@ impl Nics for LiveNetwork {
         query: Query,
     ) -> Result<Option<Reply>, DiscoveryError> {
         self.answer = None;
-        let (start, mut wait) = (time::Instant::now(), ASK_AGAIN_AFTER);
+        self.asked.clear();
+        let start = time::Instant::now();
         while self.answer.is_none() && start.elapsed() < ANSWER_WITHIN {
-            self.asked = self.network.query(HostId(nic as u32), path.clone(), query);
-            self.run_until(wait, |this| this.answer.is_some())?;
-            // Each try has a number of its own, so the wait must outgrow a slow round trip.
-            wait *= 2;
+            let number = self.network.query(HostId(nic as u32), path.clone(), query);
+            self.asked.push(number);
+            self.run_until(ASK_AGAIN_AFTER, |this| this.answer.is_some())?;
         }
         Ok(self.answer.take())
     }

@@ -23,7 +23,7 @@ pub use serial::SerialNics;
 use crate::boards::BoardError;
 
 const ATTEMPTS: usize = 5;
-const ASK_AGAIN_AFTER: Duration = Duration::from_millis(500);
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
 
 /// Why a fabric could not be mapped.
