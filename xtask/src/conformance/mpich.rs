@@ -73,10 +73,12 @@ fn parse(line: &str, built: &Path) -> Option<Case> {
 
 fn read(outputs: &[String]) -> Option<Tally> {
     let mut lines = outputs.iter().flat_map(|output| output.lines());
-    lines.any(|line| line.trim() == "No Errors").then(|| Tally {
-        passed: 1,
-        ..Tally::default()
-    })
+    lines
+        .any(|line| line.trim().eq_ignore_ascii_case("no errors"))
+        .then(|| Tally {
+            passed: 1,
+            ..Tally::default()
+        })
 }
 
 fn build(directory: &str) -> Result<PathBuf> {
