@@ -44,15 +44,17 @@ pub struct AttachRequest {
     pub host: HostId,
     /// Who will step it.
     pub stepping: Stepping,
+    /// How many ranks its job has, or zero if its launcher does not say.
+    pub ranks: u32,
 }
 
 impl AttachRequest {
     /// The length of a request on the socket.
-    pub const BYTES: usize = 9;
+    pub const BYTES: usize = 13;
 
     /// Reads a request, or says why the rank cannot be served.
     pub fn decode(bytes: [u8; Self::BYTES]) -> Result<Self, String> {
-        let [a, b, c, d, e, f, g, h, inline] = bytes;
+        let [a, b, c, d, e, f, g, h, inline, ranks @ ..] = bytes;
         if u32::from_le_bytes([a, b, c, d]) != LAYOUT {
             return Err(
                 "the program was built with another version of Pioneer than this \
@@ -62,6 +64,7 @@ impl AttachRequest {
         }
         Ok(Self {
             host: HostId(u32::from_le_bytes([e, f, g, h])),
+            ranks: u32::from_le_bytes(ranks),
             stepping: match inline {
                 0 => Stepping::Fabric,
                 _ => Stepping::Inline,
@@ -77,6 +80,7 @@ impl AttachRequest {
             &LAYOUT.to_le_bytes()[..],
             &self.host.0.to_le_bytes(),
             &inline,
+            &self.ranks.to_le_bytes(),
         ]
         .concat();
         retry_on_intr(|| send(&stream, &request, SendFlags::NOSIGNAL))?;
@@ -106,7 +110,7 @@ impl AttachRequest {
             io::Error::other("its shared memory did not arrive; raise the limit on open files")
         })?;
         let fences = match verdict {
-            UNEQUAL_FENCES => Fences::cheapest(),
+            UNEQUAL_FENCES => Fences::among_unequal(),
             _ => Fences::EQUAL,
         };
         let memory = Memory::open(files, u32::from_le_bytes(hosts) as usize, fences)?;

@@ -180,10 +180,7 @@ impl Backplane {
 
     /// Tells an engine that `peer` is lost, behind whatever that peer has already sent it.
     pub fn lose(&self, host: HostId, peer: HostId, loss: Loss) {
-        let inbox = &self.host(host).inbox.0;
-        inbox.losses[peer.index()].write(loss as u32);
-        inbox.lost.raise(peer.index());
-        self.wake(host);
+        self.memory.machine().lose(host, peer, loss);
     }
 
     /// Ends the sleep of `host`'s rank.
@@ -221,9 +218,16 @@ impl Backplane {
         });
     }
 
-    /// Takes the turn from a rank that has ended, perhaps in the middle of a step.
+    /// Takes over from a rank that has ended.
+    ///
+    /// If it was killed in the middle of a step, nobody can tell what had gone, so the rest is dropped.
     pub fn evict_rank(&self, host: HostId) {
-        self.host(host).engine.turn.evict_rank();
+        let nic = Engine::away(self.memory.machine(), host);
+        if self.host(host).engine.turn.evict_rank() {
+            nic.discard_all();
+        }
+        // It may have ended between a queue's tail and the doorbell.
+        nic.find_missed_work();
     }
 
     /// A number that changes whenever `host`'s rank calls the library.

@@ -3,7 +3,7 @@
 //! In the stream a frame is a record: its descriptor's first three words, then its payload.
 
 use pioneer_protocol::HostId;
-use pioneer_protocol::nic::{Descriptor, Header, INLINE_BYTES};
+use pioneer_protocol::nic::{Descriptor, Header, INLINE_BYTES, Kind, Loss};
 
 use crate::shared::Machine;
 use crate::shared::wire::{BURST_BYTES, NARROW, pack_inline, payload_end, waiter};
@@ -25,8 +25,7 @@ impl Bridge<'_> {
         let Some(frame) = wire.peek() else {
             return false;
         };
-        let head = &frame.words()[..RECORD_HEAD / 8];
-        stream.extend(head.iter().flat_map(|word| word.to_le_bytes()));
+        append_head(&frame, stream);
         wire.with_payload(&frame, |payload| stream.extend_from_slice(payload));
         wire.ring.pop();
         if frame.header.payload_slots() > 0 {
@@ -34,6 +33,11 @@ impl Bridge<'_> {
         }
         self.0.announce_credit(wire, from, to);
         true
+    }
+
+    /// Appends the last record of a stream whose sender has exited.
+    pub fn append_farewell(to: HostId, stream: &mut Vec<u8>) {
+        append_head(&Descriptor::bare(Kind::Lost, to), stream);
     }
 
     /// Whether a frame waits to leave `from` for `to`.
@@ -61,6 +65,10 @@ impl Bridge<'_> {
         // The top of the first word is the ring's, whatever a peer put there.
         words[0] = words[0] << 16 >> 16;
         let mut frame = Descriptor::from_words(words);
+        if frame.header.kind() == Kind::Lost {
+            self.0.lose(to, from, Loss::Exited);
+            return true;
+        }
         if payload.len() <= INLINE_BYTES {
             frame.body = pack_inline(payload);
         }
@@ -77,4 +85,9 @@ impl Bridge<'_> {
         self.0.announce_frames(wire, from, to);
         true
     }
+}
+
+fn append_head(frame: &Descriptor, stream: &mut Vec<u8>) {
+    let head = &frame.words()[..RECORD_HEAD / 8];
+    stream.extend(head.iter().flat_map(|word| word.to_le_bytes()));
 }

@@ -54,9 +54,10 @@ impl Waker {
 }
 
 impl Nic {
-    /// Maps `host`'s NIC from the fabric that listens at `socket`.
-    pub fn attach(socket: &Path, host: HostId, stepping: Stepping) -> io::Result<Self> {
-        let (socket, memory) = AttachRequest { host, stepping }.send(socket)?;
+    /// Maps a NIC from the fabric that listens at `socket`.
+    pub fn attach(socket: &Path, request: AttachRequest) -> io::Result<Self> {
+        let AttachRequest { host, stepping, .. } = request;
+        let (socket, memory) = request.send(socket)?;
         Ok(Self {
             memory: Arc::new(memory),
             id: host,

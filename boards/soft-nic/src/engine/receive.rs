@@ -33,6 +33,10 @@ impl Engine<'_> {
         for peer in engine.watched.iter() {
             received |= self.receive_from(peer);
         }
+        if received && !self.can_post() {
+            // The peers at the end of the list got nothing in.
+            engine.watched.rotate();
+        }
         engine.polls_since_sweep.add(engine.watched.len() as u64);
         if engine.polls_since_sweep.get() >= POLLS_PER_SWEEP {
             self.stop_watching_idle_rings();
@@ -65,6 +69,8 @@ impl Engine<'_> {
             let expected = frame.header.host() == self.id
                 && has_number(frame.header, state.frames_received.get());
             let outcome = match frame.header.kind() {
+                // The driver has been told that nothing more comes, and has its transfers back.
+                _ if state.lost.is_set() => Outcome::Taken,
                 Kind::Message | Kind::Control if expected => self.take_message(peer, state, frame),
                 Kind::Burst if expected => self.take_burst(peer, wire, &frame),
                 _ => Outcome::Rejected,
@@ -112,8 +118,7 @@ impl Engine<'_> {
     #[inline(never)]
     fn take_burst(&self, peer: HostId, wire: &Wire, frame: &Descriptor) -> Outcome {
         let (registers, state) = self.peer(peer);
-        // A lost peer's transfers have gone back to the driver.
-        if registers.receives.waiting() == 0 || state.lost.is_set() {
+        if registers.receives.waiting() == 0 {
             return Outcome::Postponed;
         }
         let head = registers.receives.head.read();
@@ -202,7 +207,7 @@ impl Engine<'_> {
     fn stop_watching_idle_rings(&self) {
         let engine = &self.host.engine;
         engine.polls_since_sweep.set(0);
-        if engine.watched.len() <= ALWAYS_WATCHED {
+        if engine.watched.len() <= ALWAYS_WATCHED || !self.machine.fences.heavy_is_sound() {
             return;
         }
         let mut stopped = false;

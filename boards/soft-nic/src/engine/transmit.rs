@@ -58,11 +58,19 @@ impl<'a> Engine<'a> {
     }
 
     #[cold]
-    fn find_missed_work(&self) {
-        (0..self.machine.hosts.len() as u32)
-            .map(HostId)
+    pub(crate) fn find_missed_work(&self) {
+        self.peers()
             .filter(|&peer| self.has_work_for(peer))
             .for_each(|peer| self.add_to_backlog(peer));
+    }
+
+    /// Drops everything that waits to be sent.
+    pub(crate) fn discard_all(&self) {
+        self.peers().for_each(|peer| self.discard_queues(peer));
+    }
+
+    fn peers(&self) -> impl Iterator<Item = HostId> {
+        (0..self.machine.hosts.len() as u32).map(HostId)
     }
 
     #[inline]

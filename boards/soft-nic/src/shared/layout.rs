@@ -75,6 +75,15 @@ impl PeerList {
             .map(|peer| HostId(peer.read()))
     }
 
+    /// Moves the first peer to the end.
+    pub(crate) fn rotate(&self) {
+        for pair in self.peers[..self.len()].windows(2) {
+            let first = pair[0].read();
+            pair[0].write(pair[1].read());
+            pair[1].write(first);
+        }
+    }
+
     pub(crate) fn retain(&self, mut keep: impl FnMut(HostId) -> bool) {
         let mut kept = 0;
         for peer in self.iter().filter(|&peer| keep(peer)) {

@@ -14,6 +14,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use pioneer_protocol::HostId;
+use pioneer_protocol::nic::Loss;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::thread::sched_getcpu;
 
@@ -135,7 +136,7 @@ impl<'a> Machine<'a> {
     #[cold]
     pub(crate) fn call_fabric(&self, host: HostId) {
         self.common.attention.raise(host.index());
-        sync::Fences::EQUAL.light();
+        Fences::EQUAL.light();
         if self.common.fabric_asleep.disarm() {
             // Only a full counter refuses the write, and that wakes the fabric as well.
             let _ = rustix::io::write(self.bell, &1u64.to_ne_bytes());
@@ -166,6 +167,15 @@ impl<'a> Machine<'a> {
             inbox.woken_from.write(sched_getcpu() as u32);
             inbox.interrupt.fire();
         }
+    }
+
+    /// Tells `host`'s engine that `peer` is lost, behind whatever that peer has already sent it.
+    pub(crate) fn lose(&self, host: HostId, peer: HostId, loss: Loss) {
+        let inbox = &self.host(host).inbox.0;
+        inbox.losses[peer.index()].write(loss as u32);
+        inbox.lost.raise(peer.index());
+        Fences::EQUAL.light();
+        self.wake(host);
     }
 
     /// Makes sure that `to` will notice the frames just written to `wire`.

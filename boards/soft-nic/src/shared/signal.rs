@@ -109,9 +109,9 @@ impl Turn {
         result
     }
 
-    /// Ends the turn of a rank that no longer runs.
-    pub(crate) fn evict_rank(&self) {
-        self.rank.fetch_and(!1, AcqRel);
+    /// Ends the turn of a rank that no longer runs. Says whether it had the turn.
+    pub(crate) fn evict_rank(&self) -> bool {
+        self.rank.fetch_and(!1, AcqRel) % 2 == 1
     }
 
     /// Changes whenever the rank calls the library, and is odd while it has the turn.

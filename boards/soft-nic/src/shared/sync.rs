@@ -15,17 +15,37 @@ use rustix::thread::{MembarrierCommand, Timespec, futex, membarrier};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Fences {
     unequal: bool,
+    /// Set if other processes use the light fence and this one may not use `membarrier`.
+    falls_short: bool,
 }
 
 impl Fences {
     /// Both sides use the processor's fence.
-    pub(crate) const EQUAL: Self = Self { unequal: false };
+    pub(crate) const EQUAL: Self = Self {
+        unequal: false,
+        falls_short: false,
+    };
 
     /// Unequal fences, unless the kernel or a container refuses them.
     pub(crate) fn cheapest() -> Self {
         Self {
             unequal: membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok(),
+            falls_short: false,
         }
+    }
+
+    /// The fences of a process whose peers use unequal ones.
+    pub(crate) fn among_unequal() -> Self {
+        let Self { unequal, .. } = Self::cheapest();
+        Self {
+            unequal,
+            falls_short: !unequal,
+        }
+    }
+
+    /// Whether the heavy fence does its job. If not, only a time-out may stand in for it.
+    pub(crate) fn heavy_is_sound(self) -> bool {
+        !self.falls_short
     }
 
     pub(crate) fn are_unequal(self) -> bool {

@@ -235,7 +235,7 @@ fn rank_and_fabric_never_step_at_once_and_each_sees_the_others_work() {
         let steps = by_rank.count() + fabric.join().unwrap().iter().count();
         // SAFETY: as above.
         assert_eq!(shared.1.with(|steps| unsafe { *steps }), steps as u32);
-        shared.0.evict_rank();
+        assert!(!shared.0.evict_rank());
         assert_eq!(shared.0.rank_activity(), 4);
     });
 }

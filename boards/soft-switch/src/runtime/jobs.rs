@@ -17,6 +17,8 @@ pub(super) struct Jobs {
     leavers: Vec<(HostId, Vec<HostId>)>,
     /// Set while the last job's streams drain, before the next job gets the NICs.
     changing: bool,
+    /// How many ranks the job has, or zero if its launcher does not say.
+    size: u32,
     cores: usize,
     most_memory: u64,
 }
@@ -27,6 +29,7 @@ impl Jobs {
             activity: vec![0; hosts],
             leavers: Vec::new(),
             changing: false,
+            size: 0,
             cores: std::thread::available_parallelism().map_or(1, NonZero::get),
             most_memory: 0,
         }
@@ -50,7 +53,8 @@ impl Server {
         let mut attached = 0;
         for host in self.ranks.hosts_with(Seat::Attached) {
             attached += 1;
-            if self.is_away(host) && self.backplane.has_backlog(host) {
+            // A rank that only sends to other peers is away from its backlog too.
+            if self.backplane.has_backlog(host) {
                 self.backplane.serve(host, true);
             }
             self.jobs.activity[host.index()] = self.backplane.rank_activity(host);
@@ -71,16 +75,13 @@ impl Server {
 
     /// Tells each peer of an exit once it has been sent all that the rank left for it.
     fn see_off_leavers(&mut self) {
-        let local = || {
-            let hosts = (0..self.hosts as u32).map(HostId);
-            hosts.filter(|&host| self.network.is_local(host))
-        };
         let mut leavers = std::mem::take(&mut self.jobs.leavers);
         let exits = std::mem::take(&mut self.ranks.exits);
         for &host in &exits {
             self.backplane.evict_rank(host);
             self.backplane.serve(host, true);
-            leavers.push((host, local().filter(|&peer| peer != host).collect()));
+            let peers = (0..self.hosts as u32).map(HostId);
+            leavers.push((host, peers.filter(|&peer| peer != host).collect()));
         }
         if !exits.is_empty() {
             self.drop_unwanted_streams();
@@ -91,7 +92,12 @@ impl Server {
                 if waits && self.has_undelivered(*host, peer) {
                     return true;
                 }
-                self.backplane.lose(peer, *host, Loss::Exited);
+                if self.network.is_local(peer) {
+                    self.backplane.lose(peer, *host, Loss::Exited);
+                } else {
+                    self.streams.say_farewell(*host, peer);
+                    self.send_stream(*host, peer);
+                }
                 false
             });
         }
@@ -114,10 +120,8 @@ impl Server {
     }
 
     fn seat_applicants(&mut self) -> io::Result<()> {
-        let Some(first) = self.ranks.applicants.first() else {
-            return Ok(());
-        };
-        if self.jobs.changing || self.starts_next_job(first.request.host) {
+        let is_new = |applicant: &Applicant| self.starts_next_job(applicant.request.host);
+        if self.jobs.changing || self.ranks.applicants.iter().any(is_new) {
             self.jobs.changing = true;
             self.drop_unwanted_streams();
             let bridge = self.backplane.bridge();
@@ -140,10 +144,18 @@ impl Server {
             self.backplane.has_arrivals(late)
                 || (self.jobs.leavers.iter()).any(|(_, peers)| peers.contains(&late))
         };
+        let is_late = || match self.jobs.size {
+            0 => self.ranks.hosts_with(Seat::Unused).any(is_awaited),
+            size => host.0 < size,
+        };
         any(Seat::Exited)
             && !any(Seat::Attached)
-            && (self.ranks.seat(host) == Seat::Exited
-                || !self.ranks.hosts_with(Seat::Unused).any(is_awaited))
+            && self.is_on_one_machine()
+            && (self.ranks.seat(host) == Seat::Exited || !is_late())
+    }
+
+    fn is_on_one_machine(&self) -> bool {
+        (0..self.hosts as u32).all(|host| self.network.is_local(HostId(host)))
     }
 
     fn clear_last_job(&mut self) -> io::Result<()> {
@@ -163,8 +175,14 @@ impl Server {
         let refusal = match self.ranks.seat(host) {
             _ if !self.network.is_local(host) => "its switch runs on another machine",
             Seat::Attached => "another process has this host's NIC; is each rank's number set?",
-            Seat::Exited => "the job has used this host's NIC before, and is still running",
+            Seat::Exited if self.is_on_one_machine() => {
+                // It is early for the next job.
+                self.ranks.applicants.push(applicant);
+                return Ok(());
+            }
+            Seat::Exited => "a fabric on several machines runs one job, and this rank has ended",
             Seat::Unused => {
+                self.jobs.size = request.ranks;
                 let topology = self.network.topology();
                 let rate = topology.cable(topology.host(host).cable).rate();
                 let is_framed = |peer: HostId| peer != host && !self.network.is_direct(host, peer);

@@ -30,6 +30,8 @@ pub(super) struct Server {
     pub(super) hosts: usize,
     pub(super) failure: Option<String>,
     pub(super) warnings: Vec<String>,
+    /// Set if routes will change, so that direct traffic has to be booked to its links as it goes.
+    has_faults: bool,
     started: Instant,
     next_tick: Instant,
     calls: Vec<(HostId, Call)>,
@@ -54,6 +56,7 @@ impl Server {
         let ranks = Ranks::listen(socket, hosts).map_err(|error| {
             Error::new(format!("cannot listen at {}: {error}", socket.display()))
         })?;
+        let has_faults = !config.faults.is_empty();
         let network = Network::new(config)?;
         let started = Instant::now();
         Ok(Self {
@@ -67,6 +70,7 @@ impl Server {
             hosts,
             failure: None,
             warnings: Vec::new(),
+            has_faults,
             started,
             next_tick: started,
             calls: Vec::new(),
@@ -131,6 +135,9 @@ impl Server {
         self.advance(now);
         if now >= self.next_tick {
             self.next_tick = now + TICK;
+            if self.has_faults {
+                self.traffic.read(&self.backplane, &mut self.network);
+            }
             if let Err(error) = self.tend_ranks() {
                 self.fail(format!("cannot give a rank its NIC: {error}"));
             }
@@ -237,7 +244,7 @@ impl Server {
         }
     }
 
-    fn send_stream(&mut self, from: HostId, to: HostId) {
+    pub(super) fn send_stream(&mut self, from: HostId, to: HostId) {
         let bridge = self.backplane.bridge();
         self.streams.send(&mut self.network, bridge, from, to);
     }
@@ -258,12 +265,15 @@ impl Server {
         }
     }
 
-    /// Tells the hosts on each side of a split that those on the other are lost.
+    /// Tells the hosts that are cut off, and all beyond their switches, that they have lost each other.
     fn cut_off(&mut self, unreachable: &[HostId]) {
-        let others = (0..self.hosts as u32).map(HostId);
-        for other in others.filter(|other| !unreachable.contains(other)) {
+        let switch = |host: HostId| self.network.topology().host(host).switch;
+        for other in (0..self.hosts as u32).map(HostId) {
+            let is_cut_off_too = unreachable.contains(&other);
             for &host in unreachable {
-                self.separate(host, other, Loss::Unreachable);
+                if !(is_cut_off_too && switch(host) == switch(other)) {
+                    self.separate(host, other, Loss::Unreachable);
+                }
             }
         }
     }

@@ -61,6 +61,11 @@ impl Streams {
         }
     }
 
+    /// Ends the stream to another machine with the news that `from` has exited.
+    pub(super) fn say_farewell(&mut self, from: HostId, to: HostId) {
+        Bridge::append_farewell(to, self.leaving.entry((from, to)).or_default());
+    }
+
     /// The pairs that have sent anything.
     pub(super) fn pairs(&self) -> Vec<(HostId, HostId)> {
         self.leaving.keys().copied().collect()
@@ -84,10 +89,7 @@ impl Streams {
         from: HostId,
         to: HostId,
     ) -> bool {
-        let Some(leaving) = self.leaving.get(&(from, to)) else {
-            return true;
-        };
-        leaving.is_empty()
+        self.leaving.get(&(from, to)).is_none_or(Vec::is_empty)
             && !bridge.has_departures(from, to)
             && network.stream_is_idle(from, to)
             && self.arriving.get(&(from, to)).is_none_or(Vec::is_empty)

@@ -169,10 +169,13 @@ impl Node {
     /// The last one to close waits until all that the process has sent can arrive without it.
     pub(crate) fn close_ep(&mut self, id: usize) -> Outcome {
         let ep = self.eps.remove(id);
+        let mut lent = Vec::new();
         for (key, operation) in &mut self.operations {
             if operation.request.ep == id {
                 operation.request = Request::NOBODYS;
                 self.endpoint.cancel(key as u64);
+                self.endpoint.detach(key as u64);
+                lent.push(key);
             }
         }
         self.forsaken.retain(|request| request.ep != id);
@@ -181,7 +184,15 @@ impl Node {
         }
         self.endpoint.announce(ep.name.space(Space::Tagged));
         self.endpoint.announce(ep.name.space(Space::Transfers));
-        while self.progress() || (self.eps.is_empty() && !self.endpoint.is_flushed()) {
+        // The caller may free its buffers now, so transfers that are under way have to end first.
+        let is_running = |node: &Self, key: usize| {
+            let operation = node.operations.get(key);
+            operation.is_some_and(|operation| operation.request.ep == Request::NOBODYS.ep)
+        };
+        while self.progress()
+            || lent.iter().any(|&key| is_running(self, key))
+            || (self.eps.is_empty() && !self.endpoint.is_flushed())
+        {
             self.endpoint.idle();
         }
         Ok(())

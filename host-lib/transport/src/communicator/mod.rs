@@ -31,9 +31,9 @@ mod request;
 mod send;
 
 use std::cell::{Cell, RefCell};
+use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
-use std::{env, fmt};
 
 pub use self::data::{Buffer, Equivalence};
 pub use self::error::Error;
@@ -50,14 +50,6 @@ use crate::{Endpoint, HostId, Waker};
 pub type Rank = usize;
 /// A number that a sender gives a message, and by which a receiver may choose it.
 pub type Tag = u32;
-
-/// `pioneer run`'s own, then Hydra's, Open MPI's and Slurm's: the innermost launcher first.
-const SIZE_VARIABLES: [&str; 4] = [
-    "PIONEER_SIZE",
-    "PMI_SIZE",
-    "OMPI_COMM_WORLD_SIZE",
-    "SLURM_NTASKS",
-];
 
 /// The endpoint's spaces.
 mod space {
@@ -76,13 +68,9 @@ pub fn initialize() -> Result<Communicator, Error> {
 
 /// A process that no launcher started is a job of one.
 fn size_of_job() -> Result<usize, Error> {
-    let found = SIZE_VARIABLES
-        .into_iter()
-        .find_map(|variable| Some((variable, env::var_os(variable)?)));
-    let Some((variable, value)) = found else {
+    let Some((variable, value)) = crate::endpoint::environment::size() else {
         return Ok(1);
     };
-    let value = value.to_string_lossy().into_owned();
     match value.trim().parse() {
         Ok(size @ 1..) => Ok(size),
         _ => Err(Error::BadSize { variable, value }),

@@ -20,7 +20,7 @@ use pioneer_protocol::nic::{
     MESSAGE_SLOTS, PeerRegisters, Queue, SLOT_BYTES, TRANSFER_SLOTS, Transfer, TransferSlot,
 };
 use pioneer_soft_nic::{
-    Nic, Stepping, Waker, pack_inline, payload_address, read_payload, write_payload,
+    AttachRequest, Nic, Stepping, Waker, pack_inline, payload_address, read_payload, write_payload,
 };
 
 pub use region::Region;
@@ -60,12 +60,12 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    pub(crate) fn open(socket: &Path, host: HostId, stepping: Stepping) -> io::Result<Self> {
-        let nic = Nic::attach(socket, host, stepping)?;
+    pub(crate) fn open(socket: &Path, request: AttachRequest) -> io::Result<Self> {
+        let nic = Nic::attach(socket, request)?;
         Ok(Self {
             sources: RefCell::new((0..nic.hosts()).map(|_| VecDeque::new()).collect()),
             halted: Cell::new(false),
-            rewind_after: match stepping {
+            rewind_after: match request.stepping {
                 Stepping::Inline => REWIND_AFTER,
                 Stepping::Fabric => MESSAGE_SLOTS,
             },

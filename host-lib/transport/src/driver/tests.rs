@@ -46,7 +46,12 @@ fn with_drivers(test: impl Fn([Driver; 3])) {
         let mut log = BufReader::new(fabric.stderr.take().unwrap()).lines();
         assert_eq!(log.next().unwrap().unwrap(), "listening");
         let socket = folder.path().join("fabric");
-        test([A, B, C].map(|host| Driver::open(&socket, host, stepping).unwrap()));
+        let request = |host| AttachRequest {
+            host,
+            stepping,
+            ranks: 3,
+        };
+        test([A, B, C].map(|host| Driver::open(&socket, request(host)).unwrap()));
         assert!(fabric.wait().unwrap().success());
     }
 }

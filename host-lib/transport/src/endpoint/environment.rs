@@ -16,6 +16,26 @@ const RANK_VARIABLES: [&str; 5] = [
     "SLURM_PROCID",
 ];
 
+const SIZE_VARIABLES: [&str; 4] = [
+    "PIONEER_SIZE",
+    "PMI_SIZE",
+    "OMPI_COMM_WORLD_SIZE",
+    "SLURM_NTASKS",
+];
+
+/// The first of `variables` that is set, and its value.
+fn first_of(variables: &[&'static str]) -> Option<(&'static str, String)> {
+    variables.iter().find_map(|&variable| {
+        let value = env::var_os(variable)?;
+        Some((variable, value.to_string_lossy().into_owned()))
+    })
+}
+
+/// The variable that says how many ranks the job has, and its value.
+pub(crate) fn size() -> Option<(&'static str, String)> {
+    first_of(&SIZE_VARIABLES)
+}
+
 pub(super) fn fabric() -> Result<PathBuf, OpenError> {
     let socket = env::var_os("PIONEER_FABRIC").filter(|socket| !socket.is_empty());
     socket.map(PathBuf::from).ok_or(OpenError::NoFabric)
@@ -23,13 +43,9 @@ pub(super) fn fabric() -> Result<PathBuf, OpenError> {
 
 /// Rank r sits on host r. A process that no launcher started is a job of one.
 pub(super) fn host() -> Result<HostId, OpenError> {
-    let found = RANK_VARIABLES
-        .into_iter()
-        .find_map(|variable| Some((variable, env::var_os(variable)?)));
-    let Some((variable, value)) = found else {
+    let Some((variable, value)) = first_of(&RANK_VARIABLES) else {
         return Ok(HostId(0));
     };
-    let value = value.to_string_lossy().into_owned();
     match value.trim().parse() {
         Ok(rank) => Ok(HostId(rank)),
         Err(_) => Err(OpenError::BadRank { variable, value }),

@@ -1,6 +1,6 @@
 //! The tagged endpoint: matching, eager and rendezvous, for every library above it.
 
-mod environment;
+pub(crate) mod environment;
 mod idle;
 mod matching;
 mod message;
@@ -13,7 +13,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use pioneer_protocol::HostId;
-use pioneer_soft_nic::Stepping;
+use pioneer_soft_nic::{AttachRequest, Stepping};
 
 use crate::driver::Driver;
 use crate::{Error, Failure, OpenError, Region};
@@ -57,7 +57,13 @@ impl Endpoint {
 
     /// Opens `host`'s NIC in the fabric that listens at `socket`.
     pub fn open_at(socket: &Path, host: HostId) -> Result<Self, OpenError> {
-        let driver = Driver::open(socket, host, Stepping::Inline).map_err(|cause| {
+        let ranks = environment::size().and_then(|(_, size)| size.trim().parse().ok());
+        let request = AttachRequest {
+            host,
+            stepping: Stepping::Inline,
+            ranks: ranks.unwrap_or(0),
+        };
+        let driver = Driver::open(socket, request).map_err(|cause| {
             let socket = socket.to_owned();
             OpenError::Attach {
                 host,
@@ -153,7 +159,7 @@ impl Endpoint {
     }
 
     /// Completes the send with this context if it still waits for its receive: a copy waits instead.
-    pub(crate) fn detach(&mut self, context: u64) {
+    pub fn detach(&mut self, context: u64) {
         let completion = self.protocol.offers.detach(context);
         self.protocol.completions.extend(completion);
     }

@@ -117,3 +117,55 @@ fn peer_that_was_idle_for_long_is_heard_again() {
         }
     }
 }
+
+#[test]
+fn completed_sends_arrive_while_their_sender_only_sends_to_others() {
+    let rig = TestFabric::new("switch:3", 3);
+    let (mut sender, mut slow, mut other) = (rig.host(0), rig.host(1), rig.host(2));
+    for tag in 0..MESSAGES {
+        sender.endpoint.inject(HostId(1), tagged(tag), b"").unwrap();
+    }
+    let last = slow.receive(from(0, MESSAGES - 1), 0);
+    wait_until("the last message", || {
+        sender.endpoint.inject(HostId(2), tagged(0), b"").unwrap();
+        let receive = other.receive(from(0, 0), 0);
+        other.finish(receive, &mut []);
+        slow.poll();
+        slow.is_done(last)
+    });
+}
+
+#[test]
+fn busy_senders_starve_no_other() {
+    let rig = TestFabric::new("switch:7", 7);
+    let mut receiver = rig.host(0);
+    let mut senders: Vec<_> = (1..7).map(|number| rig.host(number)).collect();
+    for sender in &mut senders {
+        transfer(sender, &mut receiver, 8);
+    }
+    for sender in &mut senders[..5] {
+        for _ in 0..250 {
+            sender.endpoint.inject(HostId(0), tagged(0), b"").unwrap();
+        }
+    }
+    // One step takes 64 frames, so the others' rings are not empty after these.
+    receiver.endpoint.poll();
+    senders[5].send(0, 2, Vec::new());
+    assert!((0..7).any(|_| receiver.endpoint.probe(from(6, 2)).is_some()));
+}
+
+#[test]
+fn rank_of_the_next_job_waits_for_the_last_job_to_end() {
+    let rig = TestFabric::new("switch:2", 2);
+    let (first, mut straggler) = (rig.host(0), rig.host(1));
+    drop(first);
+    let receive = straggler.receive(from(0, 0), 0);
+    assert!(straggler.take(receive, &mut []).0.error.is_some());
+    std::thread::scope(|scope| {
+        let early = scope.spawn(|| rig.host(0));
+        (0..2000).for_each(|_| straggler.poll());
+        assert!(!early.is_finished());
+        drop(straggler);
+        transfer(&mut early.join().unwrap(), &mut rig.host(1), 100);
+    });
+}
