@@ -1,6 +1,7 @@
 //! The tests, and the checks that need none of their tools.
 
 use std::ffi::OsString;
+use std::process::Command;
 
 use anyhow::Result;
 
@@ -29,6 +30,8 @@ pub(crate) fn test(args: &TestArgs) -> Result<()> {
 /// Every step takes the whole workspace, so that they share one check of the dependencies.
 pub(crate) fn lint() -> Result<()> {
     let everything = ["--workspace", "--locked", "--all-targets"];
+    install_component("rustfmt", "fmt")?;
+    install_component("clippy", "clippy")?;
     run(cargo().args(["fmt", "--all", "--check"]))?;
     run(cargo()
         .arg("clippy")
@@ -40,4 +43,13 @@ pub(crate) fn lint() -> Result<()> {
     run(cargo()
         .args(documentation)
         .env("RUSTDOCFLAGS", "-D warnings"))
+}
+
+/// A minimal toolchain lacks these.
+fn install_component(component: &str, subcommand: &str) -> Result<()> {
+    let probe = cargo().args([subcommand, "--version"]).output()?;
+    if probe.status.success() {
+        return Ok(());
+    }
+    run(Command::new("rustup").args(["component", "add", component]))
 }

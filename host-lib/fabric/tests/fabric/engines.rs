@@ -236,3 +236,18 @@ fn progress_counts_each_stage_to_its_end() {
     .unwrap();
     assert_eq!(finished, ["routing", "checking"]);
 }
+
+#[test]
+fn auto_spreads_the_paths_of_a_random_fabric_near_the_mean() {
+    // Two shuffled rings give each of 32 switches four cables.
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut order: Vec<usize> = (0..32).collect();
+    let mut cables = Vec::new();
+    for _ in 0..2 {
+        rng.shuffle(&mut order);
+        cables.extend((0..32).map(|index| (order[index], order[(index + 1) % 32])));
+    }
+    let topology = Sketch::new(&[2; 32], &cables).build();
+    let paths = assert_sound(&topology, &routes(&topology, Engine::Auto, 8));
+    assert!(paths <= 142, "{paths}");
+}

@@ -68,12 +68,12 @@ fn forecast_is_unchanged_by_loss_and_corruption() {
 
 #[test]
 fn forecast_is_unchanged_by_a_cut_cable() {
-    forecast_is_unchanged_by(CUT, "400x200", "200");
+    forecast_is_unchanged_by(CUT, "400x200", "600");
 }
 
 #[test]
 fn forecast_is_unchanged_by_a_rebooting_switch() {
-    forecast_is_unchanged_by(REBOOT, "400x200", "200");
+    forecast_is_unchanged_by(REBOOT, "400x200", "600");
 }
 
 #[test]

@@ -2,12 +2,16 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 use crate::support::job::{Job, run, traffic, wait_until};
 use crate::support::{Mpi, pioneer};
+
+/// The documented limit on how long a job outlives its cause of death.
+const DEADLINE: Duration = Duration::from_secs(15);
 
 fn assert_tidy(job: &Job) {
     assert_eq!(job.leftovers(), [""; 0]);
@@ -35,7 +39,9 @@ fn killed_rank_ends_the_job() {
     for mpi in [Mpi::Mpich, Mpi::OpenMpi] {
         let mut job = Job::with_traffic(mpi, "-n 3 --topology ring:3");
         kill(job.rank(1), Signal::SIGKILL).unwrap();
+        let killed = Instant::now();
         assert!(job.wait().is_some_and(|status| status != 0));
+        assert!(killed.elapsed() < DEADLINE);
         assert_tidy(&job);
     }
 }
@@ -62,8 +68,10 @@ fn killed_fabric_process_ends_the_job() {
     ] {
         let mut job = Job::with_traffic(mpi, "-n 2");
         kill(job.id(), Signal::SIGKILL).unwrap();
+        let killed = Instant::now();
         assert_eq!(job.wait(), None);
         wait_until("the keeper has tidied up", || job.leftovers().is_empty());
+        assert!(killed.elapsed() < DEADLINE);
         assert!(
             job.read("stderr")
                 .contains("the fabric's process was killed")

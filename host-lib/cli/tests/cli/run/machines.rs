@@ -135,7 +135,7 @@ fn checksum(output: &str) -> &str {
 #[test]
 fn weather_crosses_three_machines_and_loses_nothing_to_a_broken_cable() {
     let weather = Mpi::Mpich.weather();
-    let forecast = ["--size", "96x48", "--steps", "200"];
+    let forecast = ["--size", "96x48", "--steps", "1000"];
     let mut alone = Job::start(run("-n 1").arg(&weather).args(forecast));
     assert_eq!(alone.wait(), Some(0));
 

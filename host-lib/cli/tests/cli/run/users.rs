@@ -84,7 +84,9 @@ fn plain_user_runs_a_job_that_another_cannot_reach() {
             assert!(error.contains("Permission denied"), "{error}");
         }
     } else {
-        eprintln!("only root can act as a second user, so the folder's mode stands for that");
+        // Written past the harness, which would hide it.
+        let notice = b"only root can act as a second user, so the folder's mode stands for that\n";
+        std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
     }
     job.finish();
 }
