@@ -6,6 +6,7 @@ use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Descriptor, Header, Kind, TRANSFER_SLOTS};
 
 use super::Engine;
+use crate::shared::cache::{Stores, copy};
 use crate::shared::layout::PeerState;
 use crate::shared::wire::{WIDE, Wire, has_number, payload_end};
 
@@ -133,10 +134,7 @@ impl Engine<'_> {
         };
         wire.with_payload(frame, |payload| {
             // SAFETY: the range lies inside the transfer, which `locate` found to be within reach.
-            unsafe {
-                let target = start.add(offset as usize);
-                target.copy_from_nonoverlapping(payload.as_ptr(), payload.len());
-            }
+            unsafe { copy(payload, start.add(offset as usize), Stores::Cached) };
         });
         state.bytes_received.add(length);
         state.receive_offset.add(length);

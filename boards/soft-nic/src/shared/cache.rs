@@ -1,8 +1,12 @@
-//! Tells the processor's caches what is coming. Where it has no such instruction, nothing is lost but speed.
+//! Copies and hints that steer the processor's caches. Where it has no such instructions, only speed is lost.
 
-use pioneer_protocol::nic::{SLOT_BYTES, Slot};
-
-use super::mapping::{payload_address, write_payload};
+/// How a copy stores.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stores {
+    Cached,
+    /// Straight to memory, so that no line is fetched from its last reader first.
+    Uncached,
+}
 
 /// Starts to take the line of `value` from other cores.
 #[inline(always)]
@@ -15,56 +19,78 @@ pub(crate) fn prepare_to_write<T>(value: &T) {
     let _ = value;
 }
 
-/// As [`write_payload`], but straight to memory, so that no line is fetched from the reader first.
+/// Copies `bytes` to `target`. For lines that another core or main memory holds, this is much
+/// faster than the C library's string instruction.
 ///
 /// # Safety
-/// As for [`write_payload`].
-pub(crate) unsafe fn write_payload_uncached(slots: &[Slot], bytes: &[u8]) {
-    let (lines, rest) = bytes.as_chunks();
-    let target = payload_address(slots, 0, bytes.len());
-    // SAFETY: the range is checked, slots are aligned to lines, and the caller holds them.
-    unsafe {
-        write_payload(&slots[lines.len()..], rest);
-        stream_lines(target, lines);
+/// `target` has room for `bytes`, and nothing else uses that room.
+pub(crate) unsafe fn copy(bytes: &[u8], target: *mut u8, stores: Stores) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx") {
+        // SAFETY: the caller's promise, and the processor has the instructions.
+        return unsafe { x86::copy(bytes, target, stores) };
     }
+    let _ = stores;
+    // SAFETY: the caller's promise.
+    unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
 }
 
-/// # Safety
-/// `target` is aligned to a line, and has room for `lines`.
 #[cfg(target_arch = "x86_64")]
-unsafe fn stream_lines(target: *mut u8, lines: &[[u8; SLOT_BYTES]]) {
+mod x86 {
     use std::arch::x86_64::*;
 
-    macro_rules! stream {
-        ($lines:ident to $target:ident as $vector:ty, $load:ident, $store:ident) => {{
-            let (from, to) = ($lines.as_ptr().cast::<$vector>(), $target.cast::<$vector>());
-            for index in 0..size_of_val($lines) / size_of::<$vector>() {
-                $store(to.add(index), $load(from.add(index)));
-            }
-        }};
-    }
+    use super::Stores;
 
+    const LINE: usize = 64;
+    /// The hardware's own prefetch stops at the end of each page.
+    const READ_AHEAD: usize = 1024;
+
+    /// # Safety
+    /// As for [`super::copy`].
     #[target_feature(enable = "avx")]
-    unsafe fn wide(target: *mut u8, lines: &[[u8; SLOT_BYTES]]) {
-        // SAFETY: the promise of `stream_lines`.
-        unsafe { stream!(lines to target as __m256i, _mm256_loadu_si256, _mm256_stream_si256) }
-    }
-
-    // SAFETY: the caller's promise. The fence puts these stores in order with later ones.
-    unsafe {
-        if is_x86_feature_detected!("avx") {
-            wide(target, lines);
-        } else {
-            stream!(lines to target as __m128i, _mm_loadu_si128, _mm_stream_si128);
+    pub(super) unsafe fn copy(bytes: &[u8], target: *mut u8, stores: Stores) {
+        let (head, rest) = bytes.split_at(target.align_offset(LINE).min(bytes.len()));
+        let (lines, tail) = rest.as_chunks::<LINE>();
+        // SAFETY: the three parts add up to `bytes`, and the lines' target is aligned.
+        unsafe {
+            target.copy_from_nonoverlapping(head.as_ptr(), head.len());
+            let mut to = target.add(head.len()).cast::<__m256i>();
+            for line in lines {
+                let from = line.as_ptr().cast::<__m256i>();
+                _mm_prefetch(from.wrapping_byte_add(READ_AHEAD).cast(), _MM_HINT_T0);
+                let (low, high) = (_mm256_loadu_si256(from), _mm256_loadu_si256(from.add(1)));
+                if stores == Stores::Cached {
+                    _mm256_store_si256(to, low);
+                    _mm256_store_si256(to.add(1), high);
+                } else {
+                    _mm256_stream_si256(to, low);
+                    _mm256_stream_si256(to.add(1), high);
+                }
+                to = to.add(2);
+            }
+            (to.cast::<u8>()).copy_from_nonoverlapping(tail.as_ptr(), tail.len());
         }
+        // Uncached stores are not ordered with later ones.
         _mm_sfence();
     }
 }
 
-/// # Safety
-/// `target` has room for `lines`.
-#[cfg(not(target_arch = "x86_64"))]
-unsafe fn stream_lines(target: *mut u8, lines: &[[u8; SLOT_BYTES]]) {
-    // SAFETY: the caller's promise.
-    unsafe { target.copy_from_nonoverlapping(lines.as_ptr().cast(), size_of_val(lines)) };
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn copy_moves_every_length_at_every_alignment_and_no_more() {
+        let source: Vec<u8> = (1..=255).cycle().take(300).collect();
+        for stores in [Stores::Cached, Stores::Uncached] {
+            for (start, length) in (0..64).flat_map(|start| (0..200).map(move |n| (start, n))) {
+                let bytes = &source[start % 3..][..length];
+                let (mut target, mut expected) = ([0; 300], [0; 300]);
+                // SAFETY: the room is this test's own.
+                unsafe { copy(bytes, target[start..].as_mut_ptr(), stores) };
+                expected[start..][..length].copy_from_slice(bytes);
+                assert_eq!(target, expected);
+            }
+        }
+    }
 }

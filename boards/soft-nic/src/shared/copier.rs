@@ -8,9 +8,9 @@ use std::time::Instant;
 
 use pioneer_protocol::nic::Slot;
 
-use super::cache::write_payload_uncached;
+use super::cache::{Stores, copy};
 use super::layout::Word;
-use super::mapping::write_payload;
+use super::mapping::{payload_address, write_payload};
 
 /// A payload shorter than this is not worth a look at the clock.
 const TIMED_BYTES: usize = 4096;
@@ -39,25 +39,20 @@ impl Copier {
         }
         self.copies.add(1);
         let is_trial = self.copies.get().is_multiple_of(TRIAL_EVERY);
-        let uncached = self.prefers_uncached() != is_trial;
-        let start = Instant::now();
-        // SAFETY: the caller's promise.
-        let estimate = unsafe {
-            if uncached {
-                write_payload_uncached(slots, bytes);
-                &self.uncached_cost
-            } else {
-                write_payload(slots, bytes);
-                &self.cached_cost
-            }
+        let (stores, estimate) = match self.prefers_uncached() != is_trial {
+            true => (Stores::Uncached, &self.uncached_cost),
+            false => (Stores::Cached, &self.cached_cost),
         };
+        let start = Instant::now();
+        // SAFETY: the range is checked, and the caller holds the slots.
+        unsafe { copy(bytes, payload_address(slots, 0, bytes.len()), stores) };
         let cost = (start.elapsed().as_nanos() as u64) * (64 << 10) / bytes.len() as u64;
         estimate.set(smoothed(estimate.get(), cost));
     }
 
     /// The reader pays for an uncached payload too, so it has to win clearly.
     fn prefers_uncached(&self) -> bool {
-        self.uncached_cost.is_set() && self.uncached_cost.get() * 4 < self.cached_cost.get() * 3
+        self.uncached_cost.is_set() && self.uncached_cost.get() * 3 < self.cached_cost.get() * 2
     }
 }
 
@@ -73,27 +68,10 @@ fn smoothed(estimate: u64, cost: u64) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::shared::mapping::read_payload;
 
     #[test]
     fn one_stall_does_not_upset_an_estimate() {
         assert_eq!(smoothed(8000, 5_000_000), 9000);
         assert_eq!(smoothed(5_000_000, 8000), 1_256_000);
-    }
-
-    #[test]
-    fn uncached_copy_moves_every_length_from_any_address_and_no_more() {
-        let source: Vec<u8> = (1..=255).cycle().take(300).collect();
-        for (start, length) in (0..3).flat_map(|start| (0..200).map(move |n| (start, n))) {
-            let slots: [Slot; 4] = Default::default();
-            let bytes = &source[start..][..length];
-            // SAFETY: the slots are this test's own.
-            let written = unsafe {
-                write_payload_uncached(&slots, bytes);
-                read_payload(&slots, 256)
-            };
-            assert_eq!(&written[..length], bytes);
-            assert!(written[length..].iter().all(|&byte| byte == 0));
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! The memory that the NICs of one machine share with each other and with the fabric.
 
-mod cache;
+pub(crate) mod cache;
 mod copier;
 pub(crate) mod crosspoints;
 pub(crate) mod layout;

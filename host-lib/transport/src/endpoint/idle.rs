@@ -7,14 +7,16 @@ use std::time::{Duration, Instant};
 
 /// Reading the clock costs more than a poll, so it is read once in this many.
 const POLLS_PER_LOOK: u32 = 16;
-/// The same, when another process needs the core.
-const CROWDED_POLLS_PER_LOOK: u32 = 2;
 /// A caller that takes longer than this from poll to poll is computing.
 const BACK_TO_BACK: Duration = Duration::from_nanos(1500);
 const SPIN: Duration = Duration::from_micros(300);
 /// The same, when other programs have pushed this rank and its peer onto one core.
 const SHARED_CORE_SPIN: Duration = Duration::from_micros(5);
 const CROWDED_YIELDS: u32 = 32;
+/// A yield that returns sooner than this has found nobody else who wants the core.
+const FUTILE_YIELD: Duration = Duration::from_nanos(1500);
+/// After this many in a row, the crowd is asleep or elsewhere.
+const FUTILE_YIELDS: u32 = 16;
 const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
 const LONGEST_SLEEP: Duration = Duration::from_millis(10);
 /// How often a waiting endpoint asks whether its fabric still runs.
@@ -59,6 +61,7 @@ pub(super) struct Idler {
     lull: Option<Lull>,
     fabric_checked: Instant,
     spin: Duration,
+    futile_yields: u32,
 }
 
 impl Idler {
@@ -68,6 +71,7 @@ impl Idler {
             lull: None,
             fabric_checked: now,
             spin: SPIN,
+            futile_yields: 0,
         }
     }
 
@@ -90,15 +94,26 @@ impl Idler {
         self.polls > 0 || self.lull.is_some()
     }
 
+    /// Whether recent yields have let another process run. If not, the caller spins between them.
+    #[inline]
+    pub(super) fn core_is_wanted(&self) -> bool {
+        self.futile_yields < FUTILE_YIELDS
+    }
+
     /// Counts an empty poll, and says whether it is time for a [`Idler::look`].
     #[inline]
-    pub(super) fn count(&mut self, give_way: bool) -> bool {
+    pub(super) fn count(&mut self, at_once: bool) -> bool {
         self.polls += 1;
-        let per_look = match give_way {
-            true => CROWDED_POLLS_PER_LOOK,
-            false => POLLS_PER_LOOK,
+        at_once || self.polls >= POLLS_PER_LOOK
+    }
+
+    /// Notes the end of a yield.
+    pub(super) fn yielded(&mut self, began: Instant, now: Instant) {
+        self.futile_yields = match now - began < FUTILE_YIELD {
+            true => self.futile_yields.saturating_add(1),
+            false => 0,
         };
-        self.polls >= per_look
+        self.resume(now, false);
     }
 
     pub(super) fn look(&mut self, now: Instant, give_way: bool) -> Pause {
@@ -177,6 +192,16 @@ mod tests {
         let pauses = pauses(Duration::from_nanos(50), false);
         assert_eq!(pauses[0], Pause::Spin);
         assert!(pauses.contains(&Pause::Sleep(SHORTEST_SLEEP)));
+    }
+
+    #[test]
+    fn yields_that_find_nobody_waiting_give_way_to_spinning() {
+        let now = Instant::now();
+        let mut idler = Idler::new(now);
+        (0..FUTILE_YIELDS).for_each(|_| idler.yielded(now, now + FUTILE_YIELD / 2));
+        assert!(!idler.core_is_wanted());
+        idler.yielded(now, now + FUTILE_YIELD * 2);
+        assert!(idler.core_is_wanted());
     }
 
     #[test]

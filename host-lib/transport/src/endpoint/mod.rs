@@ -219,10 +219,11 @@ impl Endpoint {
     #[inline]
     pub fn idle(&mut self) {
         let give_way = self.driver.should_give_way();
-        if !give_way && self.idler.is_waiting() && (0..POLLS_PER_IDLE).any(|_| self.progress()) {
+        let at_once = give_way && self.idler.core_is_wanted();
+        if !at_once && self.idler.is_waiting() && (0..POLLS_PER_IDLE).any(|_| self.progress()) {
             return;
         }
-        if self.idler.count(give_way) {
+        if self.idler.count(at_once) {
             self.pause(give_way);
         }
     }
@@ -268,11 +269,12 @@ impl Endpoint {
 
     #[inline(never)]
     fn pause(&mut self, give_way: bool) {
-        match self.idler.look(Instant::now(), give_way) {
+        let now = Instant::now();
+        match self.idler.look(now, give_way) {
             Pause::Spin => {}
             Pause::Yield => {
                 std::thread::yield_now();
-                self.idler.resume(Instant::now(), false);
+                self.idler.yielded(now, Instant::now());
             }
             Pause::Sleep(_) if !self.protocol.completions.is_empty() => {}
             Pause::Sleep(timeout) => match self.driver.sleep(timeout) {
