@@ -2,7 +2,7 @@
 //!
 //! [`pioneer_protocol::token`] gives the rules that this follows.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use pioneer_protocol::token::{ChannelId, Reason, Request};
@@ -14,10 +14,8 @@ use super::{Counters, Routing};
 const LEAST_BACKOFF: Duration = Duration::from_millis(1);
 const MOST_BACKOFF: Duration = Duration::from_millis(100);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Peer {
-    #[default]
-    Unwanted,
     /// In `queue` or `parked`.
     Waiting,
     OnLane(LaneId),
@@ -81,7 +79,8 @@ pub struct Channels {
     doomed: Vec<(LaneId, Instant)>,
     /// One for each lane of the link, so empty while it is down.
     incoming: Vec<Option<(Generation, HostId)>>,
-    peers: Vec<Peer>,
+    /// The peers that are wanted or have a lane: a few of what may be thousands.
+    peers: BTreeMap<HostId, Peer>,
     queue: VecDeque<HostId>,
     /// Wanted peers that were refused or have no route.
     parked: Vec<HostId>,
@@ -103,7 +102,7 @@ impl Channels {
             coming_free: 0,
             doomed: Vec::new(),
             incoming: Vec::new(),
-            peers: Vec::new(),
+            peers: BTreeMap::new(),
             queue: VecDeque::new(),
             parked: Vec::new(),
             retry_at: None,
@@ -143,13 +142,13 @@ impl Channels {
 
     /// Asks for a channel to `peer`, who stays wanted until it is granted.
     pub fn want(&mut self, peer: HostId) {
-        match *self.peer(peer) {
-            Peer::Unwanted => {
-                *self.peer(peer) = Peer::Waiting;
+        match self.peers.get(&peer) {
+            None => {
+                self.peers.insert(peer, Peer::Waiting);
                 self.queue.push_back(peer);
             }
-            Peer::Waiting => {}
-            Peer::OnLane(lane) => {
+            Some(Peer::Waiting) => {}
+            Some(Peer::OnLane(lane)) => {
                 if let Stage::Open(open) = &mut self.lanes[lane.index()].stage {
                     open.is_wanted_again = true;
                 }
@@ -169,7 +168,7 @@ impl Channels {
 
     /// The lane of the open channel to `peer`, and whether it has yet to carry a frame.
     pub(super) fn open_to(&self, peer: HostId) -> Option<(LaneId, bool)> {
-        let Peer::OnLane(lane) = *self.peers.get(peer.index())? else {
+        let Peer::OnLane(lane) = *self.peers.get(&peer)? else {
             return None;
         };
         let Stage::Open(open) = self.lanes[lane.index()].stage else {
@@ -304,7 +303,7 @@ impl Channels {
             generation,
             stage: Stage::Asked(peer, request.epoch),
         };
-        *self.peer(peer) = Peer::OnLane(lane);
+        self.peers.insert(peer, Peer::OnLane(lane));
         self.steps
             .push_back(Step::Send(Token::Pioneer(self.channel(lane), request)));
     }
@@ -385,7 +384,7 @@ impl Channels {
         }: Open,
         is_clean: bool,
     ) {
-        *self.peer(peer) = Peer::Unwanted;
+        self.peers.remove(&peer);
         self.steps.push_back(Step::Ended { peer, is_clean });
         if is_wanted_again {
             self.want(peer);
@@ -393,7 +392,7 @@ impl Channels {
     }
 
     fn park(&mut self, peer: HostId) {
-        *self.peer(peer) = Peer::Waiting;
+        self.peers.insert(peer, Peer::Waiting);
         self.parked.push(peer);
     }
 
@@ -410,12 +409,5 @@ impl Channels {
             lane,
             generation: self.lanes[lane.index()].generation,
         }
-    }
-
-    fn peer(&mut self, peer: HostId) -> &mut Peer {
-        if self.peers.len() <= peer.index() {
-            self.peers.resize(peer.index() + 1, Peer::Unwanted);
-        }
-        &mut self.peers[peer.index()]
     }
 }

@@ -9,6 +9,10 @@ use pioneer_protocol::{HostId, Instant, LaneId, Token};
 use super::links::{Frame, LinkId};
 use crate::{CableId, SwitchId};
 
+/// A list may be reused for a single event, so only a few short ones are kept.
+const SPARE_LISTS: usize = 64;
+const SPARE_ROOM: usize = 256;
+
 pub(super) enum Event {
     /// Arrivals carry their link's life, so that none outlives a link-down.
     Token {
@@ -74,6 +78,8 @@ impl Parcel {
 pub(super) struct Agenda {
     now: Instant,
     later: BTreeMap<Instant, Vec<Event>>,
+    /// Emptied lists, kept for their room.
+    spare: Vec<Vec<Event>>,
 }
 
 impl Agenda {
@@ -84,12 +90,19 @@ impl Agenda {
     pub(super) fn at(&mut self, time: Instant, event: Event) {
         self.later
             .entry(time.max(self.now))
-            .or_default()
+            .or_insert_with(|| self.spare.pop().unwrap_or_default())
             .push(event);
     }
 
     pub(super) fn after(&mut self, delay: Duration, event: Event) {
         self.at(self.now + delay, event);
+    }
+
+    /// Takes back a list that [`Agenda::advance`] gave, now empty.
+    pub(super) fn recycle(&mut self, list: Vec<Event>) {
+        if self.spare.len() < SPARE_LISTS && list.capacity() <= SPARE_ROOM {
+            self.spare.push(list);
+        }
     }
 
     /// Moves the clock to the next moment that has events, and returns them.

@@ -69,16 +69,17 @@ impl<'a> World<'a> {
 
         let mut moments = 0;
         while self.tally.finished() < total
-            && let Some(events) = self.agenda.advance()
+            && let Some(mut events) = self.agenda.advance()
             && !self.is_stalled(&events)
         {
             self.warm_cache(&events);
-            for event in events {
+            for event in events.drain(..) {
                 self.handle(event);
                 while let Some(link) = self.links.stirred.pop() {
                     self.start_frames(link);
                 }
             }
+            self.agenda.recycle(events);
             moments += 1;
             if moments % MOMENTS_PER_PROGRESS == 0 {
                 progress(Progress {
@@ -118,7 +119,8 @@ impl<'a> World<'a> {
         for (link, lane) in arrivals.clone() {
             if let Station::Switch(switch, port) = self.links.link(link).to {
                 let router = &self.switches[switch.index()].router;
-                black_box([lane, LaneId(0)].map(|lane| router.crosspoint(PortLane { port, lane })));
+                let crosspoint = |lane: LaneId| router.crosspoint(PortLane { port, lane });
+                black_box((crosspoint(lane).is_some(), crosspoint(LaneId(0)).is_some()));
             }
         }
         for (link, lane) in arrivals {
@@ -130,7 +132,8 @@ impl<'a> World<'a> {
                     black_box(
                         self.switches[switch.index()]
                             .router
-                            .crosspoint(PortLane { port, lane }),
+                            .crosspoint(PortLane { port, lane })
+                            .is_some(),
                     );
                 }
             }
