@@ -10,15 +10,21 @@ use libfuzzer_sys::fuzz_target;
 use pioneer_fabric::Topology;
 use pioneer_fabric::files::{self, LoadOptions};
 
+const FIXTURES: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/../host-lib/fabric/tests/fixtures"
+);
+
 /// The fabric that the sample tables belong to.
 static LAB: LazyLock<Topology> = LazyLock::new(|| {
-    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../host-lib/fabric/tests/fixtures");
-    files::load(fixtures.join("lab.txt"), &LoadOptions::default()).unwrap()
+    files::load(Path::new(FIXTURES).join("lab.txt"), &LoadOptions::default()).unwrap()
 });
 
 /// A topology that was read must come back the same from our own format.
 fn load(path: &Path) {
-    let options = LoadOptions::default();
+    let mut options = LoadOptions::default();
+    // The sample `.topo` gets nowhere without its chassis.
+    options.ibnl_dirs.push(FIXTURES.into());
     if let Ok(topology) = files::load(path, &options) {
         let (saved, text) = (path.with_extension("toml"), files::to_toml(&topology));
         fs::write(&saved, &text).unwrap();
@@ -39,6 +45,8 @@ fuzz_target!(|bytes: &[u8]| {
     _ = files::read_torus_config(&input);
 
     // A chassis is read only for a topology that names it.
-    fs::write(&user, "Tower a\n  L1/P1 -> Tower b L1/P1\n").unwrap();
-    load(&user);
+    if String::from_utf8_lossy(bytes).contains("TOPSYSTEM") {
+        fs::write(&user, "Tower a\n  L1/P1 -> Tower b L1/P1\n").unwrap();
+        load(&user);
+    }
 });

@@ -11,6 +11,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::{env, fs};
 
 use super::arrow::Arrow;
@@ -48,13 +49,28 @@ pub(super) enum Design<'a> {
     Board(&'a str),
 }
 
+/// What ibutils installs is megabytes, so it is read at most once, when a type is found nowhere else.
+static INSTALLED: LazyLock<Shelf> = LazyLock::new(|| {
+    let is_ibdm = |path: &PathBuf| {
+        path.file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"ibdm"))
+    };
+    let packages = INSTALL_PREFIXES
+        .iter()
+        .flat_map(|prefix| entries(Path::new(prefix)));
+    Shelf::read(
+        packages
+            .filter(is_ibdm)
+            .map(|path| path.join("ibnl"))
+            .collect(),
+    )
+});
+
 /// Every `.ibnl` file in reach. Only those that a topology names are parsed, so a broken one
 /// harms no other.
 pub(super) struct Library {
-    folders: Vec<PathBuf>,
-    files: Vec<Text>,
-    by_model: HashMap<String, usize>,
-    unusable: HashMap<PathBuf, Error>,
+    /// The user's own folders, which come before the installed ones.
+    own: Shelf,
 }
 
 impl Library {
@@ -69,19 +85,58 @@ impl Library {
                 .iter()
                 .flat_map(env::split_paths),
         );
-        let installed = INSTALL_PREFIXES
-            .iter()
-            .flat_map(|prefix| entries(Path::new(prefix)));
-        folders.extend(
-            installed
-                .filter(|path| {
-                    path.file_name()
-                        .is_some_and(|name| name.as_encoded_bytes().starts_with(b"ibdm"))
-                })
-                .map(|path| path.join("ibnl")),
-        );
+        Self {
+            own: Shelf::read(folders),
+        }
+    }
 
-        let (mut files, mut by_model, mut unusable) = (Vec::new(), HashMap::new(), HashMap::new());
+    pub(super) fn has(&self, model: &str) -> bool {
+        self.file(model).is_some()
+    }
+
+    pub(super) fn are_aliases(&self, a: &str, b: &str) -> bool {
+        a == b || (self.file(a).zip(self.file(b))).is_some_and(|(a, b)| std::ptr::eq(a, b))
+    }
+
+    /// The boards in the file that describes `model`, which `line` of a topology asks for.
+    pub(super) fn boards(&self, model: &str, line: Line<'_>) -> Result<Vec<Board<'_>>, Error> {
+        if let Some(file) = self.file(model) {
+            return parse(file);
+        }
+        let shelves = [&self.own, &INSTALLED];
+        if let Some(error) = shelves
+            .iter()
+            .find_map(|shelf| shelf.unusable.get(Path::new(model)))
+        {
+            return Err(error.clone());
+        }
+        let folders = shelves.iter().flat_map(|shelf| &shelf.folders);
+        let folders: Vec<_> = folders.map(|folder| folder.to_string_lossy()).collect();
+        Err(line.error(format!(
+            "no .ibnl file describes the chassis {model} (looked in {}); name its folder with \
+             --ibnl-dir, or install ibutils",
+            folders.join(", ")
+        )))
+    }
+
+    fn file(&self, model: &str) -> Option<&Text> {
+        self.own.file(model).or_else(|| INSTALLED.file(model))
+    }
+}
+
+/// The `.ibnl` files of some folders.
+#[derive(Default)]
+struct Shelf {
+    folders: Vec<PathBuf>,
+    files: Vec<Text>,
+    by_model: HashMap<String, usize>,
+    /// Why a file cannot be used, by the stem of its name.
+    unusable: HashMap<PathBuf, Error>,
+}
+
+impl Shelf {
+    fn read(folders: Vec<PathBuf>) -> Self {
+        let mut shelf = Self::default();
         let is_ibnl = |path: &PathBuf| {
             path.extension()
                 .is_some_and(|ending| ending.eq_ignore_ascii_case("ibnl"))
@@ -95,49 +150,21 @@ impl Library {
             match Text::read(&path).and_then(|text| Ok((models(&text)?, text))) {
                 Ok((models, text)) => {
                     for model in models {
-                        by_model.entry(model).or_insert(files.len());
+                        shelf.by_model.entry(model).or_insert(shelf.files.len());
                     }
-                    files.push(text);
+                    shelf.files.push(text);
                 }
                 Err(error) => {
-                    _ = unusable.insert(path.file_stem().unwrap_or_default().into(), error)
+                    let stem = path.file_stem().unwrap_or_default();
+                    shelf.unusable.insert(stem.into(), error);
                 }
             }
         }
-        Self {
-            folders,
-            files,
-            by_model,
-            unusable,
-        }
+        Self { folders, ..shelf }
     }
 
-    pub(super) fn has(&self, model: &str) -> bool {
-        self.by_model.contains_key(model)
-    }
-
-    pub(super) fn are_aliases(&self, a: &str, b: &str) -> bool {
-        a == b || self.has(a) && self.by_model.get(a) == self.by_model.get(b)
-    }
-
-    /// The boards in the file that describes `model`, which `line` of a topology asks for.
-    pub(super) fn boards(&self, model: &str, line: Line<'_>) -> Result<Vec<Board<'_>>, Error> {
-        if let Some(&file) = self.by_model.get(model) {
-            return parse(&self.files[file]);
-        }
-        if let Some(error) = self.unusable.get(Path::new(model)) {
-            return Err(error.clone());
-        }
-        let folders: Vec<_> = self
-            .folders
-            .iter()
-            .map(|folder| folder.to_string_lossy())
-            .collect();
-        Err(line.error(format!(
-            "no .ibnl file describes the chassis {model} (looked in {}); name its folder with \
-             --ibnl-dir, or install ibutils",
-            folders.join(", ")
-        )))
+    fn file(&self, model: &str) -> Option<&Text> {
+        Some(&self.files[*self.by_model.get(model)?])
     }
 }
 
