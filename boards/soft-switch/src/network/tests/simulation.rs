@@ -3,6 +3,8 @@
 //! `PIONEER_SEEDS=0..100000` runs a range of seeds, and `PIONEER_SEEDS=4711` replays one.
 
 use std::ops::Range;
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -13,12 +15,24 @@ use super::Job;
 use crate::network::{Boards, Config, Impairment, Stats};
 
 const DEFAULT_SEEDS: Range<u64> = 0..400;
+/// A seed takes milliseconds of real time, unless it livelocks with the virtual clock standing still.
+const LIVELOCK_AFTER: Duration = Duration::from_secs(120);
+/// Virtual time from the last repair to the last ack. A NIC that forgets lost frames still delivers
+/// them, by the resend that follows 8 s of fruitless probes, so only the time shows its mistake.
+const RECOVERY_LIMIT: Duration = Duration::from_secs(7);
 
 #[test]
 fn random_fabrics_deliver_everything_once_and_in_order() {
     for seed in seeds() {
-        let outcome = std::panic::catch_unwind(|| simulate(seed));
-        assert!(outcome.is_ok(), "replay this with PIONEER_SEEDS={seed}");
+        let (passed, outcome) = mpsc::channel();
+        thread::spawn(move || passed.send(simulate(seed)).is_ok());
+        if let Err(cause) = outcome.recv_timeout(LIVELOCK_AFTER) {
+            let how = match cause {
+                mpsc::RecvTimeoutError::Timeout => "livelocked",
+                mpsc::RecvTimeoutError::Disconnected => "failed",
+            };
+            panic!("a seed {how}: replay it with PIONEER_SEEDS={seed}");
+        }
     }
 }
 
@@ -59,7 +73,7 @@ fn simulate(seed: u64) -> Stats {
 
     let mut job = Job::new(config);
     let cables = job.network.cabling.cables();
-    if *job.network.boards() == Boards::Relay && rng.u8(..4) > 0 {
+    if job.network.boards == Boards::Relay && rng.u8(..4) > 0 {
         for &cable in &cables {
             job.network
                 .impair(cable, random_impairment(rng, has_faults))
@@ -91,7 +105,10 @@ fn simulate(seed: u64) -> Stats {
     for &cable in &cables {
         job.network.set_plugged(cable, true).unwrap();
     }
+    let repaired = job.now;
     job.finish();
+    let recovery = job.now - repaired;
+    assert!(recovery < RECOVERY_LIMIT, "recovery took {recovery:?}");
     job.assert_nothing_leaks();
 
     let stats = job.network.stats();
