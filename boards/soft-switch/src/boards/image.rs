@@ -1,14 +1,14 @@
 //! The firmware image: where it is, and whether it is one.
 
+use std::env;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use object::elf::{ELFMAG, EM_ARM, PT_LOAD};
 use object::read::elf::{ElfFile32, FileHeader, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSymbol};
 
-use super::BoardError;
+use super::{BoardError, read_file};
 
 const FILE_NAME: &str = "pioneer-stm32f405.elf";
 const PATH_VARIABLE: &str = "PIONEER_FIRMWARE";
@@ -69,7 +69,7 @@ impl Image {
     pub fn open(path: &Path) -> Result<Self, BoardError> {
         let fail = |cause: String| BoardError::new(path.display(), cause);
         let elf =
-            fs::read(path).map_err(|error| fail(format!("cannot read the image: {error}")))?;
+            read_file(path).map_err(|error| fail(format!("cannot read the image: {error}")))?;
         let segments = flash_segments(&elf).map_err(fail)?;
         Ok(Self { elf, segments })
     }

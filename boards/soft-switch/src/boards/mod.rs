@@ -12,7 +12,9 @@ mod port;
 mod rig_file;
 mod serial;
 
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
+use std::{fs, io};
 
 use pioneer_protocol::PortId;
 
@@ -54,7 +56,7 @@ impl BoardSource {
 
     /// Has emulated boards offer fewer lanes. Real ones offer what they were flashed with.
     #[must_use]
-    pub fn with_lanes(mut self, most: u8) -> Self {
+    pub(crate) fn with_lanes(mut self, most: u8) -> Self {
         if let Source::Qemu { lanes, .. } = &mut self.0 {
             *lanes = most;
         }
@@ -169,4 +171,13 @@ impl Board {
             Kind::Real(board) => board.log(),
         }
     }
+}
+
+/// Reads a whole file. A serial port is easily named in its place, and would never end.
+fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    let kind = fs::metadata(path)?.file_type();
+    if kind.is_char_device() || kind.is_block_device() {
+        return Err(io::Error::other("it is a device, not a file"));
+    }
+    fs::read(path)
 }

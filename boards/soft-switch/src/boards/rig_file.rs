@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::fs;
 use std::ops::Range;
 use std::path::{self, Path, PathBuf};
 
@@ -11,7 +10,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 
-use super::{BoardError, PORTS};
+use super::{BoardError, PORTS, read_file};
 
 const VERSION: u32 = 1;
 
@@ -66,7 +65,7 @@ struct Entry {
 impl RigFile {
     pub(super) fn read(path: &Path) -> Result<Self, BoardError> {
         let fail = |cause: &dyn Display| BoardError::new(path.display(), cause);
-        let bytes = fs::read(path).map_err(|e| fail(&format!("cannot read the rig file: {e}")))?;
+        let bytes = read_file(path).map_err(|e| fail(&format!("cannot read the rig file: {e}")))?;
         let text = String::from_utf8(bytes).ok().filter(|t| !t.contains('\0'));
         let text = text.ok_or_else(|| fail(&"not UTF-8 text; save the rig file as UTF-8"))?;
         let text = text.trim_start_matches('\u{feff}');
@@ -243,5 +242,62 @@ name = "right"
             let expected = format!("/lab/rig.toml{report}");
             assert!(error.to_string().starts_with(&expected), "{error}");
         }
+    }
+
+    /// The sample, with a few spans cut out, repeated or overwritten.
+    fn damaged(rng: &mut fastrand::Rng) -> String {
+        let mut text: Vec<char> = VERSION_1.chars().collect();
+        let letters: Vec<char> = "[]{}=,.\"'#\\ \r\n-09aé\u{1b}😀".chars().collect();
+        for _ in 0..rng.u8(1..4) {
+            let start = rng.usize(..text.len());
+            let span = start..text.len().min(start + (1 << rng.u8(..6)));
+            let new = match rng.u8(..3) {
+                0 => Vec::new(),
+                1 => text[span.clone()].repeat(2),
+                _ => vec![letters[rng.usize(..letters.len())]],
+            };
+            text.splice(span, new);
+        }
+        text.into_iter().collect()
+    }
+
+    #[test]
+    fn a_damaged_file_gives_a_usable_rig_or_an_error_with_one_of_its_lines() {
+        let mut refusals = 0;
+        for seed in 0..2000 {
+            let text = damaged(&mut fastrand::Rng::with_seed(seed));
+            let error = match parse(&text) {
+                Ok(rig) => {
+                    let mut ports = rig
+                        .boards
+                        .iter()
+                        .flat_map(|board| board.ports.keys())
+                        .peekable();
+                    assert!(
+                        ports.peek().is_some() && ports.all(|port| port.0 < PORTS),
+                        "seed {seed}"
+                    );
+                    continue;
+                }
+                Err(error) => error.to_string(),
+            };
+            let (place, cause) = error.split_once(": ").unwrap();
+            let is_placed = match place.strip_prefix("/lab/rig.toml:") {
+                Some(line) => (1..=text.split('\n').count()).contains(&line.parse().unwrap()),
+                None => place == "/lab/rig.toml" && cause.starts_with("no [[board]]"),
+            };
+            assert!(is_placed && !cause.is_empty(), "seed {seed}: {error}");
+            refusals += 1;
+        }
+        assert!((1000..2000).contains(&refusals), "{refusals} refusals");
+    }
+
+    #[test]
+    fn a_device_named_in_place_of_the_file_is_not_read() {
+        let error = RigFile::read(Path::new("/dev/null")).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "/dev/null: cannot read the rig file: it is a device, not a file"
+        );
     }
 }

@@ -205,4 +205,45 @@ mod tests {
         );
         assert!(dialler.advance(&mut proof, &mut Vec::new()).is_err());
     }
+
+    /// Passes the messages on in random pieces, with a bit flipped in the byte at `damaged` of the
+    /// whole conversation. It returns what the dialler learns, or the first refusal.
+    fn converse(
+        rng: &mut fastrand::Rng,
+        damaged: usize,
+    ) -> Result<(CableId, Introduction), &'static str> {
+        let ((listener, mut said), (dialler, _)) = (start(1, None), start(1, Some(CABLE)));
+        let (mut sides, mut position) = ([dialler, listener], 0);
+        let mut learnt = None;
+        for hearer in [0, 1, 0] {
+            let mut message = std::mem::take(&mut said);
+            if let Some(byte) = damaged
+                .checked_sub(position)
+                .and_then(|at| message.get_mut(at))
+            {
+                *byte ^= 1 << rng.u8(..8);
+            }
+            position += message.len();
+            let mut input = Vec::new();
+            for piece in message.chunks(rng.usize(1..=message.len())) {
+                input.extend_from_slice(piece);
+                learnt = sides[hearer].advance(&mut input, &mut said)?;
+            }
+        }
+        Ok(learnt.expect("three whole messages end a handshake"))
+    }
+
+    #[test]
+    fn any_split_is_understood_and_any_damaged_byte_is_refused_with_its_cause() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        for damaged in 0..CHALLENGE + 2 * (CLAIM + PROOF) {
+            let cause = if damaged < MAGIC.len() {
+                "it is not a Pioneer fabric of this version"
+            } else {
+                "it did not prove the job's key"
+            };
+            assert_eq!(converse(rng, damaged), Err(cause), "byte {damaged}");
+            assert_eq!(converse(rng, usize::MAX), Ok((CABLE, LISTENER)));
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! Several machines in one process, joined by TCP on loopback. These run in real time.
 
 use std::io::{Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
 use pioneer_fabric::SwitchId;
@@ -196,6 +196,22 @@ fn a_wrong_key_garbage_and_silence_are_turned_away_while_the_job_goes_on() {
     cluster.run_until(|jobs| warnings(&jobs[2]).contains("it has another key"));
     assert!(warnings(&cluster.jobs[0]).ends_with("it did not prove the job's key\n"));
     cluster.finish();
+}
+
+#[test]
+fn noise_of_any_length_is_turned_away_with_its_address() {
+    let addresses = free_addresses(2);
+    let mut cluster = Cluster::start(&addresses, 1);
+    for seed in 0..8 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut noise = vec![0; rng.usize(..150)];
+        rng.fill(&mut noise);
+        let mut stranger = TcpStream::connect(addresses[0]).unwrap();
+        stranger.write_all(&noise).unwrap();
+        stranger.shutdown(Shutdown::Write).unwrap();
+        let place = format!("a connection from {}: it ", stranger.local_addr().unwrap());
+        cluster.run_until(|jobs| warnings(&jobs[0]).contains(&place));
+    }
 }
 
 #[test]
