@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use pioneer_fabric::{End, Engine, LftError, Routes, Topology, check, write_lfts};
 use pioneer_protocol::HostId;
 use serde::Serialize;
@@ -70,16 +70,20 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     }
     let routes = args.routing.routes(&topology, &options)?;
 
+    // Nothing is written unless all that was asked for can be.
+    let torus_config = routes.torus_config();
+    ensure!(
+        args.torus_config_out.is_none() || torus_config.is_some(),
+        "--torus-config-out needs the engine torus"
+    );
     if let Some(path) = &args.lfts_out {
         ensure!(routes.classes() == 1, LftError::Classes(routes.classes()));
         output::save(path, |out| Ok(write_lfts(&topology, &routes, out)?))?;
     }
-    if let Some(path) = &args.torus_config_out {
-        let config = routes
-            .torus_config()
-            .context("--torus-config-out needs the engine torus")?;
+    if let Some((path, config)) = args.torus_config_out.as_ref().zip(torus_config) {
         output::save(path, |out| Ok(write!(out, "{config}")?))?;
     }
+
     if let Some((from, to)) = pair {
         let path = Path::new(&topology, &routes, from, to);
         output::report(&path, args.json)?;
@@ -112,7 +116,7 @@ fn find_host(topology: &Topology, name: &str) -> Result<HostId> {
         (hosts, _) => {
             let numbers: Vec<_> = hosts.iter().map(HostId::to_string).collect();
             bail!(
-                "\"{name}\" has several ports: give one of the numbers {}",
+                "\"{name}\" names several hosts: give one of the numbers {}",
                 numbers.join(", ")
             )
         }

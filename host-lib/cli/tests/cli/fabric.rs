@@ -153,6 +153,10 @@ fn bad_input_exits_with_2_and_leaves_files_as_they_were() {
         ),
         ("check fattree:8x2 --engine torus", "it is no torus"),
         ("route ring:5 --engine torus --lfts-out old", "lane classes"),
+        (
+            "route ring:5 --engine updown --lfts-out old --torus-config-out new",
+            "needs the engine torus",
+        ),
         ("route ring:5 --lfts-out no/such", "cannot write no/such"),
         ("route ring:5 --from h0 --to h5", "no host \"h5\""),
         (
