@@ -1,4 +1,7 @@
 //! Pioneer's switch firmware on a host, with cables and fault injection.
+//!
+//! This crate serves the other Pioneer crates. Programs use `pioneer`, and tests of boards use
+//! `pioneer-hil`, which exports the few types from here that they need.
 
 #![forbid(unsafe_code)]
 

@@ -12,9 +12,9 @@ pub enum Fault {
     Loss(f64),
     /// `corrupt=0.01`: each frame is damaged on each link with this probability.
     Corrupt(f64),
-    /// `cut=s0-s1@0.5s`: the cable between two nodes goes down and stays down.
+    /// `cut=s0-s1@0.5s`: every cable between two nodes goes down and stays down.
     Cut {
-        /// Two names joined by a hyphen. Names may hold hyphens too: see [`Fault::cut_ends`].
+        /// Two names joined by a hyphen. Names may hold hyphens too.
         between: String,
         /// When it happens.
         at: Duration,
@@ -28,31 +28,10 @@ pub enum Fault {
     },
 }
 
-/// A fault that is misspelt, or that names something the fabric does not have.
+/// A fault that is misspelt.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct FaultError(pub(crate) String);
-
-impl Fault {
-    /// Finds the two ends of a cut, by splitting `between` where `find` knows both halves.
-    pub fn cut_ends<T>(
-        between: &str,
-        find: impl Fn(&str) -> Option<T>,
-    ) -> Result<(T, T), FaultError> {
-        let mut splits = between
-            .match_indices('-')
-            .filter_map(|(at, _)| find(&between[..at]).zip(find(&between[at + 1..])));
-        match (splits.next(), splits.next()) {
-            (Some(ends), None) => Ok(ends),
-            (Some(_), Some(_)) => Err(FaultError(format!(
-                "cut={between} can be read as more than one pair of names"
-            ))),
-            (None, _) => Err(FaultError(format!(
-                "cut={between} does not name two nodes of this fabric"
-            ))),
-        }
-    }
-}
+pub struct FaultError(String);
 
 impl FromStr for Fault {
     type Err = FaultError;
@@ -155,12 +134,5 @@ mod tests {
             let error = text.parse::<Fault>().unwrap_err().to_string();
             assert!(error.contains(cause), "{text}: {error}");
         }
-    }
-
-    #[test]
-    fn a_cut_splits_between_names_that_hold_hyphens() {
-        let find = |name: &str| ["leaf-1", "spine-2"].iter().position(|n| *n == name);
-        assert_eq!(Fault::cut_ends("leaf-1-spine-2", find), Ok((0, 1)));
-        assert!(Fault::cut_ends("leaf-1-spine-3", find).is_err());
     }
 }

@@ -21,10 +21,7 @@ pub use fault::{Fault, FaultError};
 pub use lfts::{LftError, write_lfts};
 pub use manager::Manager;
 pub use progress::Progress;
-pub use routing::{
-    Engine, NoRoute, RouteError, RouteOptions, Routes, SeedLink, TorusConfig, TorusSeed,
-    UnknownEngine,
-};
+pub use routing::{Engine, NoRoute, RouteError, RouteOptions, Routes, TorusConfig, UnknownEngine};
 pub use topology::{
     AdapterId, BuildError, Builtin, BuiltinError, Cable, CableId, End, Host, Node, NodeId,
     SwitchId, Topology, TopologyBuilder,

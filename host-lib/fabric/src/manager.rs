@@ -151,8 +151,7 @@ impl Manager {
         Ok(self.install_unchecked(routes))
     }
 
-    /// [`install`](Self::install) with no check, so that the fabric may deadlock.
-    pub fn install_unchecked(&mut self, routes: Routes) -> Epoch {
+    fn install_unchecked(&mut self, routes: Routes) -> Epoch {
         self.routes = routes;
         self.routed_for.clone_from(&self.up);
         self.epoch = Epoch(self.epoch.0 + 1);

@@ -10,7 +10,7 @@ use super::wire::Wire;
 
 /// Where a cable ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Attachment {
+pub(super) enum Attachment {
     /// At a port of a switch.
     Switch(SwitchId, PortId),
     /// At the NIC of a host.

@@ -85,9 +85,9 @@ pub struct Config {
     /// The machines that share the switches, if there are several.
     pub machines: Option<Machines>,
     /// How long a new channel on a crosspoint is safe from being taken back while it has carried nothing.
-    pub hold: Duration,
+    pub(crate) hold: Duration,
     /// How long a switch in this process waits for a grant before it refuses. `None` is for ever.
-    pub setup_timeout: Option<Duration>,
+    pub(crate) setup_timeout: Option<Duration>,
 }
 
 impl Config {

@@ -43,7 +43,7 @@ pub enum Event {
         lane: LaneId,
     },
     /// A lane is wanted back once it has carried a frame. Answer with
-    /// [`channel_used`](super::Network::channel_used) when it has, which may be at once.
+    /// `Network::channel_used` when it has, which may be at once.
     AwaitFirstFrame {
         /// The sender.
         host: HostId,
@@ -73,7 +73,7 @@ pub enum Event {
         /// The receiver.
         peer: HostId,
     },
-    /// The answer to a [`query`](super::Network::query).
+    /// The answer to a `Network::query`.
     Reply {
         /// The host that asked.
         host: HostId,

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use pioneer_fabric::{AdapterId, CableId, Fault, NodeId, SwitchId};
+use pioneer_fabric::{CableId, Fault, SwitchId};
 use pioneer_protocol::Instant;
 use pioneer_protocol::token::Role;
 
@@ -65,7 +65,7 @@ impl Schedule {
 impl Network {
     /// A direct pair has sent a data frame. The times of faults run from the first such call, or
     /// from the first frame of a stream.
-    pub fn start_fault_clock(&mut self) {
+    pub(crate) fn start_fault_clock(&mut self) {
         self.schedule.start_clock();
     }
 
@@ -99,7 +99,7 @@ impl Network {
 
     /// Reboots the switch called `name`, which forgets everything and is back within a second.
     pub fn reboot(&mut self, name: &str) -> Result<(), Error> {
-        let switch = self.switch_named(name)?;
+        let switch = self.topology.switch_named(name).map_err(Error::new)?;
         if !self.supervisor.runs(switch) {
             let machine = self.supervisor.machine_of(switch);
             return Err(Error::new(format!(
@@ -144,7 +144,11 @@ impl Network {
                         .extend(cables.into_iter().map(|cable| (*at, Change::Cut(cable))));
                 }
                 Fault::Reboot { switch, at } => {
-                    let switch = self.switch_named(switch).map_err(in_fault)?;
+                    let switch = self
+                        .topology
+                        .switch_named(switch)
+                        .map_err(Error::new)
+                        .map_err(in_fault)?;
                     self.schedule.planned.push((*at, Change::Reboot(switch)));
                 }
                 _ => {}
@@ -245,54 +249,14 @@ impl Network {
         }
     }
 
-    fn switch_named(&self, name: &str) -> Result<SwitchId, Error> {
-        let mut named = self.topology.switches_named(name);
-        match (named.next(), named.next()) {
-            (Some(switch), None) => Ok(switch),
-            (Some(_), Some(_)) => Err(Error::new(format!(
-                "several switches are called \"{name}\""
-            ))),
-            (None, _) => {
-                let names: Vec<_> = self
-                    .topology
-                    .switches()
-                    .iter()
-                    .take(4)
-                    .map(|node| node.name())
-                    .collect();
-                let more = if self.topology.switches().len() > names.len() {
-                    ", ..."
-                } else {
-                    ""
-                };
-                Err(Error::new(format!(
-                    "there is no switch \"{name}\"; the fabric has {}{more}",
-                    names.join(", ")
-                )))
-            }
-        }
-    }
-
+    /// The cables in use between two nodes, given as in `s0-s1`.
     fn cables_named(&self, between: &str) -> Result<Vec<CableId>, Error> {
-        let find = |name: &str| {
-            let adapter = || {
-                self.topology
-                    .adapters()
-                    .iter()
-                    .position(|node| node.name() == name)
-            };
-            let switch = self.switch_named(name).ok().map(NodeId::from);
-            switch.or_else(|| Some(AdapterId(adapter()? as u32).into()))
-        };
-        let (a, b) = Fault::cut_ends(between, find).map_err(Error::new)?;
-        let cables: Vec<_> = self
-            .topology
-            .cables_between(a, b)
-            .filter(|&cable| self.cabling.is_used(cable))
-            .collect();
+        let mut cables = self.topology.cables_named(between).map_err(Error::new)?;
+        cables.retain(|&cable| self.cabling.is_used(cable));
         if cables.is_empty() {
-            let (a, b) = (self.topology.describe(a), self.topology.describe(b));
-            return Err(Error::new(format!("no cable in use joins {a} to {b}")));
+            return Err(Error::new(format!(
+                "the cable \"{between}\" leads to a host that the job does not use"
+            )));
         }
         Ok(cables)
     }

@@ -41,7 +41,7 @@ impl Network {
 
     /// A frame has gone on `channel`, so the channel may be taken back. One that has closed
     /// meanwhile is ignored.
-    pub fn channel_used(&mut self, host: HostId, channel: ChannelId) {
+    pub(crate) fn channel_used(&mut self, host: HostId, channel: ChannelId) {
         if self
             .nics
             .get(host.index())
@@ -60,7 +60,7 @@ impl Network {
     }
 
     /// How many bytes [`stream_write`](Self::stream_write) would take now.
-    pub fn stream_room(&self, source: HostId, destination: HostId) -> usize {
+    pub(crate) fn stream_room(&self, source: HostId, destination: HostId) -> usize {
         let is_framed =
             destination.index() < self.nics.len() && !self.is_direct(source, destination);
         self.port(source)
@@ -99,7 +99,7 @@ impl Network {
 
     /// Sends a management query from a host on a byte link, and gives the number that its
     /// [`Event::Reply`] will have. Either may be lost.
-    pub fn query(&mut self, host: HostId, path: Path, query: Query) -> u32 {
+    pub(crate) fn query(&mut self, host: HostId, path: Path, query: Query) -> u32 {
         self.queries = self.queries.wrapping_add(1);
         let number = FIRST_QUERY | self.queries;
         self.with_port(host, |port| port.query(path, number, query));

@@ -44,12 +44,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pioneer_fabric::{SwitchId, Topology};
-use pioneer_protocol::{HostId, Instant, PortId};
+use pioneer_fabric::Topology;
+use pioneer_protocol::{HostId, Instant};
 
 use agenda::Node;
-pub use cabling::Attachment;
-use cabling::Cabling;
+use cabling::{Attachment, Cabling};
 use capture::Capture;
 pub use config::{Boards, Config};
 pub use event::Event;
@@ -77,7 +76,7 @@ impl Error {
 ///
 /// Only [`advance`](Self::advance) does any work. Call it after anything else that takes
 /// `&mut self`, at [`next_deadline`](Self::next_deadline), and when the
-/// [`descriptor`](Self::descriptor) is readable; then take the [events](Self::next_event). The clock
+/// `descriptor` is readable; then take the [events](Self::next_event). The clock
 /// may be virtual unless there are external boards or other machines.
 ///
 /// A host that has no NIC on this machine sends and receives nothing.
@@ -156,29 +155,14 @@ impl Network {
         &self.topology
     }
 
-    /// What runs the switches.
-    pub fn boards(&self) -> &Boards {
-        &self.boards
-    }
-
-    /// The lanes of each link, in each direction.
-    pub fn lanes(&self) -> u8 {
-        self.lanes
-    }
-
-    /// Where the cable on a switch's port leads, unless to a host with no NIC. It never changes.
-    pub fn far_end(&self, switch: SwitchId, port: PortId) -> Option<Attachment> {
-        Some(self.cabling.link(self.cabling.leaving(switch, port)?).to)
-    }
-
     /// Whether `host` has a NIC on this machine.
-    pub fn is_local(&self, host: HostId) -> bool {
+    pub(crate) fn is_local(&self, host: HostId) -> bool {
         self.supervisor.is_local(host)
     }
 
     /// Whether the data of two hosts goes by crosspoints, and not by streams. It never changes, and
     /// is the same in both directions.
-    pub fn is_direct(&self, source: HostId, destination: HostId) -> bool {
+    pub(crate) fn is_direct(&self, source: HostId, destination: HostId) -> bool {
         self.supervisor.is_direct(source, destination)
     }
 

@@ -52,14 +52,14 @@ impl Outside {
 
 impl Network {
     /// The one descriptor to poll for reading, if there are external boards or other machines.
-    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+    pub(crate) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         self.outside
             .as_ref()
             .map(|outside| outside.poll.registry().as_fd())
     }
 
     /// Sleeps for `timeout`, or until something comes from a board or another machine.
-    pub fn wait(&mut self, timeout: Duration) {
+    pub(crate) fn wait(&mut self, timeout: Duration) {
         match &mut self.outside {
             Some(outside) => outside.wait(timeout),
             None => std::thread::sleep(timeout),

@@ -20,7 +20,7 @@ struct Sending {
 
 impl Network {
     /// Adds traffic of a direct pair to the links of the pair's present route.
-    pub fn account(&mut self, source: HostId, destination: HostId, frames: u64, bytes: u64) {
+    pub(crate) fn account(&mut self, source: HostId, destination: HostId, frames: u64, bytes: u64) {
         let request = self
             .is_direct(source, destination)
             .then(|| self.supervisor.request(source, destination));

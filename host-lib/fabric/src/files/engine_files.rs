@@ -6,7 +6,8 @@ use std::str::FromStr;
 
 use super::text::{Line, Text};
 use super::{Error, scan};
-use crate::{SeedLink, SwitchId, Topology, TorusConfig, TorusSeed};
+use crate::routing::torus::{SeedLink, TorusSeed};
+use crate::{SwitchId, Topology, TorusConfig};
 
 /// Reads a list of root switches, one a line, each by its GUID or its name.
 ///

@@ -16,6 +16,7 @@ use super::Error;
 use super::scan::Scanner;
 use super::text::{Line, for_each_line};
 use crate::progress::Meter;
+use crate::routing::table;
 use crate::{Progress, Routes, SwitchId, Topology};
 
 /// OpenSM dumps a gigabyte for each 5,000 hosts or so.
@@ -47,6 +48,7 @@ pub fn read_tables(
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Routes, Error> {
     let path = path.as_ref();
+    table::Table::check_size(topology).map_err(|cause| Error::in_file(path, cause))?;
     let mut dump = Dump::new(topology);
     let mut meter = Meter::new(progress, "reading", topology.switches().len());
     let mut last_line = 0;

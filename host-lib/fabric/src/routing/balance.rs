@@ -156,8 +156,8 @@ impl<'a> Balancer<'a> {
 
     /// Has each switch take its least loaded choice, among the preferred if any is.
     ///
-    /// The switches of a regular fat tree stay in
-    /// step as they do so, which gives each destination a way down of its own.
+    /// The switches of a regular fat tree stay in step as they do so, which gives each destination
+    /// a way down of its own.
     fn choose(
         &mut self,
         paths: &Paths,

@@ -63,7 +63,7 @@ pub(crate) fn route(
 }
 
 fn validate(topology: &Topology, options: &RouteOptions) -> Result<(), String> {
-    let (switches, hosts) = (topology.switches().len(), topology.hosts().len());
+    let switches = topology.switches().len();
     if options.lanes == 0 {
         Err("a link needs at least one lane".to_owned())
     } else if let Some(root) = options.roots.iter().find(|root| root.index() >= switches) {
@@ -76,13 +76,8 @@ fn validate(topology: &Topology, options: &RouteOptions) -> Result<(), String> {
             "{} switches have a machine, of {switches}",
             options.machines.len()
         ))
-    } else if switches * hosts > Table::MAX_ENTRIES {
-        Err(format!(
-            "{switches} switches times {hosts} hosts is over the limit of {} table entries",
-            Table::MAX_ENTRIES
-        ))
     } else {
-        Ok(())
+        Table::check_size(topology)
     }
 }
 

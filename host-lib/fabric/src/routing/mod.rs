@@ -33,7 +33,7 @@ pub use self::options::{Engine, NoRoute, RouteError, RouteOptions, UnknownEngine
 use self::paths::{Paths, Policy};
 use self::survey::Survey;
 use self::table::{Entry, Table};
-pub use self::torus::{SeedLink, TorusConfig, TorusSeed};
+pub use self::torus::TorusConfig;
 use crate::progress::OnProgress;
 use crate::{Progress, SwitchId, Topology};
 

@@ -3,6 +3,7 @@
 use pioneer_protocol::HostId;
 
 use super::graph::Graph;
+use crate::Topology;
 
 /// What a switch does for one destination: the rank of a link among its own, or a constant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,8 +35,20 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    /// The most entries that an engine computes: 1 GiB of them.
-    pub(crate) const MAX_ENTRIES: usize = 1 << 29;
+    /// The most entries that are computed or read: 1 GiB of them.
+    const MAX_ENTRIES: usize = 1 << 29;
+
+    /// Refuses a fabric whose tables would be over the limit.
+    pub(crate) fn check_size(topology: &Topology) -> Result<(), String> {
+        let (switches, hosts) = (topology.switches().len(), topology.hosts().len());
+        if switches * hosts > Self::MAX_ENTRIES {
+            return Err(format!(
+                "{switches} switches times {hosts} hosts is over the limit of {} table entries",
+                Self::MAX_ENTRIES
+            ));
+        }
+        Ok(())
+    }
 
     pub(crate) fn new(graph: &Graph) -> Self {
         let switches = graph.switches();

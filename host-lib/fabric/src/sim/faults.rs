@@ -10,7 +10,7 @@ use super::agenda::{Agenda, Event};
 use super::links::{LinkId, Station};
 use super::switches::Switch;
 use super::world::World;
-use crate::{AdapterId, CableId, Fault, NodeId, SwitchId, Topology};
+use crate::{CableId, Fault, SwitchId, Topology};
 
 const REBOOT_TIME: Duration = Duration::from_millis(1);
 /// From a change in the cabling until every switch and NIC has the new epoch.
@@ -34,27 +34,24 @@ impl Faults {
     pub(super) fn new(topology: &Topology, faults: &[Fault]) -> Result<Self, Error> {
         let (mut success_rate, mut planned) = (1.0, Vec::new());
         for fault in faults {
-            let unfit = |cause: &str| Error(format!("{fault}: {cause}"));
+            let unfit = |cause: String| Error(format!("{fault}: {cause}"));
             match fault {
                 Fault::Loss(chance) | Fault::Corrupt(chance) => {
                     success_rate *= 1.0 - chance;
                     if 1.0 - success_rate > MAX_ERROR_RATE {
-                        return Err(unfit("a link needs at least 1 frame in 100 to arrive"));
+                        return Err(unfit(
+                            "a link needs at least 1 frame in 100 to arrive".into(),
+                        ));
                     }
                 }
                 Fault::Cut { between, at } => {
-                    let (a, b) = Fault::cut_ends(between, |name| only_node_named(topology, name))
-                        .map_err(|error| Error(error.to_string()))?;
-                    let cables: Vec<_> = topology.cables_between(a, b).collect();
-                    if cables.is_empty() {
-                        return Err(unfit("no cable joins the two"));
-                    }
+                    let cables = topology.cables_named(between).map_err(unfit)?;
                     planned.extend(cables.into_iter().map(|cable| (*at, Event::Cut(cable))));
                 }
-                Fault::Reboot { switch, at } => match only_node_named(topology, switch) {
-                    Some(NodeId::Switch(switch)) => planned.push((*at, Event::PowerOff(switch))),
-                    _ => return Err(unfit("no one switch has that name")),
-                },
+                Fault::Reboot { switch, at } => {
+                    let switch = topology.switch_named(switch).map_err(unfit)?;
+                    planned.push((*at, Event::PowerOff(switch)));
+                }
             }
         }
         Ok(Self {
@@ -79,13 +76,6 @@ impl Faults {
     pub(super) fn is_settled(&self) -> bool {
         self.powered_off.is_empty() && !self.is_reroute_due
     }
-}
-
-fn only_node_named(topology: &Topology, name: &str) -> Option<NodeId> {
-    let adapters = (0..topology.adapters().len() as u32).map(|number| AdapterId(number).into());
-    let nodes = topology.switch_ids().map(NodeId::from).chain(adapters);
-    let mut named = nodes.filter(|&node| topology.node(node).name() == name);
-    named.next().filter(|_| named.next().is_none())
 }
 
 impl World<'_> {

@@ -68,17 +68,17 @@ impl TopologyBuilder {
     }
 
     /// Sets the GUID of an adapter's port. Zero means none.
-    pub fn set_port_guid(&mut self, adapter: AdapterId, port: PortId, guid: u64) {
+    pub(crate) fn set_port_guid(&mut self, adapter: AdapterId, port: PortId, guid: u64) {
         self.port_mut(End::new(adapter, port)).address.guid = (guid != 0).then_some(guid);
     }
 
     /// Sets a switch's LID. Zero means none.
-    pub fn set_lid(&mut self, switch: SwitchId, lid: u16) {
+    pub(crate) fn set_lid(&mut self, switch: SwitchId, lid: u16) {
         self.node_mut(switch.into()).address.lid = (lid != 0).then_some(lid);
     }
 
     /// Sets the base LID of an adapter's port. Zero means none.
-    pub fn set_port_lid(&mut self, adapter: AdapterId, port: PortId, lid: u16) {
+    pub(crate) fn set_port_lid(&mut self, adapter: AdapterId, port: PortId, lid: u16) {
         self.port_mut(End::new(adapter, port)).address.lid = (lid != 0).then_some(lid);
     }
 

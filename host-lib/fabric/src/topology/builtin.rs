@@ -44,6 +44,7 @@ pub struct Builtin(Shape);
 
 impl Builtin {
     /// Whether `spec` is meant as a built-in, well formed or not, rather than as a file's name.
+    #[doc(hidden)] // For the `pioneer` program.
     pub fn is_spec(spec: &str) -> bool {
         let is_word =
             |shape: &str| shape.len() > 1 && shape.bytes().all(|b| b.is_ascii_alphabetic());
@@ -85,7 +86,7 @@ impl Builtin {
     }
 
     /// The fewest hosts on each switch that give at least `hosts` in all.
-    pub fn hosts_per_switch_for(&self, hosts: usize) -> Result<usize, BuiltinError> {
+    pub(crate) fn hosts_per_switch_for(&self, hosts: usize) -> Result<usize, BuiltinError> {
         let room = self.room_per_switch() * self.leaves();
         if hosts > room {
             return Err(self.error(format!("it has room for {room} hosts, not {hosts}")));

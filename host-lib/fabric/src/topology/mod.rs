@@ -2,6 +2,7 @@
 
 mod builder;
 mod builtin;
+mod names;
 
 use std::fmt;
 
@@ -294,14 +295,14 @@ impl Topology {
     }
 
     /// A switch's GUID, or a made-up one if it has none, for files that name switches by GUID.
-    pub fn switch_guid(&self, switch: SwitchId) -> u64 {
+    pub(crate) fn switch_guid(&self, switch: SwitchId) -> u64 {
         self.node(switch)
             .guid()
             .unwrap_or(MADE_UP_SWITCH_GUIDS + u64::from(switch.0))
     }
 
     /// A host's port GUID, or a made-up one if it has none, for files that name hosts by GUID.
-    pub fn host_guid(&self, host: HostId) -> u64 {
+    pub(crate) fn host_guid(&self, host: HostId) -> u64 {
         self.host(host)
             .guid
             .unwrap_or(MADE_UP_HOST_GUIDS + u64::from(host.0))

@@ -79,7 +79,7 @@ fn auto_takes_over_from_an_engine_that_refuses_the_damage_and_says_so() {
 }
 
 #[test]
-fn unsound_routes_are_refused_unless_installed_unchecked() {
+fn unsound_routes_are_refused() {
     let ring = builtin("ring:5");
     let refused = Manager::new(ring.clone(), RouteOptions::new(Engine::MinHop, 1)).unwrap_err();
     assert!(
@@ -100,7 +100,7 @@ fn unsound_routes_are_refused_unless_installed_unchecked() {
         routes(&ring, Engine::UpDown, 1),
     );
     assert!(matches!(
-        manager.install(looping.clone()),
+        manager.install(looping),
         Err(RouteError::CreditLoop { .. })
     ));
     assert!(manager.install(routes(&ring, Engine::Torus, 2)).is_err());
@@ -118,7 +118,6 @@ fn unsound_routes_are_refused_unless_installed_unchecked() {
             .to_string()
             .contains("whose cable is down")
     );
-    assert_eq!(manager.install_unchecked(looping), Epoch(2));
 }
 
 #[test]

@@ -174,26 +174,17 @@ fn a_torus_configuration_keeps_its_shape_seeds_and_datelines() {
     let text = "mesh 3T 4 1\nxp_link 0x10 0x11 # east\nym_link 0x10 0x19\nnext_seed\n\
                 yp_link 0x14 0x17\ny_dateline -1\nport_order 2 1\nportgroup_max_ports 20\n";
     let read = config(text.as_bytes()).unwrap();
-    assert_eq!((read.radices, read.mesh), ([3, 4, 1], [false, true, true]));
-    let link = &read.seeds[0].links[1];
-    assert_eq!(
-        (link.dimension, link.positive, link.from, link.to),
-        (1, false, 0x10, 0x19)
-    );
-    assert_eq!(
-        (read.seeds[1].datelines, read.portgroup_max_ports),
-        ([0, -1, 0], Some(20))
-    );
-    assert_eq!(
-        config(read.to_string().as_bytes()).unwrap().seeds,
-        read.seeds
-    );
+    let written = "torus 3 4m 1m\nxp_link 0x10 0x11\nym_link 0x10 0x19\nnext_seed\n\
+        yp_link 0x14 0x17\ny_dateline -1\nportgroup_max_ports 20\n";
+    assert_eq!(read.to_string(), written);
+    assert_eq!(config(written.as_bytes()).as_ref(), Ok(&read));
     for (change, bytes) in as_people_save(text) {
         assert_eq!(config(&bytes).as_ref(), Ok(&read), "{change}");
     }
     for (text, message) in [
         ("xp_link 1 2", "f: no shape found"),
         ("torus 4 4", "f:1: expected three sizes"),
+        ("torus 4 4 0", "f:1: expected three sizes"),
         (
             "torus 4 4 1\nxp_link 0x10",
             "f:2: expected two switch GUIDs",
@@ -206,4 +197,15 @@ fn a_torus_configuration_keeps_its_shape_seeds_and_datelines() {
             "{error:?} should start {message:?}"
         );
     }
+}
+
+#[test]
+fn tables_too_large_to_hold_are_refused_before_they_are_read() {
+    let mut options = LoadOptions::default();
+    options.hosts_per_switch = Some(3);
+    let error = tables("", &load("ring:16384", &options).unwrap()).unwrap_err();
+    assert!(
+        error.starts_with("f: 16384 switches times 49152 hosts is over the limit"),
+        "{error}"
+    );
 }

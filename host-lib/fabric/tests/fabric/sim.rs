@@ -243,11 +243,11 @@ fn impossible_runs_are_refused() {
     for (options, message) in [
         (
             with_faults("cut=s0-s2@1s"),
-            "cut=s0-s2@1s: no cable joins the two",
+            "cut=s0-s2@1s: no cable joins \"s0\" to \"s2\"",
         ),
         (
             with_faults("reboot=s9@1s"),
-            "reboot=s9@1s: no one switch has that name",
+            "reboot=s9@1s: there is no switch \"s9\"; the fabric has s0, s1, s2, s3, ...",
         ),
         (
             with_faults("loss=1"),

@@ -1,5 +1,6 @@
 //! The topology model and the built-in shapes.
 
+use pioneer_fabric::files::{LoadOptions, load};
 use pioneer_fabric::{Builtin, End, SwitchId, TopologyBuilder};
 use pioneer_protocol::PortId;
 
@@ -34,20 +35,21 @@ fn built_ins_have_the_right_counts_and_no_spare_ports() {
 
 #[test]
 fn hosts_fill_the_fewest_places_on_each_switch() {
-    let ring: Builtin = "ring:5".parse().unwrap();
+    let hosts = |spec: &str, wanted| {
+        let mut options = LoadOptions::default();
+        options.min_hosts = Some(wanted);
+        load(spec, &options).map(|topology| topology.hosts().len())
+    };
     assert_eq!(
-        [0, 5, 6].map(|hosts| ring.hosts_per_switch_for(hosts).unwrap()),
-        [1, 1, 2]
+        [0, 5, 6].map(|wanted| hosts("ring:5", wanted)),
+        [Ok(5), Ok(5), Ok(10)]
     );
-    let error = "fattree:4x2"
-        .parse::<Builtin>()
-        .unwrap()
-        .hosts_per_switch_for(9)
-        .unwrap_err();
+    let error = hosts("fattree:4x2", 9).unwrap_err();
     assert_eq!(
         error.to_string(),
         "topology \"fattree:4x2\": it has room for 8 hosts, not 9"
     );
+    let ring: Builtin = "ring:5".parse().unwrap();
     assert!(ring.build(Some(0)).is_err() && ring.build(Some(255)).is_err());
 }
 
@@ -107,4 +109,34 @@ fn hosts_are_numbered_by_switch_and_port_and_a_port_takes_one_cable() {
         topology.describe(b).to_string(),
         "\"twin\" (0x000000000000000b)"
     );
+}
+
+#[test]
+fn a_cut_splits_between_names_that_hold_hyphens_and_never_guesses() {
+    let mut builder = TopologyBuilder::new();
+    let leaf = builder.add_switch("leaf-1");
+    let cables = [
+        (0, "node-2"),
+        (1, "twin"),
+        (2, "twin"),
+        (3, "leaf"),
+        (4, "1-leaf"),
+    ]
+    .map(|(port, name)| {
+        let adapter = End::new(builder.add_adapter(name), PortId(1));
+        builder
+            .connect(End::new(leaf, PortId(port)), adapter, None)
+            .unwrap()
+    });
+    let topology = builder.build();
+    assert_eq!(topology.cables_named("leaf-1-node-2"), Ok(vec![cables[0]]));
+    for (between, cause) in [
+        ("leaf-1-node-3", "does not name two nodes"),
+        ("leaf-1-twin", "several nodes are called \"twin\""),
+        ("leaf-1-leaf", "more than one pair of names"),
+        ("leaf-node-2", "no cable joins \"leaf\" to \"node-2\""),
+    ] {
+        let error = topology.cables_named(between).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
 }

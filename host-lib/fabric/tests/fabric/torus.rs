@@ -1,9 +1,15 @@
 //! The torus engine.
 
-use pioneer_fabric::{Engine, RouteOptions, Routes, SeedLink, Topology, TorusConfig, TorusSeed};
+use pioneer_fabric::files::read_torus_config;
+use pioneer_fabric::{Engine, RouteOptions, Routes, Topology, TorusConfig};
 use pioneer_protocol::HostId;
 
 use crate::fabrics::{Sketch, assert_sound, builtin, routes, walk};
+use crate::files::read_saved;
+
+fn config(text: &str) -> TorusConfig {
+    read_saved(&[("f", text.as_bytes())], |path| read_torus_config(path)).unwrap()
+}
 
 fn configured(topology: &Topology, config: &TorusConfig) -> Result<Routes, String> {
     let mut options = RouteOptions::new(Engine::Torus, 8);
@@ -11,24 +17,16 @@ fn configured(topology: &Topology, config: &TorusConfig) -> Result<Routes, Strin
     Routes::compute(topology, &options).map_err(|error| error.to_string())
 }
 
-fn sorted_radices(routes: &Routes) -> [u32; 3] {
-    let mut radices = routes.torus_config().unwrap().radices;
-    radices.sort_unstable();
-    radices
+fn radices(config: &TorusConfig) -> Vec<u32> {
+    let text = config.to_string();
+    let words = text.split_whitespace().skip(1).take(3);
+    words.map(|word| word.parse().unwrap()).collect()
 }
 
-/// A seed at switch `from` of a [`Sketch`], with its neighbours up each dimension.
-fn seed(from: u64, ahead: &[u64]) -> TorusSeed {
-    let link = |(dimension, to)| SeedLink {
-        dimension,
-        positive: true,
-        from: 0x100 + from,
-        to: 0x100 + to,
-    };
-    TorusSeed {
-        links: ahead.iter().copied().enumerate().map(link).collect(),
-        datelines: [0; 3],
-    }
+/// A seed at switch `from` of a [`Sketch`], with its neighbours along x and y.
+fn seed(from: u64, [x, y]: [u64; 2]) -> String {
+    let [from, x, y] = [from, x, y].map(|switch| 0x100 + switch);
+    format!("xp_link {from:#x} {x:#x}\nyp_link {from:#x} {y:#x}\n")
 }
 
 #[test]
@@ -48,7 +46,9 @@ fn the_size_is_found_from_the_cabling_and_its_config_gives_the_same_routes() {
             .shuffled(&mut rng)
             .build();
         let found = routes(&topology, Engine::Torus, 8);
-        assert_eq!(sorted_radices(&found), [x, y, z]);
+        let mut radices = radices(found.torus_config().unwrap());
+        radices.sort_unstable();
+        assert_eq!(radices, [x, y, z]);
         assert_sound(&topology, &found);
         let told = configured(&topology, found.torus_config().unwrap()).unwrap();
         for host in topology.host_ids() {
@@ -117,11 +117,7 @@ fn any_damage_that_splits_no_ring_is_routed_around_with_both_qos_levels() {
 #[test]
 fn qos_levels_share_links_but_no_class() {
     let torus = Sketch::of("torus:5x5").build();
-    let config = TorusConfig {
-        radices: [5, 5, 1],
-        seeds: vec![seed(0, &[1, 5])],
-        ..TorusConfig::default()
-    };
+    let config = config(&format!("torus 5 5 1\n{}", seed(0, [1, 5])));
     let both = configured(&torus, &config).unwrap();
     let [low, high] = [0, 1].map(|level| both.route_at_level(HostId(4), HostId(6), level).unwrap());
     let classes =
@@ -142,20 +138,15 @@ fn qos_levels_share_links_but_no_class() {
 #[test]
 fn a_config_sets_the_order_of_dimensions_and_its_next_seed_stands_in() {
     let topology = Sketch::of("torus:5x5").kill(0).build();
-    let mut config = TorusConfig {
-        radices: [5, 5, 1],
-        ..TorusConfig::default()
-    };
-    config.seeds.push(seed(0, &[5, 1]));
+    let first = format!("torus 5 5 1\n{}", seed(0, [5, 1]));
     assert!(
-        configured(&topology, &config)
+        configured(&topology, &config(&first))
             .unwrap_err()
             .contains("switch 0x100 is missing")
     );
 
     for (ahead, corner) in [([17, 13], 17), ([13, 17], 13)] {
-        config.seeds.truncate(1);
-        config.seeds.push(seed(12, &ahead));
+        let config = config(&format!("{first}next_seed\n{}", seed(12, ahead)));
         let routes = configured(&topology, &config).unwrap();
         assert_sound(&topology, &routes);
         // With s0 dead, host N - 1 is on switch N.
@@ -182,7 +173,7 @@ fn links_inside_a_chassis_go_on_z() {
             .torus_config()
             .unwrap()
             .clone();
-        assert_eq!(config.radices[2], radix, "{spec}");
+        assert_eq!(radices(&config)[2], radix, "{spec}");
         // Out comes the module of the first seed.
         let swapped = sketch.kill(0).kill(stride).build();
         assert_sound(&swapped, &configured(&swapped, &config).unwrap());
@@ -209,22 +200,19 @@ fn refusals_say_why() {
     assert!(refusal(Sketch::of("fattree:6x3"), 8).contains("fits no torus"));
 
     let torus = builtin("torus:6x4");
-    let config = |radices, mesh| TorusConfig {
-        radices,
-        mesh,
-        ..TorusConfig::default()
-    };
-    for (config, cause) in [
+    for (text, cause) in [
+        ("torus 8 3 1", "does not fit the configured 8x3x1"),
         (
-            config([8, 3, 1], [false; 3]),
-            "does not fit the configured 8x3x1",
+            "torus 4294967295 4294967295 4294967295",
+            "it has 24 switches",
         ),
-        (config([u32::MAX; 3], [false; 3]), "it has 24 switches"),
-        (config([6, 4, 0], [false; 3]), "it has 24 switches"),
-        (config([6, 4, 1], [true; 3]), "configured as a mesh"),
+        ("torus 6 3 1", "it has 24 switches"),
+        ("mesh 6 4 1", "configured as a mesh"),
     ] {
         assert!(
-            configured(&torus, &config).unwrap_err().contains(cause),
+            configured(&torus, &config(text))
+                .unwrap_err()
+                .contains(cause),
             "{cause}"
         );
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pioneer_fabric::{Engine, RouteOptions, Routes};
+use pioneer_fabric::{Engine, Manager, RouteOptions, Routes};
 use pioneer_protocol::HostId;
 
 use super::{Job, config, milliseconds};
@@ -93,14 +93,12 @@ fn chase_round_a_ring(setup_timeout: Option<Duration>) -> Job {
         setup_timeout,
         ..config("ring:5", Boards::Crosspoint, 1)
     });
-    let routes = Routes::compute(
-        job.network.topology(),
-        &RouteOptions::new(Engine::MinHop, 1),
+    let (ring, options) = (
+        job.network.topology.clone(),
+        RouteOptions::new(Engine::MinHop, 1),
     );
-    job.network
-        .supervisor
-        .manager()
-        .install_unchecked(routes.unwrap());
+    let routes = Routes::compute(&ring, &options).unwrap();
+    *job.network.supervisor.manager() = Manager::with_unchecked_routes(ring, options, routes);
     (0..5).for_each(|source| job.send(source, (source + 2) % 5, 1));
     job
 }
@@ -174,7 +172,11 @@ fn settings_that_do_not_fit_are_refused_in_one_line() {
         ),
         (
             super::with_faults(ring(), &["cut=s0-s0@1s"]),
-            "no cable in use joins \"s0\" to \"s0\"",
+            "no cable joins \"s0\" to \"s0\"",
+        ),
+        (
+            super::with_faults(Config { hosts: 2, ..ring() }, &["cut=s2-h2@1s"]),
+            "a host that the job does not use",
         ),
     ] {
         let message = Network::new(config).err().unwrap().to_string();

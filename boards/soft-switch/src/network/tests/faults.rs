@@ -19,7 +19,7 @@ fn traffic_survives_a_cut_and_a_reboot_with_one_lane_and_with_many() {
             config("ring:5", boards, lanes),
             &["cut=s0-s1@0s", "reboot=s3@1ms"],
         ));
-        if *job.network.boards() == Boards::Relay {
+        if job.network.boards == Boards::Relay {
             job.pace(100_000_000);
         }
         job.send_all_to_all(400_000);

@@ -253,7 +253,8 @@ impl Job {
         );
         loop {
             let to = self.crosspoints.get(&(switch, from))?;
-            match self.network.far_end(switch, to.port)? {
+            let cabling = &self.network.cabling;
+            match cabling.link(cabling.leaving(switch, to.port)?).to {
                 Attachment::Host(host) => return Some(host),
                 Attachment::Switch(next, port) => {
                     (switch, from) = (

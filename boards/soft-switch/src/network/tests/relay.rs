@@ -31,7 +31,7 @@ fn streams_survive_loss_and_corruption() {
             config("ring:5", Boards::Crosspoint, lanes),
             &["loss=0.03", "corrupt=0.02"],
         ));
-        assert_eq!(*job.network.boards(), Boards::Relay);
+        assert_eq!(job.network.boards, Boards::Relay);
         job.send_all_to_all(300_000);
         job.finish();
         let stats = job.network.stats();

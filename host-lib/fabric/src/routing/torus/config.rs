@@ -4,40 +4,41 @@ use std::fmt;
 
 pub(super) const AXES: [char; 3] = ['x', 'y', 'z'];
 
-/// A torus's size and orientation. It displays as the text of a `torus-2QoS.conf`.
+/// A torus's size and orientation. It displays as the text of a `torus-2QoS.conf`, which
+/// [`read_torus_config`](crate::files::read_torus_config) reads.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TorusConfig {
     /// The switches in a ring along x, y and z. 1 leaves a dimension out.
-    pub radices: [u32; 3],
+    pub(crate) radices: [u32; 3],
     /// Whether each dimension is open, with no cables that wrap around.
-    pub mesh: [bool; 3],
+    pub(crate) mesh: [bool; 3],
     /// Ways to tie the coordinates to switches. The first whose switches are all there is used.
-    pub seeds: Vec<TorusSeed>,
+    pub(crate) seeds: Vec<TorusSeed>,
     /// The most hosts on a switch, or cables between two, plus one. Only OpenSM needs it, and only
     /// past 16.
-    pub portgroup_max_ports: Option<u32>,
+    pub(crate) portgroup_max_ports: Option<u32>,
 }
 
 /// One switch, and which of its neighbours lie in which direction.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct TorusSeed {
+pub(crate) struct TorusSeed {
     /// Links that all start at the seed's switch.
-    pub links: Vec<SeedLink>,
+    pub(crate) links: Vec<SeedLink>,
     /// Where the origin is, as seen from the seed's switch.
-    pub datelines: [i32; 3],
+    pub(crate) datelines: [i32; 3],
 }
 
 /// A line such as `xp_link 0x200000 0x200001`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct SeedLink {
+pub(crate) struct SeedLink {
     /// 0 for x, 1 for y, 2 for z.
-    pub dimension: usize,
+    pub(crate) dimension: usize,
     /// Whether the coordinate rises along the link.
-    pub positive: bool,
+    pub(crate) positive: bool,
     /// The GUID of the seed's switch.
-    pub from: u64,
+    pub(crate) from: u64,
     /// The GUID of its neighbour.
-    pub to: u64,
+    pub(crate) to: u64,
 }
 
 impl fmt::Display for TorusConfig {
@@ -52,7 +53,7 @@ impl fmt::Display for TorusConfig {
                 writeln!(f, "next_seed")?;
             }
             for link in &seed.links {
-                let axis = AXES.get(link.dimension).unwrap_or(&'?');
+                let axis = AXES[link.dimension];
                 let sign = if link.positive { 'p' } else { 'm' };
                 writeln!(f, "{axis}{sign}_link {:#x} {:#x}", link.from, link.to)?;
             }

@@ -8,7 +8,8 @@ mod seeds;
 use std::ops::ControlFlow;
 
 use self::config::AXES;
-pub use self::config::{SeedLink, TorusConfig, TorusSeed};
+pub use self::config::TorusConfig;
+pub(crate) use self::config::{SeedLink, TorusSeed};
 use self::embed::Cabling;
 use self::grid::{Grid, Place, Size};
 use super::balance::TieBreak;

@@ -73,7 +73,7 @@ fn seed_pins(
             .dimensions()
             .all(|dimension| dimension != link.dimension)
         {
-            let axis = AXES.get(link.dimension).unwrap_or(&'?');
+            let axis = AXES[link.dimension];
             return Err(format!("a {size} torus has no links along {axis}"));
         }
         let steps = if link.positive { 1 } else { -1 };
