@@ -10,14 +10,7 @@ use crate::setup::Mpi;
 use crate::shell::{self, root};
 
 /// The example's sources, each after the modules that it uses.
-const SOURCES: [&str; 6] = [
-    "startup.c",
-    "png.f90",
-    "picture.f90",
-    "domain.f90",
-    "model.f90",
-    "weather.f90",
-];
+const SOURCES: &str = include_str!("../../examples/weather/sources.txt");
 
 pub(crate) fn run() -> Result<()> {
     Mpi::Mpich.install()?;
@@ -40,7 +33,9 @@ pub(crate) fn build_weather(mpi: Mpi) -> Result<PathBuf> {
     let folder = shell::folder("weather")?.join(format!("{mpi:?}").to_lowercase());
     fs::create_dir_all(&folder)?;
     let program = folder.join("weather");
-    let sources = SOURCES.map(|name| root().join("examples/weather").join(name));
+    let sources = SOURCES
+        .lines()
+        .map(|name| root().join("examples/weather").join(name));
     let mut compiler = mpi.compiler("mpifort", &program);
     compiler
         .current_dir(folder)

@@ -8,15 +8,6 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use tempfile::TempDir;
 
-const WEATHER: [&str; 6] = [
-    "startup.c",
-    "png.f90",
-    "picture.f90",
-    "domain.f90",
-    "model.f90",
-    "weather.f90",
-];
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mpi {
     Mpich,
@@ -44,7 +35,9 @@ impl Mpi {
 
     /// Builds the weather example.
     pub(crate) fn weather(self) -> PathBuf {
-        let sources = WEATHER.map(|name| workspace().join("examples/weather").join(name));
+        let folder = workspace().join("examples/weather");
+        let sources = fs::read_to_string(folder.join("sources.txt")).unwrap();
+        let sources = sources.lines().map(|name| folder.join(name));
         let name = format!("{self:?}-weather");
         build(&name, self.compiler("mpifort").args(sources))
     }
