@@ -1,7 +1,8 @@
 //! p4's procgroup files, which list a job's processes as `HOST COUNT [PROGRAM [LOGIN]]`.
 
 use std::ffi::OsString;
-use std::fs;
+use std::fs::File;
+use std::io::Read;
 use std::net::{IpAddr, UdpSocket};
 use std::path::{Path, PathBuf};
 
@@ -12,6 +13,9 @@ use pioneer_protocol::nic::MAX_HOSTS;
 use super::launch::Group;
 use super::machines::Address;
 use crate::programs;
+
+/// Far more bytes than a line for each process of the largest job would take.
+const LONGEST_FILE: usize = 16 << 20;
 
 /// One line of the file.
 #[derive(Debug, PartialEq, Eq)]
@@ -40,8 +44,14 @@ impl Procgroup {
     /// The master runs `command`, and the others their line's program with the same arguments.
     pub(super) fn read(path: &Path, command: &[OsString]) -> Result<Self> {
         let shown = path.display();
-        let bytes =
-            fs::read(path).with_context(|| format!("cannot read the procgroup file {shown}"))?;
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(LONGEST_FILE as u64 + 1).read_to_end(&mut bytes))
+            .with_context(|| format!("cannot read the procgroup file {shown}"))?;
+        ensure!(
+            bytes.len() <= LONGEST_FILE,
+            "{shown} is too long to be a procgroup file"
+        );
         let entries =
             parse(&decode(&bytes)).map_err(|error| anyhow::anyhow!("{shown}:{error:#}"))?;
         let own_name = gethostname()?.to_string_lossy().into_owned();
@@ -69,8 +79,8 @@ impl Procgroup {
                 _ => runs.extend((count > 0).then_some((host.as_str(), count))),
             }
             if let Some(login) = entry.login.as_ref().filter(|_| !is_here(entry)) {
-                eprintln!(
-                    "pioneer: warning: {place}: the login {login} is not used; set it for {host} in ~/.ssh/config"
+                note!(
+                    "warning: {place}: the login {login} is not used; set it for {host} in ~/.ssh/config"
                 );
             }
             if entry.count > 0 {
@@ -88,7 +98,7 @@ impl Procgroup {
         let machines = if is_local {
             Vec::new()
         } else {
-            addresses(&runs)?
+            addresses(&runs).with_context(|| shown.to_string())?
         };
         Ok(Self { groups, machines })
     }
@@ -170,6 +180,8 @@ fn parse(text: &str) -> Result<Vec<Entry>> {
             host.chars().all(is_in_name) && !host.starts_with('-'),
             "{line}: {host:?} is not a host's name"
         );
+        host.parse::<Address>()
+            .with_context(|| format!("{line}: {host:?}"))?;
         let Ok(count) = count.parse() else {
             bail!("{line}: {count:?} is not a number of processes");
         };
@@ -195,67 +207,4 @@ fn parse(text: &str) -> Result<Vec<Entry>> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn read(text: &[u8]) -> Result<Procgroup> {
-        let file = tempfile::NamedTempFile::new()?;
-        fs::write(&file, text)?;
-        Procgroup::read(file.path(), &["master".into(), "input".into()])
-    }
-
-    #[test]
-    fn first_line_counts_the_processes_besides_the_master_however_the_file_is_saved() {
-        let windows =
-            "\u{feff}# ring\r\n\r\nlocal\t1 # two\r\n LOCALHOST 0 gone\r\n127.0.0.1  2\t/bin/sh me";
-        let utf16: Vec<_> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for text in [windows.as_bytes(), &utf16, b"local 1\rlocal 2 /bin/sh\r"] {
-            let Procgroup { groups, machines } = read(text).unwrap();
-            let spelled = |group: &Group| {
-                format!(
-                    "{} {}",
-                    group.ranks,
-                    group.command.join(" ".as_ref()).display()
-                )
-            };
-            let groups: Vec<_> = groups.iter().map(spelled).collect();
-            assert_eq!(
-                groups,
-                ["1 master input", "1 master input", "2 /bin/sh input"]
-            );
-            assert!(machines.is_empty());
-        }
-    }
-
-    #[test]
-    fn machines_keep_the_order_of_the_file_and_may_repeat() {
-        let text = b"a.invalid 0\na.invalid 1 p\nb.invalid 3 p\nc.invalid 0 p\na.invalid 1 p";
-        let machines = read(text).unwrap().machines;
-        let machines: Vec<_> = machines
-            .iter()
-            .map(|(address, ranks)| format!("{address} {ranks}"))
-            .collect();
-        assert_eq!(
-            machines,
-            ["a.invalid:7460 2", "b.invalid:7460 3", "a.invalid:7461 1"]
-        );
-    }
-
-    #[test]
-    fn mistakes_are_named_with_their_line() {
-        for (text, expected) in [
-            ("# nothing", ":1: the file lists no host"),
-            ("local 0\r\nlocalhost", ":2: expected `HOST COUNT"),
-            ("local -1", ":1: \"-1\" is not a number of processes"),
-            ("local,0 1", ":1: \"local,0\" is not a host's name"),
-            ("local 1\n\nlocal 99999", ":3: a job has at most 1024"),
-            (
-                "local 0\nlocal 1 /no/such",
-                ":2: program /no/such not found",
-            ),
-        ] {
-            let error = format!("{:#}", read(text.as_bytes()).err().unwrap());
-            assert!(error.contains(expected), "{error}");
-        }
-    }
-}
+mod tests;
