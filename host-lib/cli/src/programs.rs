@@ -2,8 +2,9 @@
 
 use std::env;
 use std::ffi::OsStr;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 
 use anyhow::{Result, bail};
 use nix::unistd::{AccessFlags, access};
@@ -46,6 +47,12 @@ pub(crate) fn output(command: &mut Command) -> Option<String> {
     let output = command.stdin(Stdio::null()).output().ok()?;
     let text = String::from_utf8_lossy(&output.stdout);
     output.status.success().then(|| text.into_owned())
+}
+
+/// The status that a shell would report for a program that has ended.
+pub(crate) fn exit_code(status: ExitStatus) -> u8 {
+    let killed = status.signal().map(|signal| 128 + signal);
+    status.code().or(killed).map_or(1, |code| code as u8)
 }
 
 /// The last part of a path, or nothing if that is not text.

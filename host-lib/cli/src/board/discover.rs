@@ -65,7 +65,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
 fn map_rig(rig_file: &Path) -> Result<Map> {
     let mut nics = SerialNics::connect(&BoardSource::rig(rig_file)?)?;
     for mistake in nics.wiring_mistakes()? {
-        eprintln!("pioneer: warning: {mistake}");
+        note!("warning: {mistake}");
     }
     Ok(discover(&mut nics)?)
 }
@@ -77,7 +77,7 @@ fn map_network(args: &Args, topology: &Path) -> Result<Map> {
     config.boards = args.boards.clone();
     let mut live = LiveNetwork::new(Network::new(config)?);
     if !live.run_until(LINKS_UP_WITHIN, |live| live.network().is_ready())? {
-        eprintln!("pioneer: warning: some links have not come up");
+        note!("warning: some links have not come up");
     }
     Ok(discover(&mut live)?)
 }
@@ -89,8 +89,8 @@ fn warn_of_namesakes(map: &Map) {
         .map(|pair| pair[0].name())
         .collect::<BTreeSet<_>>()
     {
-        eprintln!(
-            "pioneer: warning: several boards are named {name}; give each its own name with \
+        note!(
+            "warning: several boards are named {name}; give each its own name with \
              `pioneer flash --name` before running a job"
         );
     }

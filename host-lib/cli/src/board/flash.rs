@@ -57,7 +57,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     if args.list_probes {
         let probes = probe::list()?;
         if probes.is_empty() {
-            eprintln!("No debug probe is connected.");
+            note!("no debug probe is connected");
         }
         probes
             .iter()

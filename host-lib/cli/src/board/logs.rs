@@ -39,7 +39,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         let mut monitor = Monitor::find(name)?;
         let reader = LogReader::new(&monitor.image()?)?;
         match follow(reader, &mut monitor, args.once) {
-            Err(_) if !monitor.exists() => eprintln!("Board {name} has stopped."),
+            Err(_) if !monitor.exists() => note!("board {name} has stopped"),
             outcome => outcome?,
         }
     } else {

@@ -6,7 +6,6 @@ mod subnet;
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::net::Ipv4Addr;
-use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode, ExitStatus};
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -52,11 +51,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let device = Arc::new(open(&args, address)?);
     let mut forwarder = Forwarder::start(&world, device, args.subnet);
     if args.command.is_empty() {
-        eprintln!(
-            "pioneer: host {} is {address} on {}",
-            world.rank(),
-            args.name
-        );
+        note!("host {} is {address} on {}", world.rank(), args.name);
         forwarder.announce_end();
         forwarder.run_until(|_| None::<()>)?;
         unreachable!("only a failure ends the forwarding");
@@ -65,12 +60,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let status = forwarder.run_until(|_| ended.try_recv().ok())??;
     if !status.success() {
         // At once, without delivering what is left: the whole job ends now.
-        std::process::exit(
-            status
-                .code()
-                .or(status.signal().map(|signal| 128 + signal))
-                .unwrap_or(1),
-        );
+        std::process::exit(programs::exit_code(status).into());
     }
     // The kernel may still hold what the command wrote, so packets flow until all are done.
     forwarder.announce_end();

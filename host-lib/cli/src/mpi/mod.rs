@@ -63,11 +63,9 @@ impl Family {
             Self::OpenMpi => {
                 let mut arguments = vec!["--allow-run-as-root", "--host", &hosts];
                 arguments.extend(["--map-by", "slot", "--bind-to", "none"]);
-                arguments.extend(
-                    variables
-                        .flat_map(|name| ["-x", name])
-                        .map(|word| -> &str { word }),
-                );
+                for name in variables {
+                    arguments.extend(["-x", name]);
+                }
                 arguments
             }
         };

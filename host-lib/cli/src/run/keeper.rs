@@ -6,9 +6,9 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitCode, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 use std::{env, fs};
@@ -24,6 +24,7 @@ use super::launch::Process;
 use super::reaper::{self, Reaper};
 use super::{signals, stats_file};
 use crate::folder::Folder;
+use crate::programs;
 
 /// How long a job has to end by itself once it is asked to.
 const GRACE: Duration = Duration::from_secs(2);
@@ -84,9 +85,7 @@ impl Keeper {
 
     /// The job's exit status, once it has ended. A SIGCHLD says when to ask.
     pub(super) fn status(&mut self) -> Result<Option<u8>> {
-        let code =
-            |status: ExitStatus| status.code().or(status.signal().map(|signal| 128 + signal));
-        let own = self.child.try_wait()?.and_then(code).map(|code| code as u8);
+        let own = self.child.try_wait()?.map(programs::exit_code);
         let reported = fs::read(&self.report).unwrap_or_default();
         Ok(reported.first().copied().or(own))
     }
