@@ -18,6 +18,7 @@ mod board;
 mod control;
 mod doctor;
 mod fabric;
+mod fabric_files;
 mod folder;
 mod ip;
 mod manual;

@@ -153,10 +153,12 @@ impl Network {
                 .map(|cable| cable.ends())
                 .collect();
             let placement = machines.placement(&self.topology)?;
-            let shared = format!(
+            let mut shared = format!(
                 "{} {} {} {placement:?} {ends:?}",
                 config.hosts, config.engine, self.lanes
             );
+            shared.extend(config.roots.iter().map(|root| format!(" {}", root.index())));
+            shared.extend(config.torus_config.as_ref().map(ToString::to_string));
             outside.tcp = Some(TcpCables::new(
                 machines,
                 to_machines,

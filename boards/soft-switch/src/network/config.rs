@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use pioneer_fabric::{Engine, Fault, Topology};
+use pioneer_fabric::{Engine, Fault, SwitchId, Topology, TorusConfig};
 
 use super::{Error, Machines};
 use crate::boards;
@@ -72,6 +72,10 @@ pub struct Config {
     pub hosts: usize,
     /// How routes are computed.
     pub engine: Engine,
+    /// The top switches for the engines that have some. Without any, they find their own.
+    pub roots: Vec<SwitchId>,
+    /// The shape for the engine `torus`. Without one, it is found from the cabling.
+    pub torus_config: Option<TorusConfig>,
     /// Lanes in each direction of a link. `None` takes what the boards have.
     pub lanes: Option<u8>,
     /// What runs the switches. Loss, corruption and capture turn crosspoints into relays.
@@ -98,6 +102,8 @@ impl Config {
             hosts: topology.hosts().len(),
             topology,
             engine: Engine::Auto,
+            roots: Vec::new(),
+            torus_config: None,
             lanes: None,
             boards: Boards::Crosspoint,
             faults: Vec::new(),

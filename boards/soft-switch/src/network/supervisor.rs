@@ -50,6 +50,8 @@ pub(super) struct Supervisor {
 impl Supervisor {
     pub(super) fn new(config: &Config, topology: Arc<Topology>, lanes: u8) -> Result<Self, Error> {
         let mut options = RouteOptions::new(config.engine, lanes.into());
+        options.roots.clone_from(&config.roots);
+        options.torus_config.clone_from(&config.torus_config);
         let (mut placement, mut this, mut count) = (vec![0; topology.switches().len()], 0, 1);
         if let Some(machines) = &config.machines {
             (placement, this, count) = (

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use pioneer_fabric::files::{self, LoadOptions};
+use anyhow::Result;
+use pioneer_fabric::files;
 use pioneer_fabric::{Engine, RouteOptions, Routes, Topology};
 
 use super::output::with_progress;
+use crate::fabric_files::{ChassisFolders, EngineFiles};
 
 #[derive(clap::Args)]
 pub(super) struct TopologyArgs {
@@ -16,23 +17,14 @@ pub(super) struct TopologyArgs {
     /// The hosts on each switch of a built-in topology
     #[arg(long, value_name = "K")]
     hosts_per_switch: Option<usize>,
-    /// One more folder to search for the .ibnl chassis that a .topo file names
-    #[arg(long, value_name = "DIR")]
-    ibnl_dir: Vec<PathBuf>,
+    #[command(flatten)]
+    chassis: ChassisFolders,
 }
 
 impl TopologyArgs {
     pub(super) fn load(&self) -> Result<Topology> {
-        for folder in &self.ibnl_dir {
-            ensure!(
-                folder.is_dir(),
-                "--ibnl-dir {}: no such folder",
-                folder.display()
-            );
-        }
-        let mut options = LoadOptions::default();
+        let mut options = self.chassis.load_options()?;
         options.hosts_per_switch = self.hosts_per_switch;
-        options.ibnl_dirs.clone_from(&self.ibnl_dir);
         Ok(files::load(&self.topology, &options)?)
     }
 }
@@ -48,23 +40,15 @@ pub(super) struct RoutingArgs {
     /// The lanes of a link in each direction
     #[arg(long, value_name = "L", default_value_t = 8, value_parser = clap::value_parser!(u8).range(1..))]
     pub(super) lanes: u8,
-    /// The top switches for updown and ftree, one GUID or name a line
-    #[arg(long, value_name = "FILE")]
-    roots: Option<PathBuf>,
-    /// OpenSM's torus-2QoS.conf, for the engine torus
-    #[arg(long, value_name = "FILE")]
-    torus_config: Option<PathBuf>,
+    #[command(flatten)]
+    files: EngineFiles,
 }
 
 impl RoutingArgs {
     pub(super) fn options(&self, topology: &Topology) -> Result<RouteOptions> {
         let mut options = RouteOptions::new(self.engine, self.lanes.into());
-        if let Some(path) = &self.roots {
-            options.roots = files::read_roots(path, topology)?;
-        }
-        if let Some(path) = &self.torus_config {
-            options.torus_config = Some(files::read_torus_config(path)?);
-        }
+        options.roots = self.files.read_roots(topology)?;
+        options.torus_config = self.files.read_torus_config()?;
         Ok(options)
     }
 

@@ -25,6 +25,7 @@ use anyhow::Result;
 
 use self::job::Job;
 use self::launch::{Group, Launch};
+use self::machines::MachineOptions;
 use self::options::{FabricOptions, at_least_one};
 use self::procgroup::Procgroup;
 
@@ -43,27 +44,13 @@ pub(crate) struct Args {
     #[arg(short = 'n', long, value_name = "N", group = "count", value_parser = at_least_one)]
     ranks: Option<usize>,
     /// Start the processes that this p4 procgroup file lists
-    #[arg(
-        long,
-        value_name = "FILE",
-        group = "count",
-        conflicts_with = "machines"
-    )]
+    #[arg(long, value_name = "FILE", groups = ["count", "places"])]
     procgroup: Option<PathBuf>,
     /// The mpiexec for -n, when the program does not show which MPI it uses
     #[arg(long, value_name = "PATH", requires = "count")]
     launcher: Option<PathBuf>,
-    /// Spread the job over these machines, joined by TCP cables
-    #[arg(
-        long,
-        value_name = "HOST[:PORT],...",
-        value_delimiter = ',',
-        requires = "ranks"
-    )]
-    machines: Vec<machines::Address>,
-    /// A private file on every machine with the job's key [default: a new key, sent by the launcher]
-    #[arg(long, value_name = "FILE", requires = "machines")]
-    key_file: Option<PathBuf>,
+    #[command(flatten)]
+    machines: MachineOptions,
     /// Leave out the summary at the end
     #[arg(short, long)]
     quiet: bool,
@@ -79,17 +66,17 @@ pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
     let mut groups = None;
     if let Some(path) = args.procgroup.take().or(named) {
         let procgroup = Procgroup::read(&path, &args.command)?;
-        (args.machines, args.fabric.shares) = procgroup.machines.into_iter().unzip();
+        (args.machines.addresses, args.fabric.shares) = procgroup.machines.into_iter().unzip();
         args.ranks = Some(procgroup.groups.iter().map(|group| group.ranks).sum());
         groups = Some(procgroup.groups);
     }
-    if let Some(ranks) = args.ranks.filter(|_| !args.machines.is_empty()) {
+    if let Some(ranks) = args.ranks.filter(|_| !args.machines.addresses.is_empty()) {
         let command = args.command.clone();
         let groups = groups.unwrap_or_else(|| vec![Group { ranks, command }]);
         return machines::launch(&args, ranks, &groups);
     }
     let topology = args.fabric.load_topology(args.ranks)?;
-    let config = args.fabric.config(topology, args.ranks);
+    let config = args.fabric.config(topology, args.ranks)?;
     let job = Job {
         launch: match groups {
             Some(groups) => Launch::of_groups(&groups)?,

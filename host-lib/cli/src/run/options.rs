@@ -4,9 +4,11 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use pioneer_fabric::files::{self, LoadOptions};
+use pioneer_fabric::files;
 use pioneer_fabric::{Builtin, Engine, Fault, Topology};
 use pioneer_soft_switch::network::{Boards, Config};
+
+use crate::fabric_files::{ChassisFolders, EngineFiles};
 
 /// The hosts of the default switch when the number of ranks is not known.
 const DEFAULT_HOSTS: usize = 64;
@@ -20,9 +22,13 @@ pub(super) struct FabricOptions {
     /// Hosts on each switch of a built-in topology [default: the least that fits -n, else 1]
     #[arg(long, value_name = "K", value_parser = at_least_one)]
     pub(super) hosts_per_switch: Option<usize>,
+    #[command(flatten)]
+    chassis: ChassisFolders,
     /// How routes are chosen: auto, minhop, updown, ftree, torus or layered
     #[arg(long, value_name = "E", default_value = "auto")]
     engine: Engine,
+    #[command(flatten)]
+    engine_files: EngineFiles,
     /// Lanes of a link in each direction [default: 64 on soft switches, 4 on boards]
     #[arg(long, value_name = "L", value_parser = clap::value_parser!(u8).range(1..))]
     lanes: Option<u8>,
@@ -59,12 +65,13 @@ impl FabricOptions {
 
     pub(super) fn load_topology(&self, ranks: Option<usize>) -> Result<Topology> {
         let name = self.topology_name(ranks);
-        let mut options = LoadOptions::default();
+        let plain = self.chassis.load_options()?;
+        let mut options = plain.clone();
         options.hosts_per_switch = self.hosts_per_switch;
         options.min_hosts = ranks;
         files::load(&name, &options).map_err(|error| {
             let is_input = name == Path::new("-");
-            let loads_alone = || files::load(&name, &LoadOptions::default()).is_ok();
+            let loads_alone = || files::load(&name, &plain).is_ok();
             if !is_input && !name.exists() && !Builtin::is_spec(&name.to_string_lossy()) {
                 anyhow!(
                     "unknown topology {}; name a file, or switch:16, ring:5, torus:4x4x2 or \
@@ -79,15 +86,17 @@ impl FabricOptions {
         })
     }
 
-    pub(super) fn config(&self, topology: Topology, ranks: Option<usize>) -> Config {
+    pub(super) fn config(&self, topology: Topology, ranks: Option<usize>) -> Result<Config> {
         let mut config = Config::new(topology);
         config.hosts = ranks.unwrap_or(config.hosts);
         config.engine = self.engine;
+        config.roots = self.engine_files.read_roots(&config.topology)?;
+        config.torus_config = self.engine_files.read_torus_config()?;
         config.lanes = self.lanes;
         config.boards = self.boards.clone();
         config.faults = self.faults.clone();
         config.capture = self.capture.clone();
-        config
+        Ok(config)
     }
 
     /// The same options, as a command line for another machine.
@@ -101,6 +110,8 @@ impl FabricOptions {
                 self.hosts_per_switch.map(|hosts| text(&hosts)),
             ),
             ("--engine", Some(text(&self.engine))),
+            ("--roots", path(&self.engine_files.roots)),
+            ("--torus-config", path(&self.engine_files.torus_config)),
             ("--lanes", self.lanes.map(|lanes| text(&lanes))),
             ("--boards", Some(text(&self.boards))),
             ("--capture", path(&self.capture)),
@@ -114,7 +125,13 @@ impl FabricOptions {
             .shares
             .iter()
             .map(|share| ("--share", Some(text(share))));
-        let given = options.into_iter().chain(faults).chain(shares);
+        let folders = self.chassis.ibnl_dir.iter();
+        let folders = folders.map(|folder| ("--ibnl-dir", Some(folder.into())));
+        let given = options
+            .into_iter()
+            .chain(folders)
+            .chain(faults)
+            .chain(shares);
         given
             .filter_map(|(name, value)| Some([name.into(), value?]))
             .flatten()

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use pioneer_protocol::HostId;
 
-use crate::OpenError;
+use crate::{Endpoint, OpenError};
 
 /// `pioneer run`'s own, then Hydra's, Open MPI's, PMIx's and Slurm's: the innermost launcher first.
 const RANK_VARIABLES: [&str; 5] = [
@@ -43,11 +43,20 @@ pub(super) fn fabric() -> Result<PathBuf, OpenError> {
 
 /// Rank r sits on host r. A process that no launcher started is a job of one.
 pub(super) fn host() -> Result<HostId, OpenError> {
-    let Some((variable, value)) = first_of(&RANK_VARIABLES) else {
-        return Ok(HostId(0));
-    };
-    match value.trim().parse() {
-        Ok(rank) => Ok(HostId(rank)),
-        Err(_) => Err(OpenError::BadRank { variable, value }),
+    Ok(Endpoint::launched_host()?.unwrap_or(HostId(0)))
+}
+
+impl Endpoint {
+    /// The host that a launcher has given this process. Only for `pioneer join`, which has to
+    /// agree with the program that it starts.
+    #[doc(hidden)]
+    pub fn launched_host() -> Result<Option<HostId>, OpenError> {
+        let Some((variable, value)) = first_of(&RANK_VARIABLES) else {
+            return Ok(None);
+        };
+        match value.trim().parse() {
+            Ok(rank) => Ok(Some(HostId(rank))),
+            Err(_) => Err(OpenError::BadRank { variable, value }),
+        }
     }
 }

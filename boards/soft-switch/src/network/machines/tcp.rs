@@ -312,7 +312,7 @@ impl TcpCable {
     /// Checks that a holder of the key is also part of this very job.
     fn admit(&mut self, own: Introduction, peer: Introduction) -> io::Result<()> {
         let why = if peer.fabric != own.fabric {
-            "its topology, ranks, engine, lanes or list of machines differs from ours"
+            "its topology, ranks, routing, lanes or list of machines differs from ours"
         } else if *self.peer_process.get_or_insert(peer.process) != peer.process {
             "its fabric process has restarted since the job began"
         } else {

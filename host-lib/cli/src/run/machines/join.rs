@@ -4,27 +4,19 @@ use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{self, Command, ExitCode};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
+use pioneer::Endpoint;
 
-use super::layout::{Address, Layout};
-use super::{Roll, key, part};
+use super::layout::Layout;
+use super::{MachineOptions, Roll, part};
 use crate::control::{self, Request};
 use crate::mpi;
 use crate::run::job::{JOIN_PATIENCE, Job};
 use crate::run::launch::Launch;
 use crate::run::options::{FabricOptions, at_least_one};
-
-/// Where launchers put a process's rank.
-const RANK_VARIABLES: [&str; 5] = [
-    "PIONEER_RANK",
-    "PMI_RANK",
-    "OMPI_COMM_WORLD_RANK",
-    "PMIX_RANK",
-    "SLURM_PROCID",
-];
 
 /// Be one rank of a job on several machines, under a launcher that you start yourself
 ///
@@ -32,21 +24,13 @@ const RANK_VARIABLES: [&str; 5] = [
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   srun -w a,b -n 8 -m block pioneer join -n 8 --machines a,b --key-file job.key -- ./app")]
+#[command(mut_arg("addresses", |option| option.required(true)))]
 pub(crate) struct Args {
     /// The ranks of the whole job
     #[arg(short = 'n', long, value_name = "N", value_parser = at_least_one)]
     ranks: usize,
-    /// The job's machines, in the order of their ranks
-    #[arg(
-        long,
-        value_name = "HOST[:PORT],...",
-        value_delimiter = ',',
-        required = true
-    )]
-    machines: Vec<Address>,
-    /// A private file with the job's key [default: the variable PIONEER_KEY]
-    #[arg(long, value_name = "FILE")]
-    key_file: Option<PathBuf>,
+    #[command(flatten)]
+    machines: MachineOptions,
     /// Leave out each machine's summary at the end
     #[arg(short, long)]
     quiet: bool,
@@ -58,23 +42,19 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let rank = RANK_VARIABLES
-        .iter()
-        .find_map(|name| env::var(name).ok()?.parse().ok());
-    let rank = rank.context("no rank is set; start `pioneer join` with mpiexec, mpirun or srun")?;
-    let layout = Layout::new(&args.machines, &args.fabric, args.ranks)?;
+    let rank = Endpoint::launched_host()?
+        .context("no rank is set; start `pioneer join` with mpiexec, mpirun or srun")?
+        .index();
+    let layout = Layout::new(&args.machines.addresses, &args.fabric, args.ranks)?;
     let (this, ranks) = layout.locate(rank)?;
-    let machine = args.machines[this].to_string();
+    let machine = args.machines.addresses[this].to_string();
     let launch = Launch::plan(&args.command, None, None)?;
     if rank != ranks.start {
         return attach(&launch, &args.command, machine, rank);
     }
-    let key = args
-        .key_file
-        .as_deref()
-        .map_or_else(key::from_environment, key::read)?;
+    let key = args.machines.key()?;
     let machines = layout.machines(this, key)?;
-    let mut config = args.fabric.config(layout.topology, Some(args.ranks));
+    let mut config = args.fabric.config(layout.topology, Some(args.ranks))?;
     config.machines = Some(machines);
     config.capture = config.capture.map(|path| part(&path, this));
     let topology = args

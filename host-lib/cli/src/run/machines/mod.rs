@@ -6,6 +6,7 @@
 pub(crate) mod join;
 mod key;
 mod layout;
+mod options;
 mod roll;
 
 use std::ffi::OsString;
@@ -20,6 +21,7 @@ use pioneer_soft_switch::network::Stats;
 
 pub(super) use self::layout::Address;
 use self::layout::Layout;
+pub(super) use self::options::MachineOptions;
 pub(super) use self::roll::Roll;
 use super::keeper::Keeper;
 use super::launch::{self, Group, Process};
@@ -28,9 +30,11 @@ use crate::folder::Folder;
 
 /// `pioneer run --machines`: has the launcher start every rank in its place.
 pub(super) fn launch(args: &Args, ranks: usize, groups: &[Group]) -> Result<ExitCode> {
-    let layout = Layout::new(&args.machines, &args.fabric, ranks)?;
+    let layout = Layout::new(&args.machines.addresses, &args.fabric, ranks)?;
+    // A mistake in a file is told once here, and not by every machine.
+    args.fabric.config(layout.topology.clone(), Some(ranks))?;
     let (launcher, family) = launch::remote_launcher(&args.command, args.launcher.as_deref())?;
-    let exported = match &args.key_file {
+    let exported = match &args.machines.key_file {
         Some(path) => key::read(path).map(|_| Vec::new())?,
         None => vec![(key::VARIABLE, key::generate()?.into())],
     };
@@ -49,7 +53,7 @@ pub(super) fn launch(args: &Args, ranks: usize, groups: &[Group]) -> Result<Exit
     };
 
     let stats = args.fabric.stats.as_deref();
-    let parts: Vec<_> = (0..args.machines.len())
+    let parts: Vec<_> = (0..args.machines.addresses.len())
         .filter_map(|at| Some(part(stats?, at)))
         .collect();
     stats.map(stats_file::check_writable).transpose()?;
@@ -63,20 +67,10 @@ pub(super) fn launch(args: &Args, ranks: usize, groups: &[Group]) -> Result<Exit
 }
 
 fn join_command(args: &Args, ranks: usize, command: &[OsString]) -> Result<Vec<OsString>> {
-    let machines: Vec<_> = args.machines.iter().map(Address::to_string).collect();
     let pioneer = env::current_exe().context("cannot find the pioneer program")?;
     let mut words = vec![pioneer.into_os_string()];
-    let options = [
-        "join",
-        "-n",
-        &ranks.to_string(),
-        "--machines",
-        &machines.join(","),
-    ];
-    words.extend(options.map(OsString::from));
-    if let Some(path) = &args.key_file {
-        words.extend(["--key-file".into(), path.into()]);
-    }
+    words.extend(["join", "-n", &ranks.to_string()].map(OsString::from));
+    words.extend(args.machines.arguments());
     words.extend(args.quiet.then(|| "--quiet".into()));
     words.extend(args.fabric.arguments());
     words.push("--".into());
