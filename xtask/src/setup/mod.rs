@@ -29,6 +29,7 @@ const FOR_TESTS: &[Package] = &[
     Program("iproute2", "ip"),
     Program("iputils-ping", "ping"),
     Program("qemu-system-arm", "qemu-system-arm"),
+    Program("strace", "strace"),
     Program("tmux", "tmux"),
     Program("tshark", "tshark"),
     Program("util-linux", "unshare"),

@@ -4,6 +4,7 @@
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_tagged.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "check.h"
@@ -184,6 +185,56 @@ static void remote_access_stays_inside_its_registration(void)
     CHECK(failure(&near).err == FI_EACCES);
 }
 
+/* Far more than one poll can move. */
+enum { HUGE = 16 << 20 };
+
+static char *map_huge(void)
+{
+    char *memory = mmap(NULL, HUGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(memory != MAP_FAILED);
+    return memory;
+}
+
+/* Closes one end of a long transfer, before or after its first bytes have moved. That end's buffer is
+ * then shut, so that any further use of it is a crash. */
+static void close_in_mid_transfer(struct fid_fabric *fabric, struct fi_info *info, int closes_sender,
+                                  int has_begun)
+{
+    struct side sender, receiver;
+    char *out = map_huge(), *in = map_huge();
+    open_side(&sender, fabric, info);
+    open_side(&receiver, fabric, info);
+    introduce(&sender, &receiver);
+    introduce(&receiver, &sender);
+    fill(out, HUGE, 1);
+
+    if (has_begun || closes_sender)
+        OK(fi_tsend(sender.ep, out, HUGE, NULL, sender.other, 6, &context));
+    if (has_begun || !closes_sender)
+        OK(fi_trecv(receiver.ep, in, HUGE, NULL, receiver.other, 6, 0, &context));
+    while (has_begun && !is_filled(in, 8, 1))
+        CHECK(fi_cq_read(receiver.cq, &(struct fi_cq_tagged_entry){0}, 1) == -FI_EAGAIN);
+    CHECK(!is_filled(in, HUGE, 1));
+
+    if (closes_sender) {
+        close_side(&sender);
+        OK(mprotect(out, HUGE, PROT_NONE));
+        if (!has_begun)
+            OK(fi_trecv(receiver.ep, in, HUGE, NULL, receiver.other, 6, 0, &context));
+        CHECK(success(&receiver).len == HUGE && is_filled(in, HUGE, 1));
+        close_side(&receiver);
+    } else {
+        close_side(&receiver);
+        OK(mprotect(in, HUGE, PROT_NONE));
+        if (!has_begun)
+            OK(fi_tsend(sender.ep, out, HUGE, NULL, sender.other, 6, &context));
+        CHECK(success(&sender).flags == (FI_TAGGED | FI_SEND));
+        close_side(&sender);
+    }
+    OK(munmap(out, HUGE));
+    OK(munmap(in, HUGE));
+}
+
 enum { VOLLEYS = 500 };
 
 static void *volley(void *argument)
@@ -232,6 +283,9 @@ int main(void)
     discarded_message_is_counted_and_gone();
     multi_receive_buffer_is_given_back_when_full();
     remote_access_stays_inside_its_registration();
+    for (int closes_sender = 0; closes_sender < 2; closes_sender++)
+        for (int has_begun = 0; has_begun < 2; has_begun++)
+            close_in_mid_transfer(fabric, copy, closes_sender, has_begun);
     each_domain_may_have_a_thread();
 
     close_side(&near);

@@ -225,6 +225,38 @@ fn killed_rank_ends_the_job_on_every_machine() {
 }
 
 #[test]
+fn rank_that_exits_is_reported_to_one_that_waits_on_another_machine() {
+    let cluster = Cluster::new();
+    let hydra = Mpi::Mpich.program("mpiexec");
+    let mut command = run(&format!(
+        "-n 3 --machines {MACHINES} --launcher {}",
+        hydra.display()
+    ));
+    // Rank 1 leaves a message behind, and rank 2 never opens a channel.
+    let steps = "1 send 0  0 receive 1  0 receive 1  0 receive 2";
+    command.arg(p4::compile(p4::STEPS));
+    let mut job = cluster.start(command.args(steps.split_whitespace()));
+    assert_eq!(job.wait(), Some(0), "{}", job.read("stderr"));
+    assert_eq!(job.read("stdout"), "p0: hello from 1\n");
+    let errors = job.read("stderr");
+    for rank in [1, 2] {
+        assert!(
+            errors.contains(&format!("host {rank} has ended")),
+            "{errors}"
+        );
+    }
+    assert_eq!(job.stats()["payload_bytes"], 6);
+}
+
+#[test]
+fn join_refuses_a_rank_that_is_no_number() {
+    let mut join = pioneer();
+    join.args(["join", "-n", "1", "--machines", "127.0.0.1", "true"]);
+    join.envs([("PMI_RANK", "first"), ("SLURM_PROCID", "0")]);
+    assert_refused(&join.output().unwrap(), &["PMI_RANK", "not a rank"]);
+}
+
+#[test]
 fn key_file_that_others_can_read_is_refused() {
     let key = tempfile::NamedTempFile::new().unwrap();
     fs::write(&key, "0123456789abcdef").unwrap();

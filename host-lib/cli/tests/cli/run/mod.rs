@@ -3,6 +3,8 @@
 mod control;
 mod doctor;
 mod ending;
+mod files;
 mod machines;
 mod starting;
+mod succession;
 mod users;

@@ -7,6 +7,7 @@ use std::process::Command;
 use super::mpi::{build, workspace};
 
 pub(crate) const RING: &str = "host-lib/p4/examples/ring.c";
+pub(crate) const STEPS: &str = "host-lib/cli/tests/programs/p4_steps.c";
 
 fn compiler(source: &str) -> Command {
     let mut gcc = Command::new("gcc");
