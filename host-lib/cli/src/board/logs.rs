@@ -17,7 +17,7 @@ const POLL: Duration = Duration::from_millis(100);
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   pioneer logs
-  pioneer logs --qemu s1    (while `pioneer run --boards qemu` runs)")]
+  pioneer logs --qemu s1    # while a job runs with --boards qemu")]
 pub(crate) struct Args {
     /// Read the running emulated board of this name, instead of a real one
     #[arg(long, value_name = "BOARD", num_args = 0..=1, default_missing_value = "s0")]
