@@ -24,7 +24,8 @@ use crate::programs;
 /// Start it as every rank of a job. Hosts on one machine each need a network namespace.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  pioneer run -n 2 -- unshare --map-root-user --net pioneer ip -- ping -c 3 10.77.0.1
+  pioneer run -n 2 -- unshare --map-root-user --net pioneer ip -- \\
+      sh -c 'ping -c 3 10.77.0.$((2 - PIONEER_RANK))'
   sudo pioneer run -n 2 --machines node1,node2 -- pioneer ip")]
 pub(crate) struct Args {
     /// The hosts' IPv4 network; host 0 has its first address, host 1 the next, and so on

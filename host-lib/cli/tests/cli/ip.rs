@@ -1,9 +1,11 @@
 //! `pioneer ip`, between network namespaces that nothing else joins.
 
+use std::path::Path;
 use std::process::Command;
 
 use crate::support::job::{Job, run};
 use crate::support::p4::ring_over_sockets;
+use crate::support::pioneer;
 
 const PIONEER: &str = env!("CARGO_BIN_EXE_pioneer");
 
@@ -33,6 +35,18 @@ fn ping_and_a_checked_tcp_transfer_cross_between_two_namespaces() {
     );
     // Four laps of two hops at each length.
     assert!(job.stats()["payload_bytes"].as_u64().unwrap() > 4 * 2 * (8 << 20));
+}
+
+#[test]
+fn first_example_of_the_help_works_as_it_is_printed() {
+    let help = pioneer().args(["ip", "--help"]).output().unwrap().stdout;
+    let help = String::from_utf8(help).unwrap();
+    let (_, examples) = help.split_once("Examples:").unwrap();
+    let (first, _) = examples.split_once("sudo").unwrap();
+    let folder = Path::new(PIONEER).parent().unwrap().display();
+    let script = format!("PATH='{folder}':$PATH; exec {}", first.trim());
+    let mut job = Job::start(Command::new("sh").args(["-c", &script]));
+    assert_eq!(job.wait(), Some(0), "{}", job.read("stdout"));
 }
 
 #[test]
