@@ -65,20 +65,21 @@ impl FabricOptions {
 
     pub(super) fn load_topology(&self, ranks: Option<usize>) -> Result<Topology> {
         let name = self.topology_name(ranks);
-        let plain = self.chassis.load_options()?;
-        let mut options = plain.clone();
-        options.hosts_per_switch = self.hosts_per_switch;
+        let mut any_size = self.chassis.load_options()?;
+        any_size.hosts_per_switch = self.hosts_per_switch;
+        let mut options = any_size.clone();
         options.min_hosts = ranks;
         files::load(&name, &options).map_err(|error| {
             let is_input = name == Path::new("-");
-            let loads_alone = || files::load(&name, &plain).is_ok();
+            let is_sized_by_ranks = self.topology.is_none() && self.hosts_per_switch.is_none();
+            let is_too_small = || !is_input && files::load(&name, &any_size).is_ok();
             if !is_input && !name.exists() && !Builtin::is_spec(&name.to_string_lossy()) {
                 anyhow!(
                     "unknown topology {}; name a file, or switch:16, ring:5, torus:4x4x2 or \
                      fattree:8x3",
                     name.display()
                 )
-            } else if ranks.is_some() && (self.topology.is_none() || !is_input && loads_alone()) {
+            } else if ranks.is_some() && (is_sized_by_ranks || is_too_small()) {
                 anyhow!("{error}; lower -n, or give a larger --topology or --hosts-per-switch")
             } else {
                 error.into()

@@ -91,6 +91,14 @@ fn bad_input_gets_one_line_that_says_what_to_do() {
 }
 
 #[test]
+fn larger_fabric_is_advised_only_when_it_would_help() {
+    let mut command = run("-n 2 --topology ring:2 --hosts-per-switch 999");
+    let output = command.arg("true").output().unwrap();
+    assert_refused(&output, &["not 999"]);
+    assert!(!String::from_utf8_lossy(&output.stderr).contains("larger"));
+}
+
+#[test]
 fn launcher_of_the_other_mpi_is_refused() {
     let mut command = pioneer();
     command
