@@ -8,13 +8,14 @@
 //! use pioneer_firmware::router::Slot;
 //! use pioneer_firmware::switch::{Config, Switch};
 //! use pioneer_protocol::link::Link;
+//! use pioneer_protocol::management::Name;
 //! use pioneer_protocol::{Instant, PortId};
 //!
 //! // A chip takes `heapless::Vec`s for these, and slices of a static array for the memory.
 //! type HostSwitch = Switch<Vec<Slot>, Vec<Link<Vec<u8>>>, Vec<u8>>;
 //!
 //! let config = Config::new(6, 4, 512);
-//! let mut switch = HostSwitch::new(config, "s0".parse().unwrap(), 1, |len| vec![0; len]);
+//! let mut switch = HostSwitch::new(config, Name::new("s0"), 1, |len| vec![0; len]);
 //! let greeting = switch.output(Instant::ZERO, PortId(0)).len();
 //! switch.consume_output(PortId(0), greeting);
 //! assert!(switch.output(Instant::ZERO, PortId(0)).is_empty());
@@ -24,12 +25,12 @@ use core::ops::DerefMut;
 use core::time::Duration;
 
 use pioneer_protocol::link::{self, Event, Link, SendError};
-use pioneer_protocol::management::{Name, PortReport};
+use pioneer_protocol::management::{Name, PortReport, RelayCounters};
 use pioneer_protocol::token::Role;
 use pioneer_protocol::{Datagram, Epoch, Instant, PortId};
 
 use crate::relay::{self, Ports, Relay};
-use crate::router::{self, Action, PortLane, Slot};
+use crate::router::{self, Action, PortLane, Router, Slot};
 
 /// A switch's size and patience.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -173,13 +174,13 @@ where
         }
     }
 
-    /// As [`Router::set_epoch`](crate::Router::set_epoch), for a manager on the same board.
+    /// As [`Router::set_epoch`], for a manager on the same board.
     pub fn set_epoch(&mut self, epoch: Epoch, observer: Observer<'_>) {
         let (relay, mut ports) = self.split(observer);
         relay.set_epoch(epoch, &mut ports);
     }
 
-    /// As [`Relay::first_frame_passed`].
+    /// As [`Router::first_frame_passed`], for a gate whose frames go by a crosspoint.
     pub fn first_frame_passed(&mut self, gate: PortLane, observer: Observer<'_>) {
         let (relay, mut ports) = self.split(observer);
         relay.first_frame_passed(gate, &mut ports);
@@ -190,9 +191,14 @@ where
         &self.links[port.index()]
     }
 
-    /// Its relay, and through that its router.
-    pub fn relay(&self) -> &Relay<S, M> {
-        &self.relay
+    /// Its token router, for the epoch, its counters, and the state of ports and crosspoints.
+    pub fn router(&self) -> &Router<S> {
+        self.relay.router()
+    }
+
+    /// What it has done with frames and datagrams.
+    pub fn counters(&self) -> &RelayCounters {
+        self.relay.counters()
     }
 }
 

@@ -1,9 +1,9 @@
-//! Tokens, datagrams with their management messages, and captured packets.
+//! Tokens, and datagrams with their management messages.
 
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use pioneer_protocol::{Datagram, PortId, Token, link};
+use pioneer_protocol::{Datagram, PortId, Token};
 
 fuzz_target!(|bytes: &[u8]| {
     if let Ok(token) = Token::decode(bytes) {
@@ -19,5 +19,4 @@ fuzz_target!(|bytes: &[u8]| {
             assert_eq!(Datagram::decode(&again[..len]), Ok(datagram));
         }
     }
-    link::frame_in(&mut bytes.to_vec());
 });

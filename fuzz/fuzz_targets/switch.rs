@@ -89,20 +89,13 @@ impl Bench {
         self.switch.handle_timeout(self.now, &mut |_| {});
         for (port, peer) in (0..).map(PortId).zip(&mut self.peers) {
             peer.handle_timeout(self.now);
-            let packet = peer.output(self.now);
-            if let Ok([0, 1, low, high, ..]) = cobs::decode_vec(
-                self.switch
-                    .output(self.now, port)
-                    .get(1..)
-                    .unwrap_or_default(),
-            )
-            .as_deref()
-            {
-                self.sessions[port.index()] = [*low, *high];
-            }
-            let mut answer = self.switch.output(self.now, port);
-            let (packet, len) = (packet.to_vec(), answer.len());
+            let packet = peer.output(self.now).to_vec();
             peer.consume_output(packet.len());
+            let mut answer = self.switch.output(self.now, port);
+            let len = answer.len();
+            if let Some(session) = session_in_greeting(answer) {
+                self.sessions[port.index()] = session;
+            }
             while !answer.is_empty() {
                 if let Some(Event::Frame(_, frame)) = peer.receive(self.now, &mut answer) {
                     assert!(frame.len() <= CONFIG.link.frame_len());
@@ -112,6 +105,12 @@ impl Bench {
             self.switch.receive(self.now, port, &packet, &mut |_| {});
         }
     }
+}
+
+/// Only a greeting starts with a zero. The low half of its nonce names the session.
+fn session_in_greeting(wire: &[u8]) -> Option<[u8; 2]> {
+    let greeting = cobs::decode_vec(wire.strip_prefix(&[0])?).ok()?;
+    greeting.get(2..)?.first_chunk().copied()
 }
 
 fuzz_target!(|inputs: Vec<(u8, Input<'_>)>| {
@@ -127,7 +126,7 @@ fuzz_target!(|inputs: Vec<(u8, Input<'_>)>| {
     ports
         .clone()
         .for_each(|port| bench.switch.carrier_lost(port, &mut |_| {}));
-    let router = bench.switch.relay().router();
+    let router = bench.switch.router();
     ports.for_each(|port| assert_eq!(router.port_status(port), PortStatus::default()));
     assert_eq!(router.next_timeout(), None);
 });

@@ -31,6 +31,8 @@ const SEED_AT: Range<usize> = 44..52;
 const LANES_AT: usize = 52;
 const CRC_AT: Range<usize> = 56..60;
 
+const _: () = assert!(NAME_AT.end - NAME_AT.start == Name::MAX_LEN);
+
 const BAUD_RATES: RangeInclusive<u32> = 57_600..=2_000_000;
 const CRYSTALS_MHZ: RangeInclusive<u8> = 4..=26;
 
@@ -49,10 +51,7 @@ pub enum ConfigError {
     #[error("the configuration block has version {0}, which this release cannot read")]
     Version(u8),
     /// The name is empty, too long or not printable.
-    #[error(
-        "a board's name is 1 to {} bytes of printable text",
-        BoardConfig::NAME_LEN
-    )]
+    #[error("a board's name is 1 to {} bytes of printable text", Name::MAX_LEN)]
     Name,
     /// The baud rate is out of range.
     #[error("the baud rate must be from {} to {}", BAUD_RATES.start(), BAUD_RATES.end())]
@@ -78,18 +77,18 @@ pub struct BoardConfig {
 impl BoardConfig {
     /// The length of an encoded block.
     pub const LEN: usize = CRC_AT.end;
-    /// The longest name, in bytes.
-    pub const NAME_LEN: usize = NAME_AT.end - NAME_AT.start;
     /// The baud rate unless another is set.
     pub const DEFAULT_BAUD: u32 = 460_800;
 
     /// A board with this name and the default settings.
     pub fn new(name: &str) -> Result<Self, ConfigError> {
-        if name.is_empty() || name.bytes().any(|byte| byte.is_ascii_control()) {
+        if !(1..=Name::MAX_LEN).contains(&name.len())
+            || name.bytes().any(|byte| byte.is_ascii_control())
+        {
             return Err(ConfigError::Name);
         }
         Ok(Self {
-            name: name.try_into().map_err(|_| ConfigError::Name)?,
+            name: Name::new(name),
             baud: Self::DEFAULT_BAUD,
             crystal_mhz: None,
             lanes: None,
@@ -252,6 +251,13 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_name_that_does_not_fit_is_refused_and_not_cut() {
+        let long = "a-name-of-thirty-three-characters";
+        assert_eq!(BoardConfig::new(long), Err(ConfigError::Name));
+        assert_eq!(BoardConfig::new(&long[1..]).unwrap().name(), &long[1..]);
     }
 
     #[test]

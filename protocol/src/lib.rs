@@ -1,4 +1,7 @@
 //! The wire formats and NIC registers of the Pioneer interconnect.
+//!
+//! A [`token`] opens a channel, each [`frame`] crosses one, and a [`datagram`] needs none. The
+//! [`link`] layer carries all three over a UART or a socket. `docs/wire.md` specifies their bytes.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -25,6 +28,8 @@ pub use frame::Frame;
 pub use ids::{Epoch, Generation, HostId, LaneClass, LaneId, PortId};
 pub use rate::{LinkRate, UnknownLinkRate};
 pub use route::{Hop, Route, RouteTooLong};
+// For `pioneer-firmware` alone: it may change in any release.
+#[doc(hidden)]
 pub use tally::Tally;
 pub use time::Instant;
 pub use token::Token;

@@ -5,14 +5,48 @@
 //! may be dropped; every query is safe to repeat.
 
 use core::fmt;
+use core::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
 use crate::token::Role;
 use crate::{Epoch, PortId};
 
-/// The name of a switch or NIC: at most 32 bytes.
-pub type Name = heapless::String<32>;
+/// The name of a switch or NIC.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Name(heapless::String<{ Name::MAX_LEN }>);
+
+impl Name {
+    /// The longest name, in bytes.
+    pub const MAX_LEN: usize = 32;
+
+    /// As many whole characters of `text` as fit.
+    pub fn new(text: &str) -> Self {
+        // Slicing would link its panic message, which takes 5 KiB of a chip's flash.
+        let fitting = text.get(..text.floor_char_boundary(Self::MAX_LEN));
+        Self(fitting.unwrap_or_default().try_into().unwrap_or_default())
+    }
+
+    /// The name as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Deref for Name {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        self.as_str()
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self)
+    }
+}
 
 /// What a manager asks. A NIC answers only [`Query::Identify`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -84,11 +84,6 @@ impl LinkRate {
         SPEEDS[self.speed as usize].data_bits_per_second * self.width as u64
     }
 
-    /// The name of the speed, such as `"EDR"` or `"8GFC"`.
-    pub const fn speed(self) -> &'static str {
-        SPEEDS[self.speed as usize].name
-    }
-
     /// The number of physical lanes: 4 for `4xEDR`.
     pub const fn width(self) -> u8 {
         self.width
@@ -119,10 +114,11 @@ impl FromStr for LinkRate {
 
 impl fmt::Display for LinkRate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if SPEEDS[usize::from(self.speed)].widths != SERIAL {
+        let speed = &SPEEDS[usize::from(self.speed)];
+        if speed.widths != SERIAL {
             write!(f, "{}x", self.width)?;
         }
-        f.write_str(self.speed())
+        f.write_str(speed.name)
     }
 }
 

@@ -5,11 +5,13 @@ use embedded_io::{Read, ReadReady, Write, WriteReady};
 use pioneer_firmware::router::{Action, Slot};
 use pioneer_firmware::switch::{Config, Switch};
 use pioneer_protocol::link::Link;
+use pioneer_protocol::management::Name;
 use pioneer_protocol::{BoardConfig, Instant, PortId};
 
 use crate::chip::{PORTS, SWITCH_RAM};
 
 const LANES: u8 = 4;
+/// Switches do not split frames, so every board of a fabric needs the same.
 const PAYLOAD: u16 = 512;
 const LARGEST: Config = Config::new(PORTS as u8, LANES, PAYLOAD);
 const SLOTS: usize = LARGEST.router.slots();
@@ -53,7 +55,7 @@ impl<U: Read + ReadReady + Write + WriteReady, L: OutputPin> Node<U, L> {
         let mut memory: Memory = defmt::unwrap!(memory);
         let lanes = board.lanes().map_or(LANES, |lanes| lanes.min(LANES));
         let config = Config::new(PORTS as u8, lanes, PAYLOAD);
-        let name = board.name().try_into().unwrap_or_default();
+        let name = Name::new(board.name());
         let seed = board.seed() as u32 ^ entropy;
         let switch = Switch::new(config, name, seed, |len| {
             defmt::unwrap!(memory.split_off_mut(..len))

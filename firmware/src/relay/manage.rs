@@ -38,7 +38,12 @@ impl Agent {
 
 impl<S: DerefMut<Target = [Slot]>, M: DerefMut<Target = [u8]>> Relay<S, M> {
     /// A datagram has arrived on `port`.
-    pub fn handle_datagram(&mut self, port: PortId, mut datagram: Datagram, ports: &mut dyn Ports) {
+    pub(crate) fn handle_datagram(
+        &mut self,
+        port: PortId,
+        mut datagram: Datagram,
+        ports: &mut dyn Ports,
+    ) {
         if let Some(next) = datagram.path.advance(port) {
             self.send_datagram(next, &datagram, ports);
         } else if let Message::Query(number, query) = datagram.message {

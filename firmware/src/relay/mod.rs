@@ -1,8 +1,8 @@
 //! A switch without its links: the router, frame buffers and management.
 //!
 //! A [`Relay`] takes whole tokens, frames and datagrams, and hands them to whatever implements
-//! [`Ports`]. [`Switch`](crate::Switch) puts a byte link on every port; a board with other kinds of
-//! port uses the relay itself.
+//! [`Ports`]. [`Switch`](crate::Switch) puts a byte link on every port; the state-space tests put
+//! plain queues there.
 
 mod manage;
 mod store;
@@ -20,14 +20,12 @@ use crate::router::{self, Action, PortLane, Router, Slot};
 
 /// A relay's size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Config {
-    /// Its ports, lanes and time-outs.
-    pub router: router::Config,
+    router: router::Config,
     /// The largest frame payload that it stores.
-    pub payload: u16,
-    /// How many frames it stores for each incoming lane; 0 on a pure crosspoint.
-    pub buffers: u8,
+    payload: u16,
+    /// How many frames it stores for each incoming lane.
+    buffers: u8,
 }
 
 impl Config {
@@ -152,12 +150,12 @@ impl<S: DerefMut<Target = [Slot]>, M: DerefMut<Target = [u8]>> Relay<S, M> {
     }
 
     /// As [`Router::set_epoch`].
-    pub fn set_epoch(&mut self, epoch: Epoch, ports: &mut dyn Ports) {
+    pub(crate) fn set_epoch(&mut self, epoch: Epoch, ports: &mut dyn Ports) {
         self.route(ports, |router, out| router.set_epoch(epoch, out));
     }
 
     /// As [`Router::first_frame_passed`], for a gate whose frames go by a crosspoint.
-    pub fn first_frame_passed(&mut self, gate: PortLane, ports: &mut dyn Ports) {
+    pub(crate) fn first_frame_passed(&mut self, gate: PortLane, ports: &mut dyn Ports) {
         self.route(ports, |router, out| router.first_frame_passed(gate, out));
     }
 

@@ -3,7 +3,8 @@
 use pioneer_protocol::token::Reason;
 use pioneer_protocol::{LaneId, PortId, Token};
 
-use super::state::{Input, Link, Output, Stage, Step};
+use super::state::{Input, Link, Output, Stage};
+use super::step::Step;
 use super::{Action, PortLane};
 
 impl Step<'_> {

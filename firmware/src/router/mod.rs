@@ -28,6 +28,7 @@ mod list;
 mod open;
 mod revoke;
 mod state;
+mod step;
 
 use core::ops::DerefMut;
 use core::time::Duration;
@@ -37,7 +38,8 @@ use pioneer_protocol::token::Role;
 use pioneer_protocol::{Epoch, Generation, Instant, LaneId, PortId, Token};
 
 pub use state::Slot;
-use state::{Output, Shared, Stage, Step};
+use state::{Output, Shared, Stage};
+use step::Step;
 
 /// A router's size and patience.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,7 +47,7 @@ use state::{Output, Shared, Stage, Step};
 pub struct Config {
     /// How many ports it has, numbered from 0.
     pub ports: u8,
-    /// The most lanes that a link may have in each direction.
+    /// The most lanes that a link may have in each direction; at least 1.
     pub lanes: u8,
     /// How long a revocation waits for a channel's first frame. It should cover the time that a NIC
     /// takes to act on a grant, or a busy fabric opens channels that carry nothing.
@@ -84,7 +86,7 @@ pub struct PortLane {
 /// What the router asks of its board.
 ///
 /// A *gate* is an incoming lane of a link from a NIC. It opens after its crosspoint is set, and
-/// closes before that is cleared.
+/// closes before that is cleared. A board must carry out every kind, so the list does not grow.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Action {
@@ -139,8 +141,9 @@ impl<S: DerefMut<Target = [Slot]> + FromIterator<Slot>> Router<S> {
     ///
     /// # Panics
     ///
-    /// If `S` cannot hold [`Config::slots`] items.
+    /// If `config` has no lanes, or `S` cannot hold [`Config::slots`] items.
     pub fn new(config: Config) -> Self {
+        assert!(config.lanes > 0, "a router needs at least one lane");
         Self {
             slots: (0..config.slots()).map(|_| Slot::default()).collect(),
             shared: Shared::new(config),

@@ -4,7 +4,8 @@ use pioneer_protocol::token::{Reason, Request, Role};
 use pioneer_protocol::{Epoch, Generation, Instant, LaneId, PortId, Token};
 
 use super::list::Neighbours;
-use super::state::{Output, Stage, Step, Timer};
+use super::state::{Output, Stage, Timer};
+use super::step::Step;
 use super::{Action, PortLane, Slot};
 
 impl Step<'_> {

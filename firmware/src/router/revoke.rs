@@ -3,7 +3,8 @@
 use pioneer_protocol::token::Reason;
 use pioneer_protocol::{Instant, Token};
 
-use super::state::{Output, Stage, Step, Timer};
+use super::state::{Output, Stage, Timer};
+use super::step::Step;
 use super::{Action, PortLane};
 
 impl Step<'_> {
@@ -66,18 +67,7 @@ impl Step<'_> {
         }
     }
 
-    pub(super) fn handle_timeout(&mut self, now: Instant) {
-        while let Some(gate) = self.expired(Timer::Hold, now) {
-            self.shared.counters.holds_expired += 1;
-            self.close_revoked(gate);
-        }
-        while let Some(gate) = self.expired(Timer::Setup, now) {
-            self.shared.counters.setup_timeouts += 1;
-            self.refuse(gate, Reason::TimedOut);
-        }
-    }
-
-    fn close_revoked(&mut self, gate: PortLane) {
+    pub(super) fn close_revoked(&mut self, gate: PortLane) {
         self.shared.counters.revoked += 1;
         self.stop_admitting(gate);
         self.tell_closed(gate, Reason::Revoked);

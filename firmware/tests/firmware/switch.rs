@@ -13,7 +13,7 @@ use pioneer_firmware::switch::{Config, Switch};
 use pioneer_protocol::datagram::{Message, Path};
 use pioneer_protocol::frame::Header;
 use pioneer_protocol::link::{self, Event, Link};
-use pioneer_protocol::management::{Identity, Query, Release, Reply};
+use pioneer_protocol::management::{Identity, Name, Query, Release, Reply};
 use pioneer_protocol::token::{ChannelId, Reason, Request, Role};
 use pioneer_protocol::{
     Datagram, Epoch, Frame, Hop, HostId, Instant, LaneId, PortId, Route, Token,
@@ -47,7 +47,7 @@ struct Fabric {
 }
 
 fn boot(number: usize, seed: u32) -> Chip {
-    Chip::new(CHIP, format!("s{number}").parse().unwrap(), seed, |len| {
+    Chip::new(CHIP, Name::new(&format!("s{number}")), seed, |len| {
         vec![0xEE; len]
     })
 }
@@ -352,7 +352,7 @@ fn a_reboot_frees_the_buffers_of_the_channels_that_it_breaks() {
         fabric.nics[0].tokens[..],
         [Token::Closed { frames: 6, .. }]
     ));
-    assert_eq!(fabric.switches[0].relay().counters().frames_dropped, 2);
+    assert_eq!(fabric.switches[0].counters().frames_dropped, 2);
 
     fabric.nics[0].link.send_token(&Token::Cancel(channel(0)));
     fabric.open(0, 0, TO_NIC_1);
@@ -363,7 +363,7 @@ fn a_reboot_frees_the_buffers_of_the_channels_that_it_breaks() {
 fn a_far_switch_says_who_it_is_and_where_the_query_came_in() {
     let expected = Identity {
         role: Role::Switch,
-        name: "s1".parse().unwrap(),
+        name: Name::new("s1"),
         firmware: Release::CURRENT,
         ports: 6,
         lanes: 4,

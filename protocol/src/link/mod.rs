@@ -39,7 +39,6 @@ use core::ops::{DerefMut, Range};
 pub use config::{Config, MIN_PAYLOAD};
 use credit::Credits;
 use packet::Kind;
-pub use packet::frame_in;
 use queue::Queue;
 use timer::Patience;
 
@@ -63,6 +62,8 @@ pub struct Terms {
 }
 
 /// What a link has to tell its owner. `Up` and `Down` alternate, and the rest come between them.
+///
+/// An owner must act on every kind, so a new kind means a new protocol version.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event<'a> {
     /// The link has come up.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::stuffing::{max_stuffed_len, stuff, unstuff};
 use crate::codec::{self, crc32};
 use crate::token::Role;
-use crate::{LaneId, VERSION, WireError};
+use crate::{VERSION, WireError};
 
 pub(super) const DELIMITER: u8 = 0;
 const HEADER_LEN: usize = 7;
@@ -143,17 +143,5 @@ pub(super) fn decode(wire: &mut [u8]) -> Result<Packet<'_>, WireError> {
             Ok(Packet::Session(header, body))
         }
         _ => Err(WireError::Length),
-    }
-}
-
-/// The lane and the frame in a packet, if it is a good one that carries a frame: for captures.
-///
-/// `wire` holds the bytes between two zeros, and is overwritten.
-pub fn frame_in(wire: &mut [u8]) -> Option<(LaneId, &[u8])> {
-    match decode(wire).ok()? {
-        Packet::Session(header, [lane, frame @ ..]) if header.kind == Some(Kind::Frame) => {
-            Some((LaneId(*lane), frame))
-        }
-        _ => None,
     }
 }

@@ -1,7 +1,7 @@
 //! Any bytes give a value or an error, never a panic; and a value survives the round trip.
 
 use pioneer_protocol::frame::Header;
-use pioneer_protocol::link::{self, Event};
+use pioneer_protocol::link::Event;
 use pioneer_protocol::{Datagram, Frame, HostId, Instant, Token};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -81,14 +81,6 @@ proptest! {
         let mut buffer = [0; Frame::MAX_LEN];
         let frame = Frame::parse(Frame::write(&mut buffer, header, &payload)?.as_bytes())?;
         prop_assert_eq!((frame.header(), frame.payload()), (header, &payload[..]));
-    }
-
-    #[test]
-    fn captured_packet(mut bytes in bytes_like("link.frame")) {
-        bytes.pop();
-        if let Some((_, frame)) = link::frame_in(&mut bytes) {
-            prop_assert_eq!(frame, golden::golden("frame.first"));
-        }
     }
 
     #[test]

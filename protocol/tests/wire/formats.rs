@@ -2,7 +2,7 @@
 
 use pioneer_protocol::datagram::{Message, Path};
 use pioneer_protocol::frame::Header;
-use pioneer_protocol::management::{PortSet, Reply};
+use pioneer_protocol::management::{Name, PortSet, Reply};
 use pioneer_protocol::token::{ChannelId, Request};
 use pioneer_protocol::{
     Datagram, Epoch, Frame, Generation, Hop, HostId, LaneId, PortId, Route, RouteTooLong, Token,
@@ -92,7 +92,7 @@ fn the_longest_replies_fit_in_a_datagram() {
     else {
         panic!("the golden identity is something else");
     };
-    identity.name = "n".repeat(32).parse().unwrap();
+    identity.name = Name::new(&"n".repeat(Name::MAX_LEN));
     identity.up = (0..=u8::MAX).map(PortId).collect();
     (identity.epoch, identity.mark) = (Epoch(u32::MAX), u32::MAX);
 
@@ -125,6 +125,12 @@ fn a_route_that_is_too_long_is_an_error() {
 fn bytes_after_a_message_are_an_error() {
     let bytes = [golden("token.grant"), vec![0]].concat();
     assert_eq!(Token::decode(&bytes), Err(WireError::Length));
+}
+
+#[test]
+fn a_long_name_is_cut_between_characters() {
+    let fitting = "n".repeat(Name::MAX_LEN - 1);
+    assert_eq!(Name::new(&format!("{fitting}é")).as_str(), fitting);
 }
 
 #[test]

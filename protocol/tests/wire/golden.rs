@@ -5,7 +5,7 @@ use pioneer_protocol::datagram::{Message, Path};
 use pioneer_protocol::frame::Header;
 use pioneer_protocol::link::{Config, Link};
 use pioneer_protocol::management::{
-    Identity, PortReport, Query, RelayCounters, Release, Reply, RouterCounters,
+    Identity, Name, PortReport, Query, RelayCounters, Release, Reply, RouterCounters,
 };
 use pioneer_protocol::token::{ChannelId, Reason, Request, Role};
 use pioneer_protocol::{
@@ -124,7 +124,7 @@ fn datagrams_keep_their_bytes() {
     let up = [0, 5, 254].map(PortId).into_iter().collect();
     let identity = Identity {
         role: Role::Switch,
-        name: "s12".parse().unwrap(),
+        name: Name::new("s12"),
         firmware: Release(1, 2, 3),
         ports: 255,
         lanes: 4,

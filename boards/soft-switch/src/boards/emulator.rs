@@ -12,6 +12,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
+use pioneer_protocol::management::Name;
 use pioneer_protocol::{BoardConfig, PortId};
 use rustix::fs::{CWD, Mode, OFlags};
 use tempfile::TempDir;
@@ -50,8 +51,7 @@ impl Emulator {
         lanes: u8,
         image: &Image,
     ) -> Result<(Self, Vec<(PortId, BoardPort)>), BoardError> {
-        let fitting = &name[..name.floor_char_boundary(BoardConfig::NAME_LEN)];
-        let config = BoardConfig::new(fitting).and_then(|config| config.with_lanes(lanes));
+        let config = BoardConfig::new(&Name::new(name)).and_then(|config| config.with_lanes(lanes));
         let config = config.map_err(|error| BoardError::board(name, error))?;
         let (mut emulator, ports) = Self::prepare(name, config, image).map_err(|error| {
             let place = std::env::temp_dir();

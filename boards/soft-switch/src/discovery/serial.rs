@@ -83,7 +83,7 @@ impl SerialNics {
                 board, port, link, ..
             } = &self.nics[index];
             let found = match reply {
-                Some(Reply::Identity(peer)) if peer.name == **board && peer.arrival == *port => {
+                Some(Reply::Identity(peer)) if *peer.name == **board && peer.arrival == *port => {
                     continue;
                 }
                 Some(Reply::Identity(peer)) => {

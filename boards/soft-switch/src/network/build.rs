@@ -86,7 +86,7 @@ impl Network {
                 }
                 None if !self.supervisor.runs(id) => Firmware::Remote,
                 None if has_byte_links(config) => {
-                    Firmware::relay(settings, name(node.name()), nonces.u32(..))
+                    Firmware::relay(settings, Name::new(node.name()), nonces.u32(..))
                 }
                 None => Firmware::crosspoint(settings),
             };
@@ -104,7 +104,7 @@ impl Network {
             if !self.supervisor.is_local(host) {
                 Nic::Remote
             } else if has_byte_links(config) {
-                let name = name(self.topology.node(self.topology.host(host).adapter).name());
+                let name = Name::new(self.topology.node(self.topology.host(host).adapter).name());
                 Nic::Bytes(Box::new(Port::new(host, name, link, nonces.u32(..), hold)))
             } else {
                 Nic::Crosspoint(Box::new(Channels::new(host, hold)))
@@ -252,11 +252,4 @@ fn impairment(faults: &[Fault]) -> Impairment {
             },
             _ => all,
         })
-}
-
-/// As much of `text` as a management frame has room for.
-pub(super) fn name(text: &str) -> Name {
-    let mut name = Name::new();
-    let _ = text.chars().try_for_each(|letter| name.push(letter));
-    name
 }

@@ -306,7 +306,7 @@ fn misfit(found: &Identity, name: &str, port: PortId, lanes: u8) -> Option<Strin
 #[cfg(test)]
 mod tests {
     use pioneer_protocol::Epoch;
-    use pioneer_protocol::management::{PortSet, Release};
+    use pioneer_protocol::management::{Name, PortSet, Release};
     use pioneer_protocol::token::Role;
 
     use super::*;
@@ -315,7 +315,7 @@ mod tests {
     fn a_board_in_the_wrong_place_or_with_too_few_lanes_is_named() {
         let found = Identity {
             role: Role::Switch,
-            name: "s1".parse().unwrap(),
+            name: Name::new("s1"),
             firmware: Release::CURRENT,
             ports: 6,
             lanes: 2,

@@ -14,7 +14,7 @@ use pioneer_protocol::{Epoch, HostId, PortId, Token};
 use super::agenda::Node;
 use super::cabling::{Attachment, Cabling, LinkId};
 use super::external::External;
-use super::{Boards, Event, Network, SwitchStats, build};
+use super::{Boards, Event, Network, SwitchStats};
 
 type Relay = switch::Switch<Vec<Slot>, Vec<Link<Vec<u8>>>, Vec<u8>>;
 
@@ -42,7 +42,7 @@ impl Firmware {
     pub(super) fn router(&self) -> Option<&Router<Vec<Slot>>> {
         match self {
             Self::Crosspoint(router) => Some(router),
-            Self::Relay(relay) => Some(relay.relay().router()),
+            Self::Relay(relay) => Some(relay.router()),
             Self::External(_) | Self::Remote => None,
         }
     }
@@ -74,7 +74,7 @@ impl Switch {
             Firmware::Crosspoint(_) => self.firmware = Firmware::crosspoint(self.settings),
             Firmware::Relay(_) => {
                 self.firmware =
-                    Firmware::relay(self.settings, build::name(name), self.nonces.u32(..));
+                    Firmware::relay(self.settings, Name::new(name), self.nonces.u32(..));
             }
             Firmware::External(_) | Firmware::Remote => {}
         }

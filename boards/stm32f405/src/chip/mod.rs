@@ -121,6 +121,7 @@ pub(crate) fn halt() -> ! {
     }
 }
 
+// SAFETY: a fault can strike inside a critical section. This handler only logs, and never returns.
 #[exception]
 unsafe fn HardFault(frame: &ExceptionFrame) -> ! {
     defmt::error!("hard fault at {=u32:#010x}", frame.pc());

@@ -2,9 +2,8 @@
 
 use std::collections::VecDeque;
 
-use pioneer_firmware::relay::{Config, Ports};
-use pioneer_firmware::router::{Action, PortLane, Slot};
-use pioneer_firmware::{Relay, Router};
+use pioneer_firmware::relay::{Config, Ports, Relay};
+use pioneer_firmware::router::{Action, PortLane, Router, Slot};
 use pioneer_protocol::link::SendError;
 use pioneer_protocol::management::{Name, PortReport};
 use pioneer_protocol::token::Role;
@@ -105,7 +104,7 @@ impl Ports for SwitchPorts<'_> {
 
 fn boot(scenario: &Scenario) -> Relay<Vec<Slot>, Vec<u8>> {
     let config = Config::new(router_config(scenario), 4, 1);
-    Relay::new(config, Name::new(), vec![0; config.memory()])
+    Relay::new(config, Name::default(), vec![0; config.memory()])
 }
 
 impl Relays {

@@ -44,7 +44,7 @@ fn link_config(role: Role, scenario: &Scenario) -> link::Config {
 fn boot(scenario: &Scenario, seed: u32) -> WholeSwitch {
     let mut config = Config::new(3, scenario.lanes, MIN_PAYLOAD);
     (config.router, config.link) = (router_config(scenario), link_config(Role::Switch, scenario));
-    Switch::new(config, Name::new(), seed, |len| vec![0; len])
+    Switch::new(config, Name::default(), seed, |len| vec![0; len])
 }
 
 impl Switches {
@@ -169,7 +169,7 @@ impl Ring for Switches {
     }
 
     fn router(&self, switch: usize) -> &Router<Vec<Slot>> {
-        self.switches[switch].relay().router()
+        self.switches[switch].router()
     }
 
     fn is_up(&self, host: usize) -> bool {

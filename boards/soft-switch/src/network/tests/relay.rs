@@ -78,7 +78,9 @@ fn a_nic_answers_management_frames() {
         panic!("{:?}", job.notices)
     };
     assert_eq!(*number, asked);
-    assert!(matches!(&**reply, Reply::Identity(nic) if nic.role == Role::Nic && nic.name == "h1"));
+    assert!(
+        matches!(&**reply, Reply::Identity(nic) if nic.role == Role::Nic && nic.name.as_str() == "h1")
+    );
 }
 
 #[test]
