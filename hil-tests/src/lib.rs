@@ -31,7 +31,7 @@ mod traffic;
 use std::fmt::Display;
 
 pub use bench::{SerialBench, Trunks};
-pub use pioneer_fabric::{CableId, Topology, TopologyBuilder};
+pub use pioneer_fabric::{CableId, Topology};
 pub use pioneer_soft_switch::discovery::{Map, MappedSwitch};
 pub use pioneer_soft_switch::network::{Impairment, Stats};
 pub use rig::Rig;

@@ -25,6 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// that wait, so never sleep in a scenario: the boards would find their links dead.
 pub struct Rig {
     live: LiveNetwork,
+    hosts: usize,
     traffic: Traffic,
     /// What each board logged before it was last restarted.
     old_logs: BTreeMap<SwitchId, Vec<String>>,
@@ -46,6 +47,7 @@ impl Rig {
         turn: Option<MutexGuard<'static, ()>>,
     ) -> Self {
         Self {
+            hosts: network.topology().hosts().len(),
             live: LiveNetwork::new(network),
             traffic: Traffic::default(),
             old_logs: BTreeMap::new(),
@@ -57,17 +59,15 @@ impl Rig {
     /// Queues a message. From now on the rig panics unless it arrives once, whole and in its turn.
     #[track_caller]
     pub fn send(&mut self, from: u32, to: u32, message: &[u8]) {
-        let hosts = self.topology().hosts().len() as u32;
-        assert!(
-            from != to && from.max(to) < hosts,
-            "cannot send from host {from} to host {to}: choose two of the {hosts} hosts"
-        );
-        self.traffic.add(HostId(from), HostId(to), message);
+        let (from, to) = self.pair(from, to);
+        self.traffic.add(from, to, message);
     }
 
     /// How many bytes have arrived at `to` from `from`.
+    #[track_caller]
     pub fn arrived(&self, from: u32, to: u32) -> usize {
-        self.traffic.arrived(HostId(from), HostId(to))
+        let (from, to) = self.pair(from, to);
+        self.traffic.arrived(from, to)
     }
 
     /// Waits until every message has arrived and been acknowledged.
@@ -79,8 +79,10 @@ impl Rig {
     }
 
     /// Sends the cancel token on the channel between two hosts. The next message opens another.
+    #[track_caller]
     pub fn cancel(&mut self, from: u32, to: u32) {
-        self.live.network().close_channel(HostId(from), HostId(to));
+        let (from, to) = self.pair(from, to);
+        self.live.network().close_channel(from, to);
     }
 
     /// Waits until every cable's link is up.
@@ -182,7 +184,7 @@ impl Rig {
         self.live.network().topology()
     }
 
-    /// Asks the boards, by management frames, for their cabling and their counters.
+    /// Asks the boards, by management datagrams, for their cabling and their counters.
     #[track_caller]
     pub fn discover(&mut self) -> Map {
         must(discovery::discover(&mut self.live))
@@ -203,6 +205,16 @@ impl Rig {
     /// The folder of `capture.pcap`. A failure keeps it, and adds `report.txt`.
     pub fn folder(&self) -> &Path {
         self.evidence.folder()
+    }
+
+    #[track_caller]
+    fn pair(&self, from: u32, to: u32) -> (HostId, HostId) {
+        let (from, to, hosts) = (HostId(from), HostId(to), self.hosts);
+        assert!(
+            from != to && from.max(to).index() < hosts,
+            "nothing goes from host {from} to host {to}: choose two of the {hosts} hosts"
+        );
+        (from, to)
     }
 
     #[track_caller]

@@ -24,3 +24,18 @@ fn failure_keeps_the_logs_and_the_capture_and_success_nothing() {
     assert!(report.contains("switch s0 started"), "{report}");
     assert!(capture.windows(14).any(|bytes| bytes == b"the last words"));
 }
+
+#[test]
+fn host_that_the_rig_lacks_fails_the_scenario_at_once() {
+    let mut rig = Rig::start(topology("switch:2"));
+    let mistakes: [fn(&mut Rig); 3] = [
+        |rig| rig.send(0, 2, b"for nobody"),
+        |rig| rig.cancel(2, 0),
+        |rig| _ = rig.arrived(1, 1),
+    ];
+    for mistake in mistakes {
+        let panic = catch_unwind(AssertUnwindSafe(|| mistake(&mut rig))).unwrap_err();
+        let message = panic.downcast::<String>().unwrap();
+        assert!(message.ends_with("choose two of the 2 hosts"), "{message}");
+    }
+}

@@ -3,8 +3,8 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use pioneer_fabric::End;
-use pioneer_hil::{SerialBench, Setup, TopologyBuilder, Trunks, topology};
+use pioneer_fabric::{End, TopologyBuilder};
+use pioneer_hil::{SerialBench, Setup, Trunks, topology};
 use pioneer_protocol::PortId;
 use pioneer_soft_switch::boards::BoardSource;
 use pioneer_soft_switch::discovery::{SerialNics, discover};

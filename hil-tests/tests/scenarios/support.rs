@@ -1,7 +1,7 @@
 //! What several scenarios share.
 
-use pioneer_fabric::End;
-use pioneer_hil::{Rig, Topology, TopologyBuilder};
+use pioneer_fabric::{End, TopologyBuilder};
+use pioneer_hil::{Rig, Topology};
 use pioneer_protocol::PortId;
 
 /// Three boards in a row, with a host at each end. Port 0 of `s1` is free.
