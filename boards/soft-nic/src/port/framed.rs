@@ -144,28 +144,18 @@ impl Port {
                 Some(Event::Datagram(datagram)) => self.handle_datagram(now, &datagram),
                 Some(Event::Frame(lane, frame)) => {
                     tap(frame);
-                    let addresses = self
-                        .channels
-                        .source_on(lane)
-                        .map(|source| (source, self.host));
-                    let frame = Frame::parse(frame)
-                        .ok()
-                        .map(|frame| (frame.header(), frame.payload()));
-                    match frame.filter(|(header, _)| {
-                        addresses == Some((header.source, header.destination))
-                    }) {
-                        Some((Header { source, offset, .. }, payload)) => {
-                            self.acks_due.insert(source);
-                            if self
-                                .receivers
-                                .entry(source)
-                                .or_default()
-                                .accept(offset, payload)
-                            {
-                                self.notify(Notice::Readable(source));
-                            }
+                    if let Ok(frame) = Frame::parse(frame)
+                        && let header = frame.header()
+                        && header.destination == self.host
+                        && self.channels.source_on(lane) == Some(header.source)
+                    {
+                        self.acks_due.insert(header.source);
+                        let receiver = self.receivers.entry(header.source).or_default();
+                        if receiver.accept(header.offset, frame.payload()) {
+                            self.notify(Notice::Readable(header.source));
                         }
-                        None => self.channels.counters.rejected_frames += 1,
+                    } else {
+                        self.channels.counters.rejected_frames += 1;
                     }
                     self.link.free_buffer(lane);
                 }
