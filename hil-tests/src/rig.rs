@@ -6,7 +6,7 @@ use std::sync::MutexGuard;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use pioneer_fabric::{AdapterId, CableId, NodeId, SwitchId, Topology};
+use pioneer_fabric::{CableId, SwitchId, Topology};
 use pioneer_protocol::{HostId, PortId};
 use pioneer_soft_switch::boards::Board;
 use pioneer_soft_switch::discovery::{self, LiveNetwork, Map};
@@ -112,15 +112,7 @@ impl Rig {
     /// The first cable between two switches, or between a switch and a host such as `h0`.
     #[track_caller]
     pub fn cable(&mut self, one: &str, other: &str) -> CableId {
-        let topology = self.topology();
-        let node = |name: &str| {
-            let adapter = topology.adapters().iter().position(|a| a.name() == name);
-            let switch = topology.switches_named(name).next().map(NodeId::from);
-            switch.or(adapter.map(|index| AdapterId(index as u32).into()))
-        };
-        let ends = node(one).zip(node(other));
-        let cable = ends.and_then(|(a, b)| topology.cables_between(a, b).next());
-        must(cable.ok_or_else(|| format!("no cable joins {one} to {other}")))
+        must(self.topology().cables_named(&format!("{one}-{other}")))[0]
     }
 
     /// Unplugs a cable, with whatever is on it. The boards find out by its silence.
@@ -219,8 +211,7 @@ impl Rig {
 
     #[track_caller]
     fn switch(&mut self, name: &str) -> SwitchId {
-        let switch = self.topology().switches_named(name).next();
-        must(switch.ok_or_else(|| format!("the rig has no board named {name}")))
+        must(self.topology().switch_named(name))
     }
 
     fn board(&mut self, switch: SwitchId) -> &mut Board {
