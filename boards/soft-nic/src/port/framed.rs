@@ -369,3 +369,71 @@ impl Port {
 fn path(routing: &dyn Routing, source: HostId, destination: HostId) -> Option<Path> {
     Some(Path::from(&routing.request(source, destination)?.route))
 }
+
+#[cfg(test)]
+mod tests {
+    use pioneer_protocol::Token;
+    use pioneer_protocol::token::Request;
+
+    use super::*;
+
+    const NOW: Instant = Instant::ZERO;
+
+    struct NoRoutes;
+
+    impl Routing for NoRoutes {
+        fn request(&self, _: HostId, _: HostId) -> Option<Request> {
+            None
+        }
+    }
+
+    fn exchange(switch: &mut Link<Vec<u8>>, port: &mut Port) {
+        while let bytes @ [_, ..] = switch.output(NOW) {
+            port.receive(NOW, bytes, &mut |_| {});
+            switch.consume_output(usize::MAX);
+        }
+        port.transmit(NOW, &NoRoutes, &mut |mut bytes| {
+            while !bytes.is_empty() {
+                switch.receive(NOW, &mut bytes);
+            }
+        });
+    }
+
+    #[test]
+    fn only_a_sound_frame_with_its_channels_addresses_is_taken() {
+        let (us, peer, stranger) = (HostId(0), HostId(1), HostId(2));
+        let [ours, theirs] = [Role::Nic, Role::Switch].map(|role| link::Config::new(role, 2, 256));
+        let mut port = Port::new(us, Name::default(), ours, 1, Duration::ZERO);
+        let mut switch = Link::new(theirs, vec![0; theirs.memory()], 2);
+        (0..2).for_each(|_| exchange(&mut switch, &mut port));
+        let request = Request {
+            source: peer,
+            destination: us,
+            ..Request::default()
+        };
+        switch.send_token(&Token::Pioneer(ChannelId::default(), request));
+
+        for (lane, source, destination, damage, payload) in [
+            (0, stranger, us, 0, &b"from another host"[..]),
+            (0, peer, stranger, 0, b"for another host"),
+            (1, peer, us, 0, b"on no channel"),
+            (0, peer, us, 1, b"damaged"),
+            (0, peer, us, 0, b"sound"),
+        ] {
+            let header = Header {
+                source,
+                destination,
+                ..Header::default()
+            };
+            let mut frame = vec![0; Frame::len_for(payload.len())];
+            Frame::write(&mut frame, header, payload).unwrap();
+            let last_payload_word = frame.len() - 12;
+            frame[last_payload_word] ^= damage;
+            switch.send_frame(LaneId(lane), &frame).unwrap();
+            exchange(&mut switch, &mut port);
+        }
+        assert_eq!(port.channels().counters().rejected_frames, 4);
+        assert_eq!(port.peek(peer), b"sound");
+        assert_eq!(port.peek(stranger), b"");
+    }
+}
