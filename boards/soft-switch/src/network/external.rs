@@ -9,7 +9,7 @@ use mio::unix::SourceFd;
 use mio::{Interest, Token};
 use pioneer_fabric::SwitchId;
 use pioneer_protocol::datagram::Path;
-use pioneer_protocol::management::{Identity, PortReport, Query, Reply, RouterCounters};
+use pioneer_protocol::management::{Identity, Name, PortReport, Query, Reply, RouterCounters};
 use pioneer_protocol::{HostId, Instant, PortId};
 
 use super::agenda::Node;
@@ -291,7 +291,8 @@ impl Network {
 
 /// Why the board that answered cannot serve where the topology has `port` of the switch `name`.
 fn misfit(found: &Identity, name: &str, port: PortId, lanes: u8) -> Option<String> {
-    if (found.name.as_str(), found.arrival) != (name, port) {
+    // A board holds only as much of a long name as fits.
+    if found.name != Name::new(name) || found.arrival != port {
         return Some(format!(
             "the cable for port {port} of \"{name}\" leads to port {} of \"{}\": compare the \
              topology with `pioneer fabric discover`",
@@ -337,5 +338,12 @@ mod tests {
                 .contains("port 4 of \"s1\" leads to port 3")
         );
         assert!(complaint("s1", 3, 4).unwrap().ends_with("use --lanes 2"));
+
+        let long = "MF0;a-switch-with-a-long-name:MQM8700/U1";
+        let name = Name::new(long);
+        assert_eq!(
+            misfit(&Identity { name, ..found }, long, PortId(3), 2),
+            None
+        );
     }
 }
