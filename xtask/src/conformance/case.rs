@@ -19,8 +19,20 @@ pub(super) struct Case {
     pub(super) variables: Vec<(String, OsString)>,
     pub(super) seconds: u32,
     pub(super) memory_gib: f64,
-    /// Reads what each rank wrote. It gives nothing if the job did not get to its end.
-    pub(super) read: fn(&[String]) -> Option<Tally>,
+    /// Reads what each rank wrote.
+    pub(super) read: fn(&[String]) -> Ending,
+}
+
+/// How a job ended.
+#[derive(Debug, PartialEq)]
+pub(super) enum Ending {
+    Reported(Tally),
+    /// It crashed or hung in a test, which this argument leaves out.
+    DiedIn {
+        test: String,
+        argument: String,
+    },
+    Unknown,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -45,15 +57,40 @@ impl Case {
         format!("{program}-{:08x}", hasher.finish() as u32)
     }
 
-    /// Runs the job in `folder`, which is emptied first and keeps the logs.
+    /// Runs the job in `folder`, which keeps the last logs. A test that ends the job fails, and the
+    /// job runs again without it.
     pub(super) fn run(&self, transport: Transport<'_>, folder: &Path) -> Result<Tally> {
+        let (mut fatal, mut arguments) = (BTreeSet::new(), Vec::new());
+        let mut tally = loop {
+            match self.run_once(transport, folder, &arguments)? {
+                Ending::Reported(tally) => break tally,
+                Ending::DiedIn { test, argument } if !fatal.contains(&test) => {
+                    fatal.insert(test);
+                    arguments.push(argument);
+                }
+                _ => {
+                    fatal.insert(self.name.clone());
+                    break Tally::default();
+                }
+            }
+        };
+        tally.failures.append(&mut fatal);
+        Ok(tally)
+    }
+
+    fn run_once(
+        &self,
+        transport: Transport<'_>,
+        folder: &Path,
+        arguments: &[String],
+    ) -> Result<Ending> {
         if folder.exists() {
             fs::remove_dir_all(folder)?;
         }
         fs::create_dir_all(folder)?;
         let log = File::create(folder.join("launcher.log"))?;
         let mut job = self.job(transport);
-        job.current_dir(folder).stdin(Stdio::null());
+        job.args(arguments).current_dir(folder).stdin(Stdio::null());
         let status = job.stdout(log.try_clone()?).stderr(log).status();
         let succeeded = status.context("cannot start `nice`")?.success();
 
@@ -63,11 +100,10 @@ impl Case {
                 outputs.push(String::from_utf8_lossy(&fs::read(entry.path())?).into_owned());
             }
         }
-        let tally = (self.read)(&outputs).filter(|tally| succeeded || !tally.failures.is_empty());
-        Ok(tally.unwrap_or_else(|| Tally {
-            failures: [self.name.clone()].into(),
-            ..Tally::default()
-        }))
+        Ok(match (self.read)(&outputs) {
+            Ending::Reported(tally) if !succeeded && tally.failures.is_empty() => Ending::Unknown,
+            ending => ending,
+        })
     }
 
     fn job(&self, transport: Transport<'_>) -> Command {

@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
@@ -122,6 +122,7 @@ fn results(suite: &str) -> Result<PathBuf> {
 }
 
 fn run_suite(suite: Suite, mut cases: Vec<Case>, args: &Args, pioneer: &Path) -> Result<Verdict> {
+    check_that_tcp_works(&cases, &results(&suite.name())?.join("control"))?;
     cases.retain(|case| case.name.contains(&args.only));
     let mut total = Verdict::default();
     for (done, case) in cases.iter().enumerate() {
@@ -154,6 +155,18 @@ fn run_suite(suite: Suite, mut cases: Vec<Case>, args: &Args, pioneer: &Path) ->
         });
     }
     Ok(total)
+}
+
+/// A job that cannot even start over `tcp` would excuse every failure.
+fn check_that_tcp_works(cases: &[Case], folder: &Path) -> Result<()> {
+    let first = cases.first().context("the suite has no cases")?;
+    ensure!(
+        first.run(Transport::Tcp, folder)?.passed > 0,
+        "{} does not pass over tcp, so tcp can excuse nothing; see {}",
+        first.name,
+        folder.display()
+    );
+    Ok(())
 }
 
 fn judge(case: &Case, pioneer: &Path, folder: &Path) -> Result<Verdict> {

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::case::{Case, Tally};
+use super::case::{Case, Ending, Tally};
 use super::stack::Stack;
 use crate::setup::system::{self, Package::Program};
 use crate::shell::{self, run};
@@ -33,10 +33,11 @@ pub(super) fn cases(stack: Stack) -> Result<Vec<Case>> {
         ranks: RANKS,
         command: vec![
             "python3".into(),
+            "-c".into(),
+            include_str!("watch.py").into(),
             folder.join("test/main.py").into(),
-            "--verbose".into(),
-            format!("-x{OFF_LOOPBACK}").into(),
             module.clone().into(),
+            format!("-x{OFF_LOOPBACK}").into(),
         ],
         variables: vec![
             ("PYTHONPATH".to_owned(), folder.join("packages").into()),
@@ -54,7 +55,7 @@ pub(super) fn cases(stack: Stack) -> Result<Vec<Case>> {
 }
 
 /// Reads unittest's report from each rank. A test fails if it fails on any.
-fn read(outputs: &[String]) -> Option<Tally> {
+fn read(outputs: &[String]) -> Ending {
     let (mut ran, mut skipped, mut failures) = (0, 0, BTreeSet::new());
     let mut reports = 0;
     for line in outputs.iter().flat_map(|output| output.lines()) {
@@ -68,10 +69,29 @@ fn read(outputs: &[String]) -> Option<Tally> {
         }
     }
     // A launcher may end the other ranks as soon as one has failed.
-    (reports == RANKS || (reports > 0 && !failures.is_empty())).then(|| Tally {
-        passed: ran.saturating_sub(skipped + failures.len()),
-        skipped,
-        failures,
+    if reports == RANKS || (reports > 0 && !failures.is_empty()) {
+        return Ending::Reported(Tally {
+            passed: ran.saturating_sub(skipped + failures.len()),
+            skipped,
+            failures,
+        });
+    }
+    fatal_test(outputs).unwrap_or(Ending::Unknown)
+}
+
+/// The test that the hindmost rank was in. It is left out of all its classes, which share it.
+fn fatal_test(outputs: &[String]) -> Option<Ending> {
+    let started = outputs.iter().map(|output| {
+        let tests = output
+            .lines()
+            .filter_map(|line| line.strip_prefix("Starting "));
+        tests.enumerate().last()
+    });
+    let (_, last) = started.min()??;
+    let (module, method) = (last.split('.').next()?, last.rsplit('.').next()?);
+    Some(Ending::DiedIn {
+        test: format!("{module}.*.{method}"),
+        argument: format!("-x*.{method}"),
     })
 }
 
@@ -113,13 +133,25 @@ mod tests {
 
     #[test]
     fn failure_on_one_rank_fails_the_test() {
-        let tally = read(&[GOOD, BAD, GOOD].map(str::to_owned)).unwrap();
+        let Ending::Reported(tally) = read(&[GOOD, BAD, GOOD].map(str::to_owned)) else {
+            panic!("no report")
+        };
         assert_eq!((tally.passed, tally.skipped), (6, 2));
         assert_eq!(tally.failures, ["m.C.testA".to_owned()].into());
     }
 
     #[test]
     fn rank_that_never_reports_is_no_pass() {
-        assert_eq!(read(&[GOOD, "", GOOD].map(str::to_owned)), None);
+        assert_eq!(read(&[GOOD, "", GOOD].map(str::to_owned)), Ending::Unknown);
+    }
+
+    #[test]
+    fn job_that_dies_names_the_test_of_its_hindmost_rank() {
+        let behind = "Starting m.C.testZ\n.\nStarting m.D.testB\n";
+        let ahead = format!("{behind}.\nStarting m.E.testA\n");
+        let Ending::DiedIn { test, argument } = read(&[ahead, behind.into()]) else {
+            panic!("no test");
+        };
+        assert_eq!([test, argument], ["m.*.testB", "-x*.testB"]);
     }
 }

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::case::{Case, Tally};
+use super::case::{Case, Ending, Tally};
 use super::stack::Stack;
 use crate::setup::system::{self, Package::Program};
 use crate::setup::tools;
@@ -71,14 +71,15 @@ fn parse(line: &str, built: &Path) -> Option<Case> {
     Some(case)
 }
 
-fn read(outputs: &[String]) -> Option<Tally> {
+fn read(outputs: &[String]) -> Ending {
     let mut lines = outputs.iter().flat_map(|output| output.lines());
-    lines
-        .any(|line| line.trim().eq_ignore_ascii_case("no errors"))
-        .then(|| Tally {
-            passed: 1,
-            ..Tally::default()
-        })
+    if !lines.any(|line| line.trim().eq_ignore_ascii_case("no errors")) {
+        return Ending::Unknown;
+    }
+    Ending::Reported(Tally {
+        passed: 1,
+        ..Tally::default()
+    })
 }
 
 fn build(directory: &str) -> Result<PathBuf> {
@@ -166,7 +167,11 @@ mod tests {
 
     #[test]
     fn silence_is_no_pass() {
-        assert_eq!(read(&[String::new(), " Found 2 errors\n".to_owned()]), None);
-        assert_eq!(read(&[" No Errors\n".to_owned()]).unwrap().passed, 1);
+        assert_eq!(
+            read(&[String::new(), " Found 2 errors\n".to_owned()]),
+            Ending::Unknown
+        );
+        let passed = read(&[" No Errors\n".to_owned()]);
+        assert!(matches!(passed, Ending::Reported(Tally { passed: 1, .. })));
     }
 }

@@ -44,7 +44,7 @@ impl Stack {
     /// has it use Pioneer.
     pub(super) fn launch_over_tcp(self, command: &mut Command) {
         const OPEN_MPI: &str = "--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo \
-            --mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include tcp";
+            --mca pml cm --mca mtl ofi";
         let options = match self {
             Self::Mpich => [
                 "-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1 -iface lo",
@@ -62,7 +62,13 @@ impl Stack {
         };
         command.arg(self.launcher());
         command.args(options.iter().flat_map(|words| words.split_whitespace()));
-        command.envs([("FI_PROVIDER", "tcp"), ("FI_TCP_IFACE", "lo")]);
+        let provider = match self {
+            // It starts on that provider only through libfabric's own adapter.
+            Self::OpenMpi5 => "tcp;ofi_rxm",
+            Self::Mpich | Self::OpenMpi4 => "tcp",
+        };
+        command.env("OMPI_MCA_mtl_ofi_provider_include", provider);
+        command.envs([("FI_PROVIDER", provider), ("FI_TCP_IFACE", "lo")]);
         command.envs([("MPIR_CVAR_CH4_NETMOD", "ofi"), ("MPIR_CVAR_NOLOCAL", "1")]);
     }
 }
