@@ -192,6 +192,13 @@ impl Header {
         }
     }
 
+    /// The length of a message, of either kind, whose payload is inline.
+    #[inline]
+    pub fn short_length(self) -> Option<usize> {
+        // Any other kind has a bit above the length, which makes it look long.
+        Some((self.0 & 0x6f_ffff) as usize).filter(|&length| length <= INLINE_BYTES)
+    }
+
     /// The destination, or in an event the peer.
     #[inline]
     pub fn host(self) -> HostId {
@@ -236,6 +243,13 @@ impl Descriptor {
         }
     }
 
+    /// Sets the body to a payload of at most [`INLINE_BYTES`].
+    pub fn set_inline(&mut self, payload: &[u8]) {
+        for (word, bytes) in self.body.iter_mut().zip(payload.chunks(8)) {
+            *word = pack(bytes);
+        }
+    }
+
     /// The words of a slot that holds this descriptor.
     #[inline]
     pub fn words(&self) -> [u64; 8] {
@@ -244,7 +258,16 @@ impl Descriptor {
     }
 }
 
-/// One line of a queue: a [`Descriptor`], or payload.
+/// Up to eight bytes as a whole word, because a load that spans two recent stores stalls.
+#[inline(always)]
+fn pack(bytes: &[u8]) -> u64 {
+    match bytes.first_chunk() {
+        Some(whole) => u64::from_le_bytes(*whole),
+        None => (bytes.iter()).rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+    }
+}
+
+/// One line of a queue: a [`Descriptor`], or payload. Moving the queue's tail publishes it.
 #[derive(Debug, Default)]
 #[repr(C, align(64))]
 pub struct Slot([AtomicU64; 8]);
@@ -253,14 +276,43 @@ impl Slot {
     /// Loads the descriptor.
     #[inline]
     pub fn read(&self) -> Descriptor {
-        Descriptor::from_words(core::array::from_fn(|word| self.0[word].load(Relaxed)))
+        Descriptor::from_words(core::array::from_fn(|index| self.word(index)))
     }
 
-    /// Stores a descriptor. Moving the queue's tail publishes it.
+    /// Loads one of its eight words.
+    #[inline]
+    pub fn word(&self, index: usize) -> u64 {
+        self.0[index].load(Relaxed)
+    }
+
+    /// Stores a descriptor.
     #[inline]
     pub fn write(&self, descriptor: &Descriptor) {
-        for (word, value) in self.0.iter().zip(descriptor.words()) {
-            word.store(value, Relaxed);
+        let words = descriptor.words();
+        self.write_words(descriptor.header, |index| words[index]);
+    }
+
+    /// Stores a header, and behind it what `word` gives for the indexes 1 to 7.
+    #[inline(always)]
+    pub fn write_words(&self, header: Header, word: impl Fn(usize) -> u64) {
+        self.0[0].store(header.0, Relaxed);
+        for index in 1..8 {
+            self.0[index].store(word(index), Relaxed);
+        }
+    }
+
+    /// Stores a descriptor with this much of a body, at most [`INLINE_BYTES`].
+    #[inline(always)]
+    pub fn write_message(&self, header: Header, immediate: [u64; 2], inline: &[u8]) {
+        let [first, second, third, body @ ..] = &self.0;
+        first.store(header.0, Relaxed);
+        second.store(immediate[0], Relaxed);
+        third.store(immediate[1], Relaxed);
+        if inline.len() <= 8 {
+            return body[0].store(pack(inline), Relaxed);
+        }
+        for (word, bytes) in body.iter().zip(inline.chunks(8)) {
+            word.store(pack(bytes), Relaxed);
         }
     }
 }
@@ -322,6 +374,18 @@ mod tests {
             (header.kind(), header.host(), header.length()),
             (Kind::Control, HostId(0x3ff), 0x2000)
         );
+    }
+
+    #[test]
+    fn only_messages_with_an_inline_payload_are_short() {
+        for kind in 0..8 {
+            for length in [0, INLINE_BYTES, INLINE_BYTES + 1, 0xf_ffff] {
+                let header = Header(!0 << 24 | kind << 20 | length as u64);
+                let is_message = matches!(header.kind(), Kind::Message | Kind::Control);
+                let expected = (is_message && length <= 40).then_some(length);
+                assert_eq!(header.short_length(), expected);
+            }
+        }
     }
 
     #[test]

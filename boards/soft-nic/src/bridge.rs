@@ -6,7 +6,7 @@ use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Descriptor, Header, INLINE_BYTES, Kind, Loss};
 
 use crate::shared::Machine;
-use crate::shared::wire::{BURST_BYTES, NARROW, pack_inline, payload_end, waiter};
+use crate::shared::wire::{BURST_BYTES, NARROW, payload_end, waiter};
 
 const RECORD_HEAD: usize = 24;
 
@@ -27,7 +27,7 @@ impl Bridge<'_> {
         };
         append_head(&frame, stream);
         wire.with_payload(&frame, |payload| stream.extend_from_slice(payload));
-        wire.ring.pop();
+        wire.ring.pop(1);
         if frame.header.payload_slots() > 0 {
             wire.ring.release_payload(payload_end(&frame));
         }
@@ -70,7 +70,7 @@ impl Bridge<'_> {
             return true;
         }
         if payload.len() <= INLINE_BYTES {
-            frame.body = pack_inline(payload);
+            frame.set_inline(payload);
         }
         let wire = &self.0.pair(from, to).arrivals;
         let credit = wire.credit(frame.header, NARROW).or_else(|| {

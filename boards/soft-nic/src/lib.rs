@@ -20,4 +20,3 @@ pub use bridge::{Bridge, BrokenRecord};
 pub use nic::{Nic, Waker};
 pub use shared::crosspoints::{Crosspoints, FarEnd, Jack};
 pub use shared::mapping::{payload_address, read_payload, write_payload};
-pub use shared::wire::pack_inline;

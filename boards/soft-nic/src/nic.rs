@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::io;
 use std::marker::PhantomData;
+use std::mem::transmute;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
@@ -26,8 +27,9 @@ const NAP: Duration = Duration::from_millis(2);
 
 /// One host's NIC, mapped into this process.
 pub struct Nic {
+    /// Borrows `memory`, and is handed out only with the NIC's own lifetime.
+    engine: Engine<'static>,
     memory: Arc<Memory>,
-    id: HostId,
     stepping: Stepping,
     socket: UnixStream,
     /// Whether a waker has been used since the last sleep.
@@ -58,9 +60,17 @@ impl Nic {
     pub fn attach(socket: &Path, request: AttachRequest) -> io::Result<Self> {
         let AttachRequest { host, stepping, .. } = request;
         let (socket, memory) = request.send(socket)?;
+        if host.index() >= memory.machine().hosts.len() {
+            return Err(io::Error::other("it has no such host"));
+        }
+        let memory = Arc::new(memory);
         Ok(Self {
-            memory: Arc::new(memory),
-            id: host,
+            // SAFETY: the NIC keeps `memory`, which stays where it is. The engine runs only in the
+            // unsafe methods below, whose callers vouch for the transfers.
+            engine: unsafe {
+                transmute::<Engine<'_>, Engine<'static>>(Engine::inline(memory.machine(), host))
+            },
+            memory,
             stepping,
             socket,
             woken: Arc::default(),
@@ -71,13 +81,13 @@ impl Nic {
     /// Whose NIC this is.
     #[inline]
     pub fn id(&self) -> HostId {
-        self.id
+        self.engine.id
     }
 
     /// How many hosts the fabric has.
     #[inline]
     pub fn hosts(&self) -> usize {
-        self.memory.machine().hosts.len()
+        self.engine.outgoing.len()
     }
 
     /// The registers.
@@ -89,13 +99,18 @@ impl Nic {
     /// The entries of the queues for `peer`.
     #[inline]
     pub fn queues(&self, peer: HostId) -> &PeerQueues {
-        &self.memory.machine().pair(self.id, peer).queues
+        &self.engine.outgoing[peer.index()].queues
     }
 
     /// The buffers in which `peer`'s messages arrive.
     #[inline]
     pub fn receive_buffers(&self, peer: HostId) -> &[Slot] {
-        &self.memory.machine().pair(peer, self.id).arrivals.payloads
+        &self
+            .memory
+            .machine()
+            .pair(peer, self.engine.id)
+            .arrivals
+            .payloads
     }
 
     /// The memory that transfers can name whoever steps the NIC.
@@ -103,17 +118,17 @@ impl Nic {
         &self.host().registered
     }
 
-    /// Lets the NIC answer the doorbell that was just rung.
+    /// Lets the NIC answer the doorbell that was just rung for `peer`.
     ///
     /// # Safety
     /// As for [`Nic::step`].
     #[inline(always)]
-    pub unsafe fn answer_doorbell(&self) {
+    pub unsafe fn answer_doorbell(&self, peer: HostId) {
         // SAFETY: the caller's promise.
         unsafe {
             self.with_engine(
                 #[inline(always)]
-                |engine| engine.answer_doorbell(),
+                |engine| engine.send_lone_message(peer) || engine.answer_doorbell(),
             )
         };
     }
@@ -140,7 +155,7 @@ impl Nic {
     /// As for [`Nic::step`].
     pub unsafe fn sleep(&self, timeout: Duration) -> bool {
         let machine = self.memory.machine();
-        let Host { inbox, bar, .. } = machine.host(self.id);
+        let Host { inbox, bar, .. } = machine.host(self.engine.id);
         let interrupt = &inbox.0.interrupt;
         interrupt.arm();
         // SAFETY: the caller's promise.
@@ -164,7 +179,7 @@ impl Nic {
     pub fn waker(&self) -> Waker {
         Waker {
             memory: Arc::clone(&self.memory),
-            id: self.id,
+            id: self.engine.id,
             woken: Arc::clone(&self.woken),
         }
     }
@@ -194,7 +209,7 @@ impl Nic {
 
     #[inline]
     fn host(&self) -> &Host {
-        self.memory.machine().host(self.id)
+        self.engine.host
     }
 
     /// Runs `work` on the engine, or leaves it to the fabric.
@@ -202,23 +217,21 @@ impl Nic {
     /// # Safety
     /// As for [`Nic::step`].
     #[inline(always)]
-    unsafe fn with_engine(&self, work: impl FnOnce(Engine<'_>) -> bool) -> bool {
-        let machine = self.memory.machine();
+    unsafe fn with_engine(&self, work: impl FnOnce(&Engine<'_>) -> bool) -> bool {
+        let Engine { machine, host, .. } = self.engine;
         if self.stepping == Stepping::Fabric {
-            machine.ask_for_step(self.id);
+            machine.ask_for_step(self.engine.id);
             return false;
         }
-        // SAFETY: the caller's promise.
-        let engine = unsafe { Engine::inline(machine, self.id) };
-        let turn = &self.host().engine.turn;
+        let turn = &host.engine.turn;
         turn.as_rank(
             machine.fences,
             #[inline(always)]
-            || work(engine),
+            || work(&self.engine),
         )
         .unwrap_or_else(|| {
             // The fabric is stepping the NIC, and may just have missed the doorbell.
-            machine.ask_for_step(self.id);
+            self.engine.machine.ask_for_step(self.engine.id);
             false
         })
     }

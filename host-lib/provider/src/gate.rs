@@ -79,11 +79,13 @@ pub(crate) fn catch<T>(body: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
 /// Runs `body` on the node.
 #[inline(always)]
 pub(crate) fn enter<T>(body: impl FnOnce(&mut Node) -> Outcome<T>) -> Outcome<T> {
-    catch(|| {
-        Pass::lockless()
-            .unwrap_or_else(|| Pass(Some(lock())))
-            .run(body)
-    })
+    catch(
+        #[inline(always)]
+        || match Pass::lockless() {
+            Some(pass) => pass.run(body),
+            None => Pass(Some(lock())).run(body),
+        },
+    )
 }
 
 /// Whether a thread waits to come in, so that the one inside must not sleep.

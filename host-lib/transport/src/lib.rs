@@ -14,6 +14,8 @@ mod error;
 
 pub use communicator::initialize;
 pub use driver::Region;
+#[doc(hidden)]
+pub use endpoint::out_of_line;
 pub use endpoint::{
     Claim, Completion, CompletionKind, Endpoint, Envelope, INJECT_LIMIT, Selector, Status, Waker,
 };

@@ -75,8 +75,7 @@ impl<'a> Engine<'a> {
 
     #[inline]
     fn gate_is_open(&self, state: &PeerState) -> bool {
-        let gates = self.machine.crosspoints.gates(self.id);
-        gates.is_open(Channel(state.channel.get() as u32))
+        self.gates.is_open(Channel(state.channel.get() as u32))
     }
 
     fn path(&self, peer: HostId) -> Path {
@@ -91,7 +90,7 @@ impl<'a> Engine<'a> {
 
     #[inline]
     fn wire(&self, path: Path, landing: HostId) -> &'a Wire {
-        let pair = self.machine.pair(self.id, landing);
+        let pair = &self.outgoing[landing.index()];
         match path {
             Path::Port => &pair.departures,
             Path::Channel | Path::Loopback => &pair.arrivals,
@@ -108,7 +107,7 @@ impl<'a> Engine<'a> {
         let granted = Channel(self.host.inbox.0.grants[peer.index()].read());
         if u64::from(granted.0) != state.channel.get() {
             let landing = self.machine.crosspoints.walk(self.id, granted);
-            let open = self.machine.crosspoints.gates(self.id).is_open(granted);
+            let open = self.gates.is_open(granted);
             if open && landing.is_none() {
                 // The fabric is changing crosspoints: let it finish, and walk them again.
                 std::thread::yield_now();
@@ -140,11 +139,13 @@ impl<'a> Engine<'a> {
     #[cold]
     fn report_first_use(&self, peer: HostId, state: &PeerState) {
         state.used_channel.set(state.channel.get());
+        if state.landing.get() == u64::from(peer.0) {
+            state.warm_channel.set(state.channel.get());
+        }
         self.host.mailbox.0.used.raise(peer.index() % MAX_HOSTS);
         self.machine.common.attention.raise(self.id.index());
         // Unless a token waits for the lane, the fabric can read this when it next wakes.
-        let gates = self.machine.crosspoints.gates(self.id);
-        if gates.is_contended(Channel(state.channel.get() as u32))
+        if self.gates.is_contended(Channel(state.channel.get() as u32))
             || self.host.engine.tokens_out.is_set()
         {
             self.machine.call_fabric(self.id);

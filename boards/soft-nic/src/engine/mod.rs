@@ -11,7 +11,8 @@ use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Descriptor, EVENT_SLOTS, MAX_HOSTS, PeerRegisters, Transfer};
 
 use crate::shared::Machine;
-use crate::shared::layout::{Host, PeerState};
+use crate::shared::crosspoints::Gates;
+use crate::shared::layout::{Host, Pair, PeerState};
 use crate::shared::mapping::payload_address;
 
 /// Which memory a step can touch.
@@ -26,9 +27,12 @@ enum Reach {
 /// One NIC, for whoever has its turn.
 #[derive(Clone, Copy)]
 pub(crate) struct Engine<'a> {
-    machine: &'a Machine<'a>,
-    id: HostId,
-    host: &'a Host,
+    pub(crate) machine: &'a Machine<'a>,
+    pub(crate) id: HostId,
+    pub(crate) host: &'a Host,
+    /// What leaves this NIC, by destination.
+    pub(crate) outgoing: &'a [Pair],
+    gates: Gates<'a>,
     reach: Reach,
 }
 
@@ -40,6 +44,8 @@ impl<'a> Engine<'a> {
             machine,
             id,
             host: machine.host(id),
+            outgoing: machine.pairs_from(id),
+            gates: machine.crosspoints.gates(id),
             reach: Reach::Registered,
         }
     }
@@ -47,7 +53,8 @@ impl<'a> Engine<'a> {
     /// The engine as its rank runs it.
     ///
     /// # Safety
-    /// Every transfer in the NIC's queues names memory of this process that the NIC may use.
+    /// Whenever it runs, every transfer in the NIC's queues names memory of this process that the
+    /// NIC may use.
     #[inline]
     pub(crate) unsafe fn inline(machine: &'a Machine<'a>, id: HostId) -> Self {
         Self {
@@ -57,7 +64,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Sends and receives a bounded amount. Says whether anything moved.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn step(&self) -> bool {
         self.transmit() | self.receive()
     }
@@ -74,7 +81,6 @@ impl<'a> Engine<'a> {
     }
 
     /// Hands the driver an event, for which there is room. Gives the queue's new tail.
-    #[inline]
     fn post(&self, event: &Descriptor) -> u32 {
         let bar = &self.host.bar;
         let tail = bar.events.tail.read();

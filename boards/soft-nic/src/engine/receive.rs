@@ -3,15 +3,16 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use pioneer_protocol::HostId;
-use pioneer_protocol::nic::{Descriptor, Header, Kind, TRANSFER_SLOTS};
+use pioneer_protocol::nic::{Descriptor, EVENT_SLOTS, Header, Kind, TRANSFER_SLOTS};
 
 use super::Engine;
 use crate::shared::cache::{Stores, copy};
 use crate::shared::layout::PeerState;
-use crate::shared::wire::{WIDE, Wire, has_number, payload_end};
+use crate::shared::ring::Frame;
+use crate::shared::wire::{WIDE, Wire, is_expected, payload_end};
 
-/// A step takes no more frames than this from one peer, so that the others get their turn.
-const FRAMES_PER_STEP: usize = 16;
+/// A step takes no more long frames than this from one peer, so that the others get their turn.
+const FRAMES_PER_STEP: u32 = 16;
 /// A ring that stays empty while this many are polled, a few milliseconds, is no longer watched.
 const POLLS_PER_SWEEP: u64 = 1 << 18;
 /// So few rings cost less to poll than to stop polling.
@@ -27,7 +28,7 @@ enum Outcome {
 
 impl Engine<'_> {
     /// Takes frames from the watched rings. Says whether anything came.
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive(&self) -> bool {
         let (inbox, engine) = (&self.host.inbox.0, &self.host.engine);
         let mut received = (inbox.arrivals.any() | inbox.lost.any()) && self.read_inbox();
@@ -57,53 +58,103 @@ impl Engine<'_> {
         if state.payload_owed.is_set() {
             self.return_payload(peer, state, wire);
         }
-        // A look at the following line is a cache miss, which a lone frame should not wait for.
-        let limit = match state.streaming.is_set() {
-            true => FRAMES_PER_STEP,
-            false => 1,
+        let streaming = state.streaming.is_set();
+        let Some(frame) = wire.ring.peek() else {
+            state.streaming.set(0);
+            return false;
         };
-        let mut taken = 0;
-        while taken < limit
-            && let Some(frame) = wire.peek()
-            && self.can_post()
-        {
-            let expected = frame.header.host() == self.id
-                && has_number(frame.header, state.frames_received.get());
-            let outcome = match frame.header.kind() {
-                // The driver has been told that nothing more comes, and has its transfers back.
-                _ if state.lost.is_set() => Outcome::Taken,
-                Kind::Message | Kind::Control if expected => self.take_message(peer, state, frame),
-                Kind::Burst if expected => self.take_burst(peer, wire, &frame),
-                _ => Outcome::Rejected,
-            };
-            match outcome {
-                Outcome::Taken => state.frames_received.add(1),
-                Outcome::Postponed => break,
-                Outcome::Rejected => self.reject(peer, state, frame.header),
-            }
-            wire.ring.pop();
-            if frame.header.payload_slots() > 0 {
-                state.payload_end.set(payload_end(&frame).into());
-                state.payload_owed.set(1);
-                self.return_payload(peer, state, wire);
-            }
-            taken += 1;
-        }
-        state.streaming.set((taken == limit).into());
-        if taken > 0 {
+        // A look at the following line is a cache miss, which a lone frame should not wait for.
+        let taken = self.take_short_messages(peer, wire, frame, streaming)
+            || self.take_other_frames(peer, wire, streaming);
+        if taken {
+            state.streaming.set(1);
             self.machine.announce_credit(wire, peer, self.id);
         }
-        taken > 0
+        taken
+    }
+
+    /// Passes the driver `frame`, and if `more` those behind it, for as long as they are short
+    /// messages and in order. Says whether there was any.
+    #[inline(always)]
+    fn take_short_messages<'w>(
+        &self,
+        peer: HostId,
+        wire: &'w Wire,
+        mut frame: Frame<'w>,
+        more: bool,
+    ) -> bool {
+        let ((_, state), bar) = (self.peer(peer), &self.host.bar);
+        let (first, tail) = (wire.ring.next_to_read(), bar.events.tail.read());
+        let room = (EVENT_SLOTS as u32).wrapping_sub(tail.wrapping_sub(bar.events.head.read()));
+        if room == 0 || state.lost.is_set() {
+            return false;
+        }
+        let limit = if more { room } else { 1 };
+        let (id, received) = (self.id, state.frames_received.get());
+        let (mut count, mut bytes) = (0, 0);
+        loop {
+            let header = Header(frame.word(0));
+            if header.short_length().is_none()
+                || !is_expected(header, id, received + u64::from(count))
+            {
+                break;
+            }
+            let event = &bar.event_slots[tail.wrapping_add(count) as usize % EVENT_SLOTS];
+            event.write_words(from_peer(header, peer), |index| frame.word(index));
+            bytes += payload_bytes(header);
+            count += 1;
+            match (count < limit).then(|| wire.ring.frame(first.wrapping_add(count))) {
+                Some(Some(next)) => frame = next,
+                _ => break,
+            }
+        }
+        bar.events.tail.write(tail.wrapping_add(count));
+        state.frames_received.set(received + u64::from(count));
+        state.bytes_received.add(bytes);
+        wire.ring.pop(count);
+        count > 0
+    }
+
+    #[inline(never)]
+    fn take_other_frames(&self, peer: HostId, wire: &Wire, more: bool) -> bool {
+        let limit = if more { FRAMES_PER_STEP } else { 1 };
+        let take = |_: &u32| self.can_post() && self.take_frame(peer, wire);
+        (0..limit).take_while(take).count() > 0
+    }
+
+    /// Takes the next frame, whatever it is. Says whether one has left the ring.
+    fn take_frame(&self, peer: HostId, wire: &Wire) -> bool {
+        let (_, state) = self.peer(peer);
+        let Some(frame) = wire.peek() else {
+            return false;
+        };
+        let expected = is_expected(frame.header, self.id, state.frames_received.get());
+        let outcome = match frame.header.kind() {
+            // The driver has been told that nothing more comes, and has its transfers back.
+            _ if state.lost.is_set() => Outcome::Taken,
+            Kind::Message | Kind::Control if expected => self.take_message(peer, frame),
+            Kind::Burst if expected => self.take_burst(peer, wire, &frame),
+            _ => Outcome::Rejected,
+        };
+        match outcome {
+            Outcome::Taken => state.frames_received.add(1),
+            Outcome::Postponed => return false,
+            Outcome::Rejected => self.reject(peer, state, frame.header),
+        }
+        wire.ring.pop(1);
+        if frame.header.payload_slots() > 0 {
+            state.payload_end.set(payload_end(&frame).into());
+            state.payload_owed.set(1);
+            self.return_payload(peer, state, wire);
+        }
+        true
     }
 
     /// Passes a message to the driver, which reads its payload where it lies.
-    #[inline(always)]
-    fn take_message(&self, peer: HostId, state: &PeerState, mut frame: Descriptor) -> Outcome {
-        let (kind, length) = (frame.header.kind(), frame.header.length());
-        if kind == Kind::Message {
-            state.bytes_received.add(length as u64);
-        }
-        frame.header = Header::new(kind, peer, length);
+    fn take_message(&self, peer: HostId, mut frame: Descriptor) -> Outcome {
+        let (_, state) = self.peer(peer);
+        state.bytes_received.add(payload_bytes(frame.header));
+        frame.header = from_peer(frame.header, peer);
         if frame.header.payload_slots() == 0 {
             self.post(&frame);
         } else {
@@ -123,7 +174,7 @@ impl Engine<'_> {
             return Outcome::Postponed;
         }
         let head = registers.receives.head.read();
-        let transfers = &self.machine.pair(self.id, peer).queues.receives;
+        let transfers = &self.outgoing[peer.index()].queues.receives;
         let transfer = transfers[head as usize % TRANSFER_SLOTS].read();
         let (offset, length) = (state.receive_offset.get(), frame.header.length() as u64);
         if length > transfer.length - offset {
@@ -192,6 +243,7 @@ impl Engine<'_> {
                 inbox.lost.raise(index);
             } else if !state.lost.is_set() {
                 state.lost.set(1);
+                state.warm_channel.set(0);
                 let mut event = Descriptor::bare(Kind::Lost, peer);
                 event.immediate[0] = inbox.losses[index].read().into();
                 self.post(&event);
@@ -230,5 +282,20 @@ impl Engine<'_> {
             self.peer(peer).1.watched.set(keep.into());
             keep
         });
+    }
+}
+
+/// The header of the event for a message that has come from `peer`.
+#[inline(always)]
+fn from_peer(header: Header, peer: HostId) -> Header {
+    Header::new(header.kind(), peer, header.length())
+}
+
+/// How many of a message's bytes are the application's.
+#[inline(always)]
+fn payload_bytes(header: Header) -> u64 {
+    match header.kind() {
+        Kind::Message => header.length() as u64,
+        _ => 0,
     }
 }

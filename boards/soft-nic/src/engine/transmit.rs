@@ -7,9 +7,10 @@ use pioneer_protocol::nic::{
 
 use super::Engine;
 use super::channel::Clearance;
+use crate::shared::crosspoints::Channel;
 use crate::shared::layout::PeerState;
 use crate::shared::mapping::read_payload;
-use crate::shared::wire::{BURST_BYTES, numbered, pack_inline};
+use crate::shared::wire::{BURST_BYTES, numbered};
 
 /// A step sends no more bursts than this to one peer, so that other work gets its turn.
 const BURSTS_PER_STEP: usize = 8;
@@ -39,8 +40,37 @@ impl<'a> Engine<'a> {
         sent
     }
 
-    /// Sends what the doorbell was rung for. Says whether anything was sent.
+    /// Answers the doorbell, if it was rung for one short message to `peer` and the channel is warm.
+    ///
+    /// This is [`Engine::answer_doorbell`] for the commonest case, in a straight line.
     #[inline(always)]
+    pub(crate) fn send_lone_message(&self, peer: HostId) -> bool {
+        let (host, pair) = (self.host, &self.outgoing[peer.index()]);
+        let (registers, state) = self.peer(peer);
+        let (queue, wire) = (&registers.messages, &pair.arrivals);
+        let doorbell = Doorbell(host.engine.doorbell_seen.get() as u32).next(peer);
+        let head = queue.head.read();
+        if host.bar.doorbell.read() != doorbell.0 || queue.tail.read() != head.wrapping_add(1) {
+            return false;
+        }
+        let message = &pair.queues.messages[head as usize % MESSAGE_SLOTS];
+        let header = Header(message.word(0));
+        let may_go = header.short_length().is_some()
+            && self.gates.is_open(Channel(state.warm_channel.get() as u32))
+            && wire.ring.has_room();
+        if may_go {
+            let header = numbered(header, state.frames_sent.get());
+            wire.ring.push(header.0, |index| message.word(index));
+            state.frames_sent.add(1);
+            queue.head.write(head.wrapping_add(1));
+            host.engine.doorbell_seen.set(doorbell.0.into());
+            self.machine.announce_frames(wire, self.id, peer);
+        }
+        may_go
+    }
+
+    /// Sends what the doorbell was rung for. Says whether anything was sent.
+    #[inline(never)]
     pub(crate) fn answer_doorbell(&self) -> bool {
         let engine = &self.host.engine;
         let doorbell = Doorbell(self.host.bar.doorbell.read());
@@ -117,7 +147,7 @@ impl<'a> Engine<'a> {
     #[inline(always)]
     fn send_messages(&self, peer: HostId) -> bool {
         let (registers, state) = self.peer(peer);
-        let slots = &self.machine.pair(self.id, peer).queues.messages;
+        let slots = &self.outgoing[peer.index()].queues.messages;
         let (mut head, tail) = (
             registers.messages.head.read(),
             registers.messages.tail.read(),
@@ -150,7 +180,7 @@ impl<'a> Engine<'a> {
     #[inline(never)]
     fn send_bursts(&self, peer: HostId) -> bool {
         let (registers, state) = self.peer(peer);
-        let transfers = &self.machine.pair(self.id, peer).queues.sends;
+        let transfers = &self.outgoing[peer.index()].queues.sends;
         for burst in 0..BURSTS_PER_STEP {
             if registers.sends.waiting() == 0 || !self.can_post() {
                 return burst > 0;
@@ -170,7 +200,7 @@ impl<'a> Engine<'a> {
             // SAFETY: the range lies inside the transfer, which `locate` found to be within reach.
             let payload = unsafe { std::slice::from_raw_parts(start.add(offset as usize), length) };
             if length <= INLINE_BYTES {
-                frame.body = pack_inline(payload);
+                frame.set_inline(payload);
             }
             self.send_frame(peer, state, clearance, frame, payload);
             self.widen_if_busy(state, length);

@@ -172,6 +172,8 @@ pub(crate) struct PeerState {
     pub(crate) landing: Word,
     /// The last channel that has carried a frame.
     pub(crate) used_channel: Word,
+    /// That channel too, if it lands at the peer and the peer is not lost.
+    pub(crate) warm_channel: Word,
     pub(crate) token_out: Word,
     pub(crate) in_backlog: Word,
     pub(crate) lost: Word,
@@ -182,7 +184,7 @@ pub(crate) struct PeerState {
     pub(crate) send_offset: Word,
 
     pub(crate) watched: Word,
-    /// Set if the last step took all the frames that it was allowed.
+    /// Set if the last step took a frame.
     pub(crate) streaming: Word,
     pub(crate) frames_received: Word,
     pub(crate) bytes_received: Word,

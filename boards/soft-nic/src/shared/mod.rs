@@ -132,6 +132,11 @@ impl<'a> Machine<'a> {
         &self.pairs[from.index() * self.hosts.len() + to.index()]
     }
 
+    /// The pairs that start at `from`, by the host that they lead to.
+    pub(crate) fn pairs_from(&self, from: HostId) -> &'a [Pair] {
+        &self.pairs[from.index() * self.hosts.len()..][..self.hosts.len()]
+    }
+
     /// Has the fabric read `host`'s mailbox now.
     #[cold]
     pub(crate) fn call_fabric(&self, host: HostId) {
@@ -158,7 +163,7 @@ impl<'a> Machine<'a> {
     }
 
     /// Gets a step out of whoever steps `host`'s NIC, unless that is a rank that is away.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn wake(&self, host: HostId) {
         let inbox = &self.host(host).inbox.0;
         if inbox.stepped_by_fabric.read() != 0 {
@@ -179,9 +184,20 @@ impl<'a> Machine<'a> {
     }
 
     /// Makes sure that `to` will notice the frames just written to `wire`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn announce_frames(&self, wire: &Wire, from: HostId, to: HostId) {
         self.fences.light();
+        let inbox = &self.host(to).inbox.0;
+        let is_polled = wire.ring.is_watched()
+            && !inbox.interrupt.is_armed()
+            && inbox.stepped_by_fabric.read() == 0;
+        if !is_polled {
+            self.rouse_reader(wire, from, to);
+        }
+    }
+
+    #[cold]
+    fn rouse_reader(&self, wire: &Wire, from: HostId, to: HostId) {
         if !wire.ring.is_watched() {
             self.host(to).inbox.0.arrivals.raise(from.index());
             self.fences.light();

@@ -18,6 +18,27 @@ pub(crate) struct Apart<T>(pub(crate) T);
 #[repr(C, align(64))]
 pub(super) struct Cell(pub(super) [AtomicU64; 8]);
 
+/// A frame that has arrived, where it lies.
+#[derive(Clone, Copy)]
+pub(crate) struct Frame<'a> {
+    first: u64,
+    cell: &'a Cell,
+}
+
+impl Frame<'_> {
+    #[inline(always)]
+    pub(crate) fn word(self, index: usize) -> u64 {
+        match index {
+            0 => self.first & ((1 << STAMP_SHIFT) - 1),
+            _ => self.cell.0[index].load(Relaxed),
+        }
+    }
+
+    pub(crate) fn words(self) -> [u64; 8] {
+        std::array::from_fn(|index| self.word(index))
+    }
+}
+
 /// How far one end has come, in frames and in payload slots.
 #[repr(C)]
 pub(super) struct Position {
@@ -79,17 +100,18 @@ impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
         self.writer.0.written.payload.store(end, Relaxed);
     }
 
-    /// Writer: publishes a frame, for which there is room. The top 16 bits of word 0 are the ring's.
+    /// Writer: publishes a frame, for which there is room: `first`, whose top 16 bits are the
+    /// ring's, and what `word` gives for the indexes 1 to 7.
     #[inline(always)]
-    pub(crate) fn push(&self, words: [u64; 8]) {
+    pub(crate) fn push(&self, first: u64, word: impl Fn(usize) -> u64) {
         let frames = &self.writer.0.written.frames;
         let number = frames.load(Relaxed);
         let next = number.wrapping_add(1);
         let Cell(cell) = &self.cells[number as usize % FRAMES];
-        for word in 1..8 {
-            cell[word].store(words[word], Relaxed);
+        for (index, place) in cell.iter().enumerate().skip(1) {
+            place.store(word(index), Relaxed);
         }
-        cell[0].store(words[0] | u64::from(next) << STAMP_SHIFT, Release);
+        cell[0].store(first | u64::from(next) << STAMP_SHIFT, Release);
         frames.store(next, Relaxed);
         // Stores retire in order, so a stream would otherwise wait for one line at a time.
         prepare_to_write(&self.cells[(number as usize + WRITE_AHEAD) % FRAMES]);
@@ -97,23 +119,30 @@ impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
 
     /// Reader: the next frame, if it has arrived.
     #[inline(always)]
-    pub(crate) fn peek(&self) -> Option<[u64; 8]> {
-        let number = self.read.0.frames.load(Relaxed);
-        let Cell(cell) = &self.cells[number as usize % FRAMES];
-        let first = cell[0].load(Acquire);
-        ((first >> STAMP_SHIFT) as u16 == number.wrapping_add(1) as u16).then(|| {
-            std::array::from_fn(|word| match word {
-                0 => first & ((1 << STAMP_SHIFT) - 1),
-                _ => cell[word].load(Relaxed),
-            })
-        })
+    pub(crate) fn peek(&self) -> Option<Frame<'_>> {
+        self.frame(self.next_to_read())
     }
 
-    /// Reader: gives back the frame that `peek` showed.
-    #[inline]
-    pub(crate) fn pop(&self) {
-        let frames = &self.read.0.frames;
-        frames.store(frames.load(Relaxed).wrapping_add(1), Release);
+    /// Reader: the number of the next frame.
+    #[inline(always)]
+    pub(crate) fn next_to_read(&self) -> u32 {
+        self.read.0.frames.load(Relaxed)
+    }
+
+    /// Reader: the frame with this number, if it has arrived. Those before it have.
+    #[inline(always)]
+    pub(crate) fn frame(&self, number: u32) -> Option<Frame<'_>> {
+        let cell = &self.cells[number as usize % FRAMES];
+        let first = cell.0[0].load(Acquire);
+        let is_stamped = (first >> STAMP_SHIFT) as u16 == number.wrapping_add(1) as u16;
+        is_stamped.then_some(Frame { first, cell })
+    }
+
+    /// Reader: gives back the next `count` frames.
+    #[inline(always)]
+    pub(crate) fn pop(&self, count: u32) {
+        let next = self.next_to_read().wrapping_add(count);
+        self.read.0.frames.store(next, Release);
     }
 
     /// Reader: gives back the payload ring up to position `end`.

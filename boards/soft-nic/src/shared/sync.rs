@@ -57,6 +57,7 @@ impl Fences {
         if self.unequal {
             compiler_fence(SeqCst);
         } else {
+            std::hint::cold_path();
             fence(SeqCst);
         }
     }

@@ -1,6 +1,7 @@
 //! Frames and their payloads on the ring between two NICs.
 
-use pioneer_protocol::nic::{Descriptor, Header, INLINE_BYTES, SLOT_BYTES, Slot};
+use pioneer_protocol::HostId;
+use pioneer_protocol::nic::{Descriptor, Header, INLINE_BYTES, Kind, SLOT_BYTES, Slot};
 
 use super::copier::Copier;
 use super::mapping::read_payload;
@@ -16,6 +17,7 @@ pub(crate) const BURST_BYTES: usize = 32 * 1024;
 
 const _: () = assert!(2 * BURST_BYTES <= NARROW * SLOT_BYTES);
 
+const HOST_SHIFT: u32 = 24;
 const SEQUENCE_SHIFT: u32 = 40;
 
 /// Who waits for credit on a ring.
@@ -34,33 +36,17 @@ pub(crate) fn numbered(header: Header, sequence: u64) -> Header {
     Header(header.0 | (sequence & 0xff) << SEQUENCE_SHIFT)
 }
 
-/// Whether a frame's header carries this sequence number.
+/// Whether a frame's header has this destination and this sequence number.
 #[inline]
-pub(crate) fn has_number(header: Header, sequence: u64) -> bool {
-    (header.0 >> SEQUENCE_SHIFT) as u8 == sequence as u8
+pub(crate) fn is_expected(header: Header, host: HostId, sequence: u64) -> bool {
+    let expected = numbered(Header::new(Kind::Message, host, 0), sequence);
+    (header.0 ^ expected.0) >> HOST_SHIFT == 0
 }
 
 /// The position in the payload ring behind the payload of `frame`, which is not inline.
 #[inline]
 pub(crate) fn payload_end(frame: &Descriptor) -> u32 {
     (frame.body[0] as u32).wrapping_add(frame.header.payload_slots() as u32)
-}
-
-/// An inline payload as the words of a descriptor.
-#[inline(always)]
-pub fn pack_inline(payload: &[u8]) -> [u64; INLINE_BYTES / 8] {
-    // Whole words, because a load that spans two recent stores stalls.
-    let word = |index: usize| {
-        let rest = payload.get(index * 8..).unwrap_or_default();
-        match rest.first_chunk() {
-            Some(bytes) => u64::from_le_bytes(*bytes),
-            None => (rest.iter()).rfold(0, |word, &byte| word << 8 | u64::from(byte)),
-        }
-    };
-    match payload.len() {
-        0..=8 => [word(0), 0, 0, 0, 0],
-        _ => [word(0), word(1), word(2), word(3), word(4)],
-    }
 }
 
 /// Carries frames one way.
@@ -98,13 +84,14 @@ impl Wire {
             frame.body[0] = start.into();
             self.ring.commit_payload(payload_end(&frame));
         }
-        self.ring.push(frame.words());
+        let words = frame.words();
+        self.ring.push(frame.header.0, |index| words[index]);
     }
 
     /// Reader: the next frame.
     #[inline]
     pub(crate) fn peek(&self) -> Option<Descriptor> {
-        self.ring.peek().map(Descriptor::from_words)
+        Some(Descriptor::from_words(self.ring.peek()?.words()))
     }
 
     /// Reader: shows `read` the payload of the frame that `peek` gave.

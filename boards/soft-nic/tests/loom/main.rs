@@ -126,13 +126,13 @@ fn frames_and_payloads_arrive_whole_and_are_never_overwritten_unread() {
                 // SAFETY: loom checks that nothing else uses the slot.
                 payloads[start as usize % 2].with_mut(|slot| unsafe { *slot = number });
                 ring.commit_payload(start + 1);
-                ring.push([number; 8]);
+                ring.push(number, |_| number);
             }
         });
         let (ring, payloads) = &*shared;
         for number in 1..=3 {
-            assert_eq!(spin(|| ring.peek()), [number; 8]);
-            ring.pop();
+            assert_eq!(spin(|| ring.peek()).words(), [number; 8]);
+            ring.pop(1);
             // SAFETY: as above.
             let payload = payloads[(number as usize - 1) % 2].with(|slot| unsafe { *slot });
             assert_eq!(payload, number);
@@ -147,12 +147,12 @@ fn sleeping_receiver_is_woken_for_a_frame() {
         let shared = Arc::new((ring::<1>(), Interrupt { armed: zero() }));
         let sender = Arc::clone(&shared);
         let sender = spawn(move || {
-            sender.0.push([1; 8]);
+            sender.0.push(1, |_| 1);
             Fences.light();
             sender.1.fire();
         });
         sleep_until(&shared.1, || {}, || shared.0.peek().is_some());
-        assert_eq!(shared.0.peek(), Some([1; 8]));
+        assert_eq!(shared.0.peek().unwrap().words(), [1; 8]);
         sender.join().unwrap();
     });
 }
@@ -161,10 +161,10 @@ fn sleeping_receiver_is_woken_for_a_frame() {
 fn sleeping_sender_is_woken_for_credit() {
     loom::model(|| {
         let shared = Arc::new((ring::<1>(), Interrupt { armed: zero() }));
-        shared.0.push([1; 8]);
+        shared.0.push(1, |_| 1);
         let receiver = Arc::clone(&shared);
         let receiver = spawn(move || {
-            receiver.0.pop();
+            receiver.0.pop(1);
             Fences.light();
             if receiver.0.take_credit_waiters() != 0 {
                 receiver.1.fire();
@@ -187,7 +187,7 @@ fn frame_that_crosses_the_end_of_watching_is_seen_or_flagged() {
         shared.0.set_watched(true);
         let sender = Arc::clone(&shared);
         let sender = spawn(move || {
-            sender.0.push([1; 8]);
+            sender.0.push(1, |_| 1);
             Fences.light();
             if !sender.0.is_watched() {
                 sender.1.raise(0);

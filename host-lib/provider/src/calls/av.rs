@@ -65,20 +65,21 @@ unsafe extern "C" fn insert(
 ) -> c_int {
     // SAFETY: libfabric's contract.
     let id = unsafe { object::id(vector) };
-    count(gate::enter(|node| {
+    let insert_all = |vector: &mut AddressVector| {
         let mut inserted = 0;
         for index in 0..length {
             // SAFETY: libfabric's contract: there are `length` names.
             let name = unsafe { name_at(names, index) };
             inserted += usize::from(name.is_some());
-            let address = name.map_or(FI_ADDR_NOTAVAIL, |name| node.vectors[id].insert(name));
+            let address = name.map_or(FI_ADDR_NOTAVAIL, |name| vector.insert(name));
             if !addresses.is_null() {
                 // SAFETY: and room for as many addresses.
                 unsafe { addresses.add(index).write(address) };
             }
         }
         Ok(inserted)
-    })) as c_int
+    };
+    count(gate::enter(|node| node.edit_vector(id, insert_all))) as c_int
 }
 
 unsafe extern "C" fn remove(
@@ -87,13 +88,13 @@ unsafe extern "C" fn remove(
     length: usize,
     _flags: u64,
 ) -> c_int {
-    status(gate::enter(|node| {
-        (0..length).try_for_each(|index| {
-            // SAFETY: libfabric's contract: there are `length` addresses.
-            let (id, address) = unsafe { (object::id(vector), addresses.add(index).read()) };
-            node.vectors[id].remove(address)
-        })
-    }))
+    // SAFETY: libfabric's contract.
+    let id = unsafe { object::id(vector) };
+    let remove_all = |vector: &mut AddressVector| {
+        // SAFETY: libfabric's contract: there are `length` addresses.
+        (0..length).try_for_each(|index| vector.remove(unsafe { addresses.add(index).read() }))
+    };
+    status(gate::enter(|node| node.edit_vector(id, remove_all)))
 }
 
 unsafe extern "C" fn lookup(

@@ -66,15 +66,18 @@ unsafe extern "C" fn read<const ENTRY_SIZE: usize>(
 ) -> isize {
     // SAFETY: libfabric's contract.
     let id = unsafe { object::id(queue) };
-    count(gate::enter(|node| {
-        node.read_queue(id, room, |index, entry| {
-            // SAFETY: libfabric's contract: there is room for `room` entries, and `index` is less.
-            unsafe {
-                let place = entries.byte_add(index * ENTRY_SIZE);
-                place.copy_from_nonoverlapping((&raw const entry).cast(), ENTRY_SIZE);
-            }
-        })
-    }))
+    count(gate::enter(
+        #[inline(always)]
+        move |node| {
+            node.read_queue(id, room, move |index, entry| {
+                // SAFETY: libfabric's contract: there is room for `room` entries, and `index` is less.
+                unsafe {
+                    let place = entries.byte_add(index * ENTRY_SIZE);
+                    place.copy_from_nonoverlapping((&raw const entry).cast(), ENTRY_SIZE);
+                }
+            })
+        },
+    ))
 }
 
 /// Without `FI_SOURCE`, which is not offered, no completion has a source.

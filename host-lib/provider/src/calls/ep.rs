@@ -83,7 +83,7 @@ unsafe extern "C" fn bind(ep: *mut fid, other: *mut fid, flags: u64) -> c_int {
     };
     // SAFETY: libfabric's contract.
     let (ep, resource) = unsafe { (object::id(ep), resource(object::id(other))) };
-    status(gate::enter(|node| node.eps[ep].bind(resource, flags)))
+    status(gate::enter(|node| node.bind(ep, resource, flags)))
 }
 
 unsafe extern "C" fn control(ep: *mut fid, command: c_int, _argument: *mut c_void) -> c_int {

@@ -33,7 +33,10 @@ pub(super) unsafe extern "C" fn inject<const KIND: u64>(
     // SAFETY: libfabric's contract.
     let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
     let message = Outgoing::new(KIND, buffer, to, tag);
-    status(gate::enter(|node| node.inject(ep, message)))
+    status(gate::enter(
+        #[inline(always)]
+        move |node| node.inject(ep, message),
+    ))
 }
 
 pub(super) unsafe extern "C" fn inject_data<const KIND: u64>(
@@ -47,7 +50,10 @@ pub(super) unsafe extern "C" fn inject_data<const KIND: u64>(
     // SAFETY: libfabric's contract.
     let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
     let message = Outgoing::new(KIND, buffer, to, tag).with_data(data);
-    status(gate::enter(|node| node.inject(ep, message)))
+    status(gate::enter(
+        #[inline(always)]
+        move |node| node.inject(ep, message),
+    ))
 }
 
 pub(super) unsafe extern "C" fn send<const KIND: u64>(
@@ -128,9 +134,10 @@ unsafe extern "C" fn receive(
     // SAFETY: libfabric's contract.
     let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
     let wanted = Incoming { from, tag, ignore };
-    status(gate::enter(|node| {
-        node.receive(ep, wanted, buffer, context, None)
-    }))
+    status(gate::enter(
+        #[inline(always)]
+        move |node| node.receive(ep, wanted, buffer, context, None),
+    ))
 }
 
 unsafe extern "C" fn receive_vector(

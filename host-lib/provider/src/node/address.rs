@@ -20,7 +20,7 @@ pub(super) enum Space {
 }
 
 /// What an MPI passes round at start-up.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Name {
     pub(super) host: HostId,
     first_space: u16,
@@ -92,6 +92,11 @@ impl AddressVector {
         self.names[address as usize] = None;
         self.freed.insert(address as usize);
         Ok(())
+    }
+
+    /// The names from address zero up to the first free one.
+    pub(super) fn leading_names(&self) -> impl Iterator<Item = Name> {
+        self.names.iter().map_while(|name| *name)
     }
 
     #[inline]

@@ -10,8 +10,13 @@ use super::address::Space;
 use super::ep::NOWHERE;
 use super::inbox::Landing;
 use super::one_sided::Step;
+use super::shortcut::Shortcut;
 use crate::abi::*;
 use crate::{Errno, Outcome, gate};
+
+/// The flags of a tagged receive that gets an entry.
+pub(super) const PLAIN_RECEIVE: u64 = FI_TAGGED | FI_RECV | FI_COMPLETION;
+const CONTEXT_BITS: u32 = 48;
 
 /// Who asked for an operation, and how its end is reported.
 #[derive(Clone, Copy)]
@@ -34,6 +39,29 @@ impl Request {
     pub(super) fn new(ep: usize, context: usize, kind: u64, call_flags: u64) -> Self {
         let flags = kind | (call_flags & FI_COMPLETION);
         Self { ep, context, flags }
+    }
+
+    /// The whole request as the endpoint's context, if it is a plain receive whose own context
+    /// leaves room, as any pointer does. It then needs no record.
+    #[inline(always)]
+    pub(super) fn packed(self) -> Option<u64> {
+        let (ep, context) = (self.ep as u64, self.context as u64);
+        (self.flags == PLAIN_RECEIVE && context >> CONTEXT_BITS == 0)
+            .then_some((ep + 1) << CONTEXT_BITS | context)
+    }
+
+    /// The request in one of the endpoint's contexts, unless that is the key of a record.
+    pub(super) fn unpack(key: u64) -> Option<Self> {
+        (key >> CONTEXT_BITS != 0).then(|| Self::plain_receive(key))
+    }
+
+    #[inline(always)]
+    fn plain_receive(key: u64) -> Self {
+        Self {
+            ep: ((key >> CONTEXT_BITS) as usize).wrapping_sub(1),
+            context: (key & ((1 << CONTEXT_BITS) - 1)) as usize,
+            flags: PLAIN_RECEIVE,
+        }
     }
 
     #[inline(always)]
@@ -184,36 +212,42 @@ impl Node {
         room: usize,
         mut deliver: impl FnMut(usize, fi_cq_tagged_entry),
     ) -> Outcome<usize> {
-        let mut count = 0;
-        if room > 0 && self.queues[queue].events.is_empty() {
-            let first = self.endpoint.poll().or_else(|| {
+        if self.queues[queue].events.is_empty() && room > 0 {
+            if !self.endpoint.advance() {
                 self.idle();
-                self.endpoint.completed()
-            });
-            let mut completion = first.ok_or(Errno(FI_EAGAIN))?;
-            // Plain successes go straight to the caller, until anything else has to queue.
-            while let Some(entry) = self.take_plain(queue, completion) {
-                deliver(count, entry);
-                count += 1;
-                match (count < room).then(|| self.endpoint.completed()).flatten() {
-                    Some(next) => completion = next,
-                    None => return Ok(count),
+                if !self.endpoint.has_news() {
+                    return Err(Errno(FI_EAGAIN));
                 }
             }
+            let (mut count, Shortcut { ep, .. }) = (0, &self.shortcut);
+            let is_plain = |key: u64| Request::plain_receive(key).ep == *ep;
+            let room = if self.shortcut.queue == queue {
+                room
+            } else {
+                0
+            };
+            while count < room
+                && let Some((key, status)) = self.endpoint.received(is_plain)
+            {
+                deliver(count, Request::plain_receive(key).entry(&status));
+                count += 1;
+            }
+            if count > 0 {
+                return Ok(count);
+            }
         }
-        self.read_waiting(queue, count, room, &mut deliver)
+        self.read_any(queue, room, deliver)
     }
 
     #[inline(never)]
-    fn read_waiting(
+    fn read_any(
         &mut self,
         queue: usize,
-        mut count: usize,
         room: usize,
-        deliver: &mut dyn FnMut(usize, fi_cq_tagged_entry),
+        mut deliver: impl FnMut(usize, fi_cq_tagged_entry),
     ) -> Outcome<usize> {
         self.progress();
-        let events = &mut self.queues[queue].events;
+        let (events, mut count) = (&mut self.queues[queue].events, 0);
         while count < room
             && let Some(event) = events.pop_front_if(|event| event.error.is_none())
         {
@@ -227,37 +261,15 @@ impl Node {
         }
     }
 
-    /// The entry for a completion that needs nothing but an entry in `queue`. Any other is
-    /// dealt with in full.
-    #[inline(always)]
-    fn take_plain(&mut self, queue: usize, completion: Completion) -> Option<fi_cq_tagged_entry> {
-        let key = completion.context as usize;
-        if completion.error.is_none()
-            && !matches!(completion.kind, CompletionKind::Arrived(_))
-            && let Some(&Operation {
-                request,
-                sequel: None,
-            }) = self.operations.get(key)
-            && request.flags & FI_COMPLETION != 0
-            && let Some(ep) = self.eps.get(request.ep)
-            && ep.queue(request.flags) == queue
-            && ep.counter(request.flags).is_none()
-        {
-            self.operations.remove(key);
-            return Some(request.entry(&completion.status));
-        }
-        self.finish(completion);
-        None
-    }
-
     /// Steps the endpoint once, and says whether anything completed.
     pub(crate) fn progress(&mut self) -> bool {
         let Some(first) = self.endpoint.poll() else {
             return false;
         };
-        self.finish(first);
-        while let Some(completion) = self.endpoint.completed() {
+        let mut next = Some(first);
+        while let Some(completion) = next {
             self.finish(completion);
+            next = self.endpoint.completed();
         }
         true
     }
@@ -275,7 +287,7 @@ impl Node {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn finish(&mut self, completion: Completion) {
         let Completion {
             context,
@@ -286,7 +298,13 @@ impl Node {
         if let CompletionKind::Arrived(claim) = completion.kind {
             return self.take_arrival(status, claim);
         }
-        let Operation { request, sequel } = self.operations.remove(context as usize);
+        let Operation { request, sequel } = match Request::unpack(context) {
+            Some(request) => Operation {
+                request,
+                sequel: None,
+            },
+            None => self.operations.remove(context as usize),
+        };
         if !self.eps.contains(request.ep) {
             return;
         }

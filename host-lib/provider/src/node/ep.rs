@@ -70,7 +70,7 @@ pub(crate) struct Ep {
 }
 
 impl Ep {
-    pub(crate) fn bind(&mut self, resource: Resource, flags: u64) -> Outcome {
+    fn bind(&mut self, resource: Resource, flags: u64) -> Outcome {
         match resource {
             Resource::Vector(vector) if self.vector == NOWHERE => self.vector = vector,
             Resource::Queue(queue) if flags & (FI_SEND | FI_RECV) != 0 => {
@@ -164,11 +164,18 @@ impl Node {
         }))
     }
 
+    pub(crate) fn bind(&mut self, ep: usize, resource: Resource, flags: u64) -> Outcome {
+        self.eps[ep].bind(resource, flags)?;
+        self.renew_shortcut();
+        Ok(())
+    }
+
     /// Drops the endpoint's operations unreported, and whatever else comes for it.
     ///
     /// The last one to close waits until all that the process has sent can arrive without it.
     pub(crate) fn close_ep(&mut self, id: usize) -> Outcome {
         let ep = self.eps.remove(id);
+        self.renew_shortcut();
         let mut lent = Vec::new();
         for (key, operation) in &mut self.operations {
             if operation.request.ep == id {
@@ -177,6 +184,16 @@ impl Node {
                 self.endpoint.detach(key as u64);
                 lent.push(key);
             }
+        }
+        let plain_receives = |node: &Self| -> Vec<u64> {
+            let is_ours = |&key: &u64| Request::unpack(key).is_some_and(|plain| plain.ep == id);
+            node.endpoint
+                .unfinished_receives()
+                .filter(is_ours)
+                .collect()
+        };
+        for key in plain_receives(self) {
+            self.endpoint.cancel(key);
         }
         self.forsaken.retain(|request| request.ep != id);
         for (_, claim) in ep.claims.into_values().chain(ep.inbox.into_waiting()) {
@@ -191,6 +208,7 @@ impl Node {
         };
         while self.progress()
             || lent.iter().any(|&key| is_running(self, key))
+            || !plain_receives(self).is_empty()
             || (self.eps.is_empty() && !self.endpoint.is_flushed())
         {
             self.endpoint.idle();

@@ -1,10 +1,10 @@
 //! Sending messages, and receiving tagged ones.
 
-use pioneer::{Envelope, HostId, Selector};
+use pioneer::{Endpoint, Envelope, HostId, Selector, out_of_line};
 
-use super::Node;
 use super::address::Space;
 use super::completion::Request;
+use super::{Name, Node};
 use crate::abi::*;
 use crate::buffer::Buffer;
 use crate::{Errno, Outcome};
@@ -38,6 +38,18 @@ impl Outgoing {
         let data = Some(data as u32);
         Self { data, ..self }
     }
+
+    #[inline(always)]
+    fn envelope(&self, to: Name) -> Envelope {
+        Envelope {
+            space: to.space(match self.kind {
+                FI_TAGGED => Space::Tagged,
+                _ => Space::Untagged,
+            }),
+            tag: self.tag,
+            data: self.data,
+        }
+    }
 }
 
 /// The tagged messages that a receive takes.
@@ -48,34 +60,44 @@ pub(crate) struct Incoming {
     pub(crate) ignore: u64,
 }
 
+impl Incoming {
+    #[inline(always)]
+    fn selector(&self, at: Name, source: Option<HostId>) -> Selector {
+        Selector {
+            space: at.space(Space::Tagged),
+            source,
+            tag: self.tag,
+            ignore: self.ignore,
+        }
+    }
+}
+
 const TAGGED_RECEIVE: u64 = FI_TAGGED | FI_RECV;
 
 impl Node {
     #[inline(always)]
     fn address(&self, ep: usize, message: Outgoing) -> Outcome<(HostId, Envelope)> {
-        let Outgoing { tag, data, .. } = message;
         let peer = self.peer(&self.eps[ep], message.to)?;
-        let space = peer.space(match message.kind {
-            FI_TAGGED => Space::Tagged,
-            _ => Space::Untagged,
-        });
-        Ok((peer.host, Envelope { space, tag, data }))
+        Ok((peer.host, message.envelope(peer)))
     }
 
     #[inline(always)]
     fn selector(&self, ep: usize, wanted: Incoming) -> Outcome<Selector> {
         let ep = &self.eps[ep];
-        Ok(Selector {
-            space: ep.name.space(Space::Tagged),
-            source: self.source(ep, wanted.from)?,
-            tag: wanted.tag,
-            ignore: wanted.ignore,
-        })
+        Ok(wanted.selector(ep.name, self.source(ep, wanted.from)?))
     }
 
     /// Sends a copy of a short message, with no entry in any queue.
     #[inline(always)]
     pub(crate) fn inject(&mut self, ep: usize, message: Outgoing) -> Outcome {
+        if let Some(peer) = self.shortcut.peer(ep, message.to) {
+            let (envelope, bytes) = (message.envelope(peer), message.buffer.bytes());
+            return Ok(self.endpoint.inject(peer.host, envelope, bytes)?);
+        }
+        out_of_line(move || self.inject_counted(ep, message))
+    }
+
+    fn inject_counted(&mut self, ep: usize, message: Outgoing) -> Outcome {
         let (to, envelope) = self.address(ep, message)?;
         let counter = self.eps[ep].counter(FI_SEND);
         self.endpoint.inject(to, envelope, message.buffer.bytes())?;
@@ -127,19 +149,32 @@ impl Node {
         context: usize,
         flags: Option<u64>,
     ) -> Outcome {
-        let request = Request::new(
-            ep,
-            context,
-            TAGGED_RECEIVE,
-            self.eps[ep].receive.flags(flags),
-        );
+        if flags.is_none()
+            && let Some(peer) = self.shortcut.peer(ep, wanted.from)
+            && let Some(key) = Request::new(ep, context, TAGGED_RECEIVE, FI_COMPLETION).packed()
+        {
+            let selector = wanted.selector(self.shortcut.name, Some(peer.host));
+            return Ok(self.endpoint.receive(selector, buffer.region(), key)?);
+        }
+        out_of_line(move || self.receive_any(ep, wanted, buffer, context, flags))
+    }
+
+    fn receive_any(
+        &mut self,
+        ep: usize,
+        wanted: Incoming,
+        buffer: Buffer,
+        context: usize,
+        flags: Option<u64>,
+    ) -> Outcome {
+        let flags = self.eps[ep].receive.flags(flags);
+        let request = Request::new(ep, context, TAGGED_RECEIVE, flags);
         let selector = self.selector(ep, wanted)?;
-        self.start(
-            request,
-            None,
-            #[inline(always)]
-            |endpoint, key| endpoint.receive(selector, buffer.region(), key),
-        )
+        let post = |endpoint: &mut Endpoint, key| endpoint.receive(selector, buffer.region(), key);
+        match request.packed() {
+            Some(key) => Ok(post(&mut self.endpoint, key)?),
+            None => self.start(request, None, post),
+        }
     }
 
     /// Describes the message that a receive would take, in the queue; and claims or discards it.
@@ -200,11 +235,11 @@ impl Node {
         let is_it = |request: Request| {
             request.ep == ep && request.context == context && request.flags & FI_RECV != 0
         };
-        let mut candidates = self
-            .operations
-            .iter()
-            .filter(|(_, operation)| is_it(operation.request));
-        if candidates.any(|(key, _)| self.endpoint.cancel(key as u64)) {
+        let plain = Request::new(ep, context, TAGGED_RECEIVE, FI_COMPLETION).packed();
+        let recorded = (self.operations.iter())
+            .filter(|(_, operation)| is_it(operation.request))
+            .map(|(key, _)| key as u64);
+        if (plain.into_iter().chain(recorded)).any(|key| self.endpoint.cancel(key)) {
             return Ok(());
         }
         let request = match self.forsaken.iter().position(|&request| is_it(request)) {

@@ -7,6 +7,7 @@ mod ep;
 mod inbox;
 mod messages;
 mod one_sided;
+mod shortcut;
 
 use std::collections::HashMap;
 
@@ -23,6 +24,7 @@ pub(crate) use one_sided::{Registration, Target};
 use crate::abi::FI_EBUSY;
 use crate::{Errno, Outcome};
 use completion::{Operation, Request};
+use shortcut::Shortcut;
 
 /// A domain is the scope of memory keys, and otherwise only a promise about threads.
 pub(crate) type Domain = HashMap<u64, Registration>;
@@ -30,7 +32,9 @@ pub(crate) type Domain = HashMap<u64, Registration>;
 /// The caller holds each object by its place in one of these tables.
 pub(crate) struct Node {
     endpoint: Endpoint,
-    /// What the endpoint is doing for us. The key is the context that it hands back.
+    shortcut: Shortcut,
+    /// What the endpoint is doing for us, but for plain receives. The key is the context that it
+    /// hands back.
     operations: Slab<Operation>,
     /// Receives whose source has ended with no message for them. MPI lets a rank finish while
     /// another still has a receive to cancel, so they do not fail; a launcher ends a job whose rank
@@ -49,6 +53,7 @@ impl Node {
     pub(crate) fn new(endpoint: Endpoint) -> Self {
         Self {
             endpoint,
+            shortcut: Shortcut::none(),
             operations: Slab::new(),
             forsaken: Vec::new(),
             eps_opened: 0,
@@ -58,6 +63,17 @@ impl Node {
             counters: Slab::new(),
             eps: Slab::new(),
         }
+    }
+
+    /// Changes the names in a vector.
+    pub(crate) fn edit_vector<T>(
+        &mut self,
+        id: usize,
+        edit: impl FnOnce(&mut AddressVector) -> T,
+    ) -> T {
+        let result = edit(&mut self.vectors[id]);
+        self.renew_shortcut();
+        result
     }
 
     /// Closes an object, unless an endpoint or a registration still depends on it.

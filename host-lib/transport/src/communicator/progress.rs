@@ -93,15 +93,16 @@ impl Progress {
     pub(super) fn wait(&mut self, ticket: Ticket, patience: Patience<'_>) -> Outcome {
         let mut vigil = Vigil::default();
         while !self.has_ended(ticket) {
-            match self.endpoint.poll() {
-                Some(completion) if completion.context == ticket.context() => {
-                    self.operations.remove(ticket.0);
-                    return completion.into();
-                }
-                Some(completion) => self.record(completion),
-                None if self.idle(&mut vigil) => self.review(ticket, patience, &mut vigil),
-                None => {}
+            if !self.endpoint.advance() && self.idle(&mut vigil) {
+                self.review(ticket, patience, &mut vigil);
+                continue;
             }
+            if let Some((_, status)) = self.endpoint.received(|key| key == ticket.context()) {
+                self.operations.remove(ticket.0);
+                let error = None;
+                return Outcome { status, error };
+            }
+            self.collect();
         }
         match self.operations.remove(ticket.0) {
             State::Ended(outcome) => outcome,

@@ -17,10 +17,10 @@ use std::time::Duration;
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{
     Descriptor, Doorbell, EVENT_SLOTS, Header, INLINE_BYTES, Kind, Loss, MAX_HOSTS, MESSAGE_BYTES,
-    MESSAGE_SLOTS, PeerRegisters, Queue, SLOT_BYTES, TRANSFER_SLOTS, Transfer, TransferSlot,
+    MESSAGE_SLOTS, PeerRegisters, Queue, SLOT_BYTES, Slot, TRANSFER_SLOTS, Transfer, TransferSlot,
 };
 use pioneer_soft_nic::{
-    AttachRequest, Nic, Stepping, Waker, pack_inline, payload_address, read_payload, write_payload,
+    AttachRequest, Nic, Stepping, Waker, payload_address, read_payload, write_payload,
 };
 
 pub use region::Region;
@@ -86,8 +86,29 @@ impl Driver {
         u64::from(self.nic.bar().link_rate.read()) * 1_000_000
     }
 
-    /// Copies a message into the registered buffers. From there it arrives whatever the caller does.
+    /// Sends a message if it is short and its queue is empty, as most are. Says whether it did.
     #[inline(always)]
+    pub(crate) fn send_short_message(
+        &self,
+        to: HostId,
+        kind: Kind,
+        immediate: [u64; 2],
+        payload: &[u8],
+    ) -> bool {
+        let (queue, slots) = (&self.registers(to).messages, &self.nic.queues(to).messages);
+        let tail = queue.tail.read();
+        let index = tail as usize % MESSAGE_SLOTS;
+        if payload.len() > INLINE_BYTES || queue.head.read() != tail || index >= self.rewind_after {
+            return false;
+        }
+        slots[index].write_message(Header::new(kind, to, payload.len()), immediate, payload);
+        queue.tail.write(tail.wrapping_add(1));
+        self.ring_doorbell(to);
+        true
+    }
+
+    /// Copies a message into the registered buffers. From there it arrives whatever the caller does.
+    #[inline(never)]
     pub(crate) fn send_message(
         &self,
         to: HostId,
@@ -114,18 +135,13 @@ impl Driver {
             (index, tail) = (0, tail.wrapping_add(skipped as u32));
         }
 
-        let body = if payload.len() <= INLINE_BYTES {
-            pack_inline(payload)
+        if payload.len() <= INLINE_BYTES {
+            slots[index].write_message(header, immediate, payload);
         } else {
+            slots[index].write_message(header, immediate, &[]);
             // SAFETY: slots from the tail on are the driver's, as far as was just checked.
             unsafe { write_payload(&slots[index + 1..], payload) };
-            Default::default()
-        };
-        slots[index].write(&Descriptor {
-            header,
-            immediate,
-            body,
-        });
+        }
         queue.tail.write(tail.wrapping_add(needed as u32));
         self.ring_doorbell(to);
         Ok(())
@@ -167,6 +183,33 @@ impl Driver {
         !self.halted.get() && unsafe { self.nic.step() }
     }
 
+    /// Whether an event waits.
+    #[inline(always)]
+    pub(crate) fn has_events(&self) -> bool {
+        self.nic.bar().events.waiting() != 0
+    }
+
+    /// Shows `take` the next event if that is a short message, with its sender and immediate
+    /// words. The event stays unless `take` gives something.
+    #[inline(always)]
+    pub(crate) fn take_short_message<T>(
+        &self,
+        take: impl FnOnce(HostId, [u64; 2], &[u8]) -> Option<T>,
+    ) -> Option<T> {
+        let bar = self.nic.bar();
+        let head = bar.events.head.read();
+        if head == bar.events.tail.read() {
+            return None;
+        }
+        let slot = &bar.event_slots[head as usize % EVENT_SLOTS];
+        let header = Header(slot.word(0));
+        // SAFETY: an event is the driver's until the head passes it.
+        let payload = unsafe { inline_payload(slot, header.short_length()?) };
+        let taken = take(header.host(), [slot.word(1), slot.word(2)], payload)?;
+        bar.events.head.write(head.wrapping_add(1));
+        Some(taken)
+    }
+
     /// Shows `handle` each event in turn. Says whether there was any.
     #[inline(always)]
     pub(crate) fn take_events(&self, mut handle: impl FnMut(Event<'_>)) -> bool {
@@ -175,27 +218,24 @@ impl Driver {
         let mut head = first;
         while head != bar.events.tail.read() {
             let slot = &bar.event_slots[head as usize % EVENT_SLOTS];
-            let event = slot.read();
-            let peer = event.header.host();
-            let event = match event.header.kind() {
+            let (header, immediate) = (Header(slot.word(0)), [slot.word(1), slot.word(2)]);
+            let from = header.host();
+            let event = match header.kind() {
                 Kind::Message | Kind::Control => Some(Event::Message {
-                    from: peer,
-                    immediate: event.immediate,
+                    from,
+                    immediate,
                     // SAFETY: an event and its buffers are the driver's until the head passes it.
                     payload: unsafe {
-                        match event.header.length() {
-                            length @ 0..=INLINE_BYTES => {
-                                let bytes = read_payload(slice::from_ref(slot), SLOT_BYTES);
-                                &bytes[SLOT_BYTES - INLINE_BYTES..][..length]
-                            }
+                        match header.length() {
+                            length @ 0..=INLINE_BYTES => inline_payload(slot, length),
                             length => {
-                                let buffers = self.nic.receive_buffers(peer);
-                                read_payload(&buffers[event.body[0] as usize..], length)
+                                let buffers = self.nic.receive_buffers(from);
+                                read_payload(&buffers[slot.word(3) as usize..], length)
                             }
                         }
                     },
                 }),
-                kind => self.other_event(kind, peer, event.immediate[0]),
+                kind => self.other_event(kind, from, immediate[0]),
             };
             if let Some(event) = event {
                 handle(event);
@@ -248,7 +288,7 @@ impl Driver {
         doorbell.write(Doorbell(doorbell.read()).next(peer).0);
         if !self.halted.get() {
             // SAFETY: as in `step`.
-            unsafe { self.nic.answer_doorbell() };
+            unsafe { self.nic.answer_doorbell(peer) };
         }
     }
 
@@ -289,4 +329,15 @@ impl Driver {
             _ => None,
         }
     }
+}
+
+/// The payload inside the descriptor in `slot`.
+///
+/// # Safety
+/// As for [`read_payload`].
+#[inline(always)]
+unsafe fn inline_payload(slot: &Slot, length: usize) -> &[u8] {
+    // SAFETY: the caller's promise.
+    let bytes = unsafe { read_payload(slice::from_ref(slot), SLOT_BYTES) };
+    &bytes[SLOT_BYTES - INLINE_BYTES..][..length]
 }

@@ -19,9 +19,9 @@ impl Region {
     /// receive. A send only reads it.
     #[inline]
     pub unsafe fn from_raw(start: *mut u8, length: usize) -> Self {
-        let start = match length {
-            0 => std::ptr::dangling_mut(),
-            _ => start,
+        let start = match start.is_null() {
+            true => std::ptr::dangling_mut(),
+            false => start,
         };
         Self { start, length }
     }
@@ -66,6 +66,12 @@ impl Region {
             4 => copy(4),
             _ => copy(length),
         }
+    }
+}
+
+impl Default for Region {
+    fn default() -> Self {
+        Self::empty()
     }
 }
 

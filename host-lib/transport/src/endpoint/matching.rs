@@ -2,25 +2,38 @@
 //!
 //! Each source has queues of its own, so a message pays nothing for receives that wait for others.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::INLINE_BYTES;
 
+use super::message::Pattern;
 use super::packet::OfferId;
+use super::queue::Queue;
 use super::{Envelope, Selector, Status};
 use crate::Region;
 
 /// A receive that waits for its message.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Posted {
-    pub(super) selector: Selector,
+    pub(super) pattern: Pattern,
     pub(super) buffer: Region,
     pub(super) context: u64,
 }
 
+impl Posted {
+    #[inline(always)]
+    pub(super) fn new(selector: Selector, buffer: Region, context: u64) -> Self {
+        Self {
+            pattern: selector.pattern(),
+            buffer,
+            context,
+        }
+    }
+}
+
 /// A message that waits for its receive.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Unexpected {
     pub(super) source: HostId,
     pub(super) envelope: Envelope,
@@ -43,6 +56,12 @@ pub(super) enum Payload {
     AtSender(OfferId),
 }
 
+impl Default for Payload {
+    fn default() -> Self {
+        Self::AtSender(0)
+    }
+}
+
 impl Payload {
     #[inline]
     pub(super) fn copy_of(bytes: &[u8]) -> Self {
@@ -55,50 +74,6 @@ impl Payload {
             None => Self::Copied(bytes.into()),
         }
     }
-}
-
-/// Entries with their place in the order of all entries.
-struct Queue<T>(VecDeque<(u64, T)>);
-
-impl<T> Default for Queue<T> {
-    fn default() -> Self {
-        Self(VecDeque::new())
-    }
-}
-
-impl<T> Queue<T> {
-    /// The order and index of the first entry that `fits`.
-    #[inline]
-    fn find(&self, fits: impl Fn(&T) -> bool) -> Option<(u64, usize)> {
-        let (order, first) = self.0.front()?;
-        if fits(first) {
-            return Some((*order, 0));
-        }
-        let index = self.0.iter().position(|(_, entry)| fits(entry))?;
-        Some((self.0[index].0, index))
-    }
-
-    #[inline]
-    fn remove(&mut self, index: usize) -> Option<T> {
-        let (_, entry) = match index {
-            0 => self.0.pop_front(),
-            _ => self.0.remove(index),
-        }?;
-        Some(entry)
-    }
-}
-
-/// `push_back`, with the growing out of line, so that `entry` is written straight from registers.
-#[inline(always)]
-pub(super) fn push<T>(queue: &mut VecDeque<T>, entry: T) {
-    #[cold]
-    fn grow<T>(queue: &mut VecDeque<T>) {
-        queue.reserve(1);
-    }
-    while queue.len() == queue.capacity() {
-        grow(queue);
-    }
-    queue.push_back(entry);
 }
 
 #[derive(Default)]
@@ -126,42 +101,51 @@ impl Matcher {
         }
     }
 
-    /// Whether any message waits that a receive for `source` would have to look at.
     #[inline(always)]
-    pub(super) fn may_hold(&self, source: Option<HostId>) -> bool {
-        source.is_none_or(|source| !self.sources[source.index()].unexpected.0.is_empty())
+    pub(super) fn holds_any_from(&self, source: HostId) -> bool {
+        !self.sources[source.index()].unexpected.is_empty()
     }
 
     #[inline(always)]
-    pub(super) fn post(&mut self, receive: Posted) {
-        let queue = match receive.selector.source {
+    pub(super) fn post(&mut self, source: Option<HostId>, receive: Posted) {
+        let queue = match source {
             Some(source) => &mut self.sources[source.index()].posted,
             None => &mut self.any_source,
         };
-        push(&mut queue.0, (self.next_order, receive));
+        queue.push(self.next_order, receive);
         self.next_order += 1;
     }
 
-    /// Takes the oldest receive that accepts this message.
+    /// Shows `fill` the oldest of all the receives that could take a message from `source`, unless
+    /// finding it needs a search. It is taken if `fill` gives something.
     #[inline(always)]
-    pub(super) fn take_posted(&mut self, source: HostId, envelope: &Envelope) -> Option<Posted> {
-        // Most programs receive in the order that they send, and name the source.
-        let Queue(directed) = &mut self.sources[source.index()].posted;
-        if self.any_source.0.is_empty() && directed.front()?.1.selector.accepts(envelope) {
-            return directed.pop_front().map(|(_, receive)| receive);
-        }
-        self.search_posted(source, *envelope)
+    pub(super) fn take_next_posted<T>(
+        &mut self,
+        source: HostId,
+        fill: impl FnOnce(&mut Posted) -> Option<T>,
+    ) -> Option<T> {
+        let directed = &mut self.sources.get_mut(source.index())?.posted;
+        let queue = match self.any_source.is_empty() {
+            true => directed,
+            false => directed.is_empty().then_some(&mut self.any_source)?,
+        };
+        let filled = fill(queue.get_mut(0)?)?;
+        queue.spend_first();
+        Some(filled)
     }
 
-    #[inline(never)]
-    fn search_posted(&mut self, source: HostId, envelope: Envelope) -> Option<Posted> {
-        let accepts = |receive: &Posted| receive.selector.accepts(&envelope);
+    /// Takes the oldest receive that accepts this message.
+    #[inline]
+    pub(super) fn take_posted(&mut self, source: HostId, envelope: &Envelope) -> Option<Posted> {
+        let accepts = |receive: &Posted| receive.pattern.accepts(envelope);
         let directed = &mut self.sources[source.index()].posted;
-        match (directed.find(accepts), self.any_source.find(accepts)) {
-            (Some(exact), Some(any)) if any < exact => self.any_source.remove(any.1),
-            (Some((_, index)), _) => directed.remove(index),
-            (None, any) => self.any_source.remove(any?.1),
-        }
+        Some(
+            match (directed.find(accepts), self.any_source.find(accepts)) {
+                (Some(exact), Some(any)) if any < exact => self.any_source.remove(any.1),
+                (Some((_, index)), _) => directed.remove(index),
+                (None, any) => self.any_source.remove(any?.1),
+            },
+        )
     }
 
     /// Takes the receive that was posted with `context`.
@@ -169,8 +153,15 @@ impl Matcher {
         let directed = self.sources.iter_mut().map(|source| &mut source.posted);
         directed.chain([&mut self.any_source]).find_map(|queue| {
             let (_, index) = queue.find(|receive| receive.context == context)?;
-            queue.remove(index)
+            Some(queue.remove(index))
         })
+    }
+
+    /// The contexts of all the receives.
+    pub(super) fn contexts(&self) -> impl Iterator<Item = u64> {
+        let directed = self.sources.iter().map(|source| &source.posted);
+        let receives = directed.chain([&self.any_source]).flat_map(Queue::iter);
+        receives.map(|receive| receive.context)
     }
 
     /// Takes the receives that name exactly this source.
@@ -179,7 +170,7 @@ impl Matcher {
             Some(source) => &mut self.sources[source.index()].posted,
             None => &mut self.any_source,
         };
-        queue.0.drain(..).map(|(_, receive)| receive)
+        queue.drain()
     }
 
     #[inline]
@@ -189,21 +180,21 @@ impl Matcher {
             source.listed = true;
             self.listed.insert(message.source);
         }
-        source.unexpected.0.push_back((self.next_order, message));
+        source.unexpected.push(self.next_order, message);
         self.next_order += 1;
     }
 
     /// The oldest message that `selector` accepts.
     pub(super) fn peek_unexpected(&mut self, selector: &Selector) -> Option<&Unexpected> {
         let (source, index) = self.find_unexpected(selector)?;
-        Some(&self.sources[source.index()].unexpected.0[index].1)
+        Some(self.sources[source.index()].unexpected.get_mut(index)?)
     }
 
     /// Takes the oldest message that `selector` accepts.
     #[inline]
     pub(super) fn take_unexpected(&mut self, selector: &Selector) -> Option<Unexpected> {
         let (source, index) = self.find_unexpected(selector)?;
-        self.sources[source.index()].unexpected.remove(index)
+        Some(self.sources[source.index()].unexpected.remove(index))
     }
 
     #[inline]
@@ -212,7 +203,7 @@ impl Matcher {
             return self.find_from_any(selector);
         };
         let queue = &self.sources.get(source.index())?.unexpected;
-        let (_, index) = queue.find(|message| selector.accepts(&message.envelope))?;
+        let (_, index) = queue.find(|message| selector.pattern().accepts(&message.envelope))?;
         Some((source, index))
     }
 
@@ -223,9 +214,9 @@ impl Matcher {
             let source = &mut self.sources[id.index()];
             let found = source
                 .unexpected
-                .find(|message| selector.accepts(&message.envelope));
+                .find(|message| selector.pattern().accepts(&message.envelope));
             oldest = oldest.into_iter().chain(found.map(|at| (at, id))).min();
-            source.listed = !source.unexpected.0.is_empty();
+            source.listed = !source.unexpected.is_empty();
             source.listed
         });
         oldest.map(|((_, index), source)| (source, index))

@@ -30,7 +30,26 @@ pub struct Selector {
 }
 
 impl Selector {
-    #[inline]
+    #[inline(always)]
+    pub(super) fn pattern(&self) -> Pattern {
+        Pattern {
+            space: self.space,
+            tag: self.tag,
+            ignore: self.ignore,
+        }
+    }
+}
+
+/// The envelopes that a [`Selector`] takes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Pattern {
+    space: u16,
+    tag: u64,
+    ignore: u64,
+}
+
+impl Pattern {
+    #[inline(always)]
     pub(super) fn accepts(&self, envelope: &Envelope) -> bool {
         self.space == envelope.space && (self.tag ^ envelope.tag) & !self.ignore == 0
     }

@@ -6,6 +6,7 @@ mod matching;
 mod message;
 mod packet;
 mod protocol;
+mod queue;
 mod receive;
 mod send;
 
@@ -101,13 +102,19 @@ impl Endpoint {
     /// leaves only during a poll. When the queues are full, the call fails with [`Error::Busy`].
     #[inline(always)]
     pub fn inject(&mut self, to: HostId, envelope: Envelope, bytes: &[u8]) -> Result<(), Error> {
-        self.check(to)?;
-        if bytes.len() > INJECT_LIMIT {
-            return Err(Error::TooLong(bytes.len()));
+        if self.protocol.try_short(&self.driver, to, &envelope, bytes) {
+            self.idler.reset();
+            return Ok(());
         }
-        self.protocol.inject(&self.driver, to, envelope, bytes)?;
-        self.idler.reset();
-        Ok(())
+        out_of_line(move || {
+            self.check(to)?;
+            if bytes.len() > INJECT_LIMIT {
+                return Err(Error::TooLong(bytes.len()));
+            }
+            self.protocol.inject(&self.driver, to, envelope, bytes)?;
+            self.idler.reset();
+            Ok(())
+        })
     }
 
     /// Starts to send `buffer`. Its completion carries `context`.
@@ -134,16 +141,17 @@ impl Endpoint {
         buffer: Region,
         context: u64,
     ) -> Result<(), Error> {
-        selector
-            .source
-            .map_or(Ok(()), |source| self.check(source))?;
-        let receive = Posted {
-            selector,
-            buffer,
-            context,
-        };
-        self.protocol.receive(&self.driver, receive);
-        Ok(())
+        if (selector.source).is_some_and(|source| self.protocol.must_wait_for(source)) {
+            let receive = Posted::new(selector, buffer, context);
+            self.protocol.matcher.post(selector.source, receive);
+            return Ok(());
+        }
+        out_of_line(move || {
+            (selector.source).map_or(Ok(()), |source| self.check(source))?;
+            self.protocol
+                .receive(&self.driver, selector, buffer, context);
+            Ok(())
+        })
     }
 
     /// Cancels the receive with this context, unless it has its message. It then completes with
@@ -156,6 +164,12 @@ impl Endpoint {
             completions.push_back(completion.failed(Failure::Cancelled));
         }
         cancelled
+    }
+
+    /// The contexts of the receives that have not ended, in no order.
+    #[doc(hidden)]
+    pub fn unfinished_receives(&self) -> impl Iterator<Item = u64> {
+        self.protocol.unfinished_receives()
     }
 
     /// Completes the send with this context if it still waits for its receive: a copy waits instead.
@@ -198,18 +212,47 @@ impl Endpoint {
     }
 
     /// Advances every operation, and gives the next completion.
-    #[inline(always)]
+    #[inline]
     pub fn poll(&mut self) -> Option<Completion> {
-        if self.protocol.completions.is_empty() {
-            self.progress();
-        }
+        self.advance();
         self.completed()
     }
 
-    /// The next completion, if one is ready without advancing anything.
-    #[inline(always)]
+    /// The next completion, if one is ready without a step of the NIC.
+    #[inline]
     pub fn completed(&mut self) -> Option<Completion> {
+        if self.protocol.completions.is_empty() && self.driver.has_events() {
+            self.protocol.take_events(&self.driver);
+        }
         self.protocol.completions.pop_front()
+    }
+
+    /// The first half of a poll: steps the NIC unless there is news. Says whether there is now.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn advance(&mut self) -> bool {
+        if !self.has_news() {
+            self.step();
+        }
+        self.has_news()
+    }
+
+    /// Whether [`Endpoint::completed`] has anything to look at.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn has_news(&self) -> bool {
+        !self.protocol.completions.is_empty() || self.driver.has_events()
+    }
+
+    /// A short cut for [`Endpoint::completed`]: the context and status of the next completion, if that
+    /// is the plain receipt of a short message and its context is `wanted`. It may miss one.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn received(&mut self, wanted: impl FnOnce(u64) -> bool) -> Option<(u64, Status)> {
+        match self.protocol.completions.is_empty() {
+            true => self.protocol.take_awaited(&self.driver, wanted),
+            false => None,
+        }
     }
 
     /// Passes the time after a poll that found nothing. Operations may complete meanwhile.
@@ -220,7 +263,7 @@ impl Endpoint {
     pub fn idle(&mut self) {
         let give_way = self.driver.should_give_way();
         let at_once = give_way && self.idler.core_is_wanted();
-        if !at_once && self.idler.is_waiting() && (0..POLLS_PER_IDLE).any(|_| self.progress()) {
+        if !at_once && self.idler.is_waiting() && self.step_until_moved() {
             return;
         }
         if self.idler.count(at_once) {
@@ -258,13 +301,24 @@ impl Endpoint {
         }
     }
 
+    /// Steps the NIC, and leaves its events for later. Says whether anything moved.
     #[inline(never)]
-    fn progress(&mut self) -> bool {
-        let moved = self.protocol.progress(&self.driver);
+    fn step(&mut self) -> bool {
+        let moved = self.protocol.step(&self.driver);
         if moved {
             self.idler.reset();
         }
         moved
+    }
+
+    #[inline(always)]
+    fn step_until_moved(&mut self) -> bool {
+        (0..POLLS_PER_IDLE).any(|_| self.step())
+    }
+
+    fn progress(&mut self) {
+        self.step();
+        self.protocol.take_events(&self.driver);
     }
 
     #[inline(never)]
@@ -291,4 +345,13 @@ impl Endpoint {
             self.protocol.lose_fabric();
         }
     }
+}
+
+/// Runs `work` in a function of its own. What it captures is gathered only then, so the warm path
+/// beside it keeps everything in registers.
+#[doc(hidden)]
+#[cold]
+#[inline(never)]
+pub fn out_of_line<T>(work: impl FnOnce() -> T) -> T {
+    work()
 }

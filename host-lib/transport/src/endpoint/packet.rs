@@ -57,13 +57,8 @@ impl Control {
 
 impl<'a> Packet<'a> {
     #[inline]
-    pub(super) fn decode([tag, word]: [u64; 2], payload: &'a [u8]) -> Option<Self> {
-        let envelope = Envelope {
-            space: (word >> 32) as u16,
-            tag,
-            data: (word & HAS_DATA != 0).then_some(word as u32),
-        };
-        let operation = (word >> 48) as u8;
+    pub(super) fn decode(immediate: [u64; 2], payload: &'a [u8]) -> Option<Self> {
+        let (operation, envelope) = read_immediate(immediate);
         if operation == EAGER {
             return Some(Self::Eager(envelope, payload));
         }
@@ -86,6 +81,23 @@ impl<'a> Packet<'a> {
 #[inline]
 pub(super) fn eager(envelope: &Envelope) -> [u64; 2] {
     immediate(EAGER, envelope)
+}
+
+/// The envelope in these immediate words, if they are an eager message's.
+#[inline(always)]
+pub(super) fn eager_envelope(immediate: [u64; 2]) -> Option<Envelope> {
+    let (operation, envelope) = read_immediate(immediate);
+    (operation == EAGER).then_some(envelope)
+}
+
+#[inline(always)]
+fn read_immediate([tag, word]: [u64; 2]) -> (u8, Envelope) {
+    let envelope = Envelope {
+        space: (word >> 32) as u16,
+        tag,
+        data: (word & HAS_DATA != 0).then_some(word as u32),
+    };
+    ((word >> 48) as u8, envelope)
 }
 
 #[inline]

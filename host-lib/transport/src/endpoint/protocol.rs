@@ -41,6 +41,14 @@ pub(super) struct Peer {
     pub(super) wanted: VecDeque<Wanted>,
 }
 
+impl Peer {
+    /// Whether a new message may go straight to the NIC.
+    #[inline(always)]
+    pub(super) fn is_clear(&self) -> bool {
+        self.lost.is_none() && self.backlog.is_empty()
+    }
+}
+
 pub(super) struct Protocol {
     pub(super) peers: Box<[Peer]>,
     pub(super) matcher: Matcher,
@@ -73,17 +81,27 @@ impl Protocol {
     }
 
     /// Steps the NIC and acts on what it reports. Says whether anything moved.
-    #[inline]
     pub(super) fn progress(&mut self, driver: &Driver) -> bool {
-        let stepped = driver.step();
-        let heard = driver.take_events(
-            #[inline(always)]
-            |event| self.handle(driver, event),
-        );
+        self.step(driver) | self.take_events(driver)
+    }
+
+    /// Steps the NIC, and gives it what it had no room for. Says whether anything moved.
+    #[inline(always)]
+    pub(super) fn step(&mut self, driver: &Driver) -> bool {
+        let moved = driver.step();
         if !self.backlogged.is_empty() {
             self.send_backlogs(driver);
         }
-        stepped | heard
+        moved
+    }
+
+    /// Acts on all that the NIC has reported. Says whether there was anything.
+    #[inline(never)]
+    pub(super) fn take_events(&mut self, driver: &Driver) -> bool {
+        driver.take_events(
+            #[inline(always)]
+            |event| self.handle(driver, event),
+        )
     }
 
     #[inline(always)]

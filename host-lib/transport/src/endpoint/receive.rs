@@ -2,11 +2,11 @@
 
 use pioneer_protocol::HostId;
 
-use super::matching::{Payload, Posted, Unexpected, push};
-use super::packet::{Control, OfferId};
+use super::matching::{Payload, Posted, Unexpected};
+use super::packet::{self, Control, OfferId};
 use super::protocol::{Protocol, charge};
 use super::send::Queued;
-use super::{Completion, Envelope, Status};
+use super::{Completion, Envelope, Selector, Status};
 use crate::driver::Driver;
 use crate::{Failure, Region};
 
@@ -21,15 +21,27 @@ pub(super) struct Wanted {
 }
 
 impl Protocol {
+    /// Whether a receive for `source` has nothing to do but wait.
     #[inline(always)]
-    pub(super) fn receive(&mut self, driver: &Driver, receive: Posted) {
-        if self.matcher.may_hold(receive.selector.source)
-            && let Some(message) = self.matcher.take_unexpected(&{ receive.selector })
-        {
-            return self.deliver(driver, message, receive.buffer, receive.context);
+    pub(super) fn must_wait_for(&self, source: HostId) -> bool {
+        let peer = self.peers.get(source.index());
+        peer.is_some_and(|peer| peer.lost.is_none()) && !self.matcher.holds_any_from(source)
+    }
+
+    #[inline]
+    pub(super) fn receive(
+        &mut self,
+        driver: &Driver,
+        selector: Selector,
+        buffer: Region,
+        context: u64,
+    ) {
+        if let Some(message) = self.matcher.take_unexpected(&selector) {
+            return self.deliver(driver, message, buffer, context);
         }
-        let source = receive.selector.source;
-        self.matcher.post(receive);
+        let source = selector.source;
+        self.matcher
+            .post(source, Posted::new(selector, buffer, context));
         let lost = match source {
             Some(source) => self.peers[source.index()].lost,
             None => self.fabric_gone.then_some(Failure::FabricGone),
@@ -37,6 +49,38 @@ impl Protocol {
         if let Some(failure) = lost {
             self.fail_posted(source, failure);
         }
+    }
+
+    /// Completes the next receive, if its context is `wanted` and the next event is a short message
+    /// that it takes whole.
+    ///
+    /// This is [`Protocol::take_eager`] for the commonest case, with no queue on the way.
+    #[inline(always)]
+    pub(super) fn take_awaited(
+        &mut self,
+        driver: &Driver,
+        wanted: impl FnOnce(u64) -> bool,
+    ) -> Option<(u64, Status)> {
+        driver.take_short_message(
+            #[inline(always)]
+            |source, immediate, payload| {
+                let envelope = packet::eager_envelope(immediate)?;
+                self.matcher.take_next_posted(
+                    source,
+                    #[inline(always)]
+                    |receive| {
+                        let fits = receive.pattern.accepts(&envelope)
+                            && payload.len() <= receive.buffer.len()
+                            && wanted(receive.context);
+                        fits.then(|| receive.buffer.fill(payload))?;
+                        Some((
+                            receive.context,
+                            Status::new(source, &envelope, payload.len()),
+                        ))
+                    },
+                )
+            },
+        )
     }
 
     #[inline(always)]
@@ -131,7 +175,7 @@ impl Protocol {
     ) {
         buffer.fill(payload);
         let completion = Completion::received(context, status, buffer.len());
-        push(&mut self.completions, completion);
+        self.completions.push_back(completion);
         if charge(payload.len()) > 0 {
             self.return_allowance(driver, status.source, payload.len());
         }
@@ -168,6 +212,15 @@ impl Protocol {
                 Queued::Control(Control::Accept { id, length }),
             );
         }
+    }
+
+    /// The contexts of the receives that have not completed.
+    pub(super) fn unfinished_receives(&self) -> impl Iterator<Item = u64> {
+        let matched = self.peers.iter().flat_map(|peer| {
+            let wanted = peer.wanted.iter().map(|wanted| &wanted.completion);
+            wanted.chain(&peer.filling)
+        });
+        (self.matcher.contexts()).chain(matched.map(|completion| completion.context))
     }
 
     #[inline(never)]

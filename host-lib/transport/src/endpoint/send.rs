@@ -6,7 +6,7 @@ use pioneer_protocol::nic::{Kind, MESSAGE_BYTES};
 use slab::Slab;
 
 use super::packet::{self, Control, OfferId};
-use super::protocol::{Protocol, charge};
+use super::protocol::{Peer, Protocol, charge};
 use super::{Completion, Envelope, Status};
 use crate::driver::{Driver, QueueFull, Source};
 use crate::{Error, Failure, Region};
@@ -111,8 +111,7 @@ impl Protocol {
     ) -> bool {
         let peer = &mut self.peers[to.index()];
         let charge = charge(bytes.len());
-        let sent = peer.lost.is_none()
-            && peer.backlog.is_empty()
+        let sent = peer.is_clear()
             && charge <= peer.allowance
             && send_eager(driver, to, envelope, bytes).is_ok();
         if sent {
@@ -121,7 +120,20 @@ impl Protocol {
         sent
     }
 
+    /// As [`Protocol::try_eager`], for a message that needs no allowance, in a straight line.
     #[inline(always)]
+    pub(super) fn try_short(
+        &self,
+        driver: &Driver,
+        to: HostId,
+        envelope: &Envelope,
+        bytes: &[u8],
+    ) -> bool {
+        self.peers.get(to.index()).is_some_and(Peer::is_clear)
+            && driver.send_short_message(to, Kind::Message, packet::eager(envelope), bytes)
+    }
+
+    #[inline]
     pub(super) fn inject(
         &mut self,
         driver: &Driver,
