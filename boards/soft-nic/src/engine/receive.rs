@@ -64,8 +64,11 @@ impl Engine<'_> {
             return false;
         };
         // A look at the following line is a cache miss, which a lone frame should not wait for.
-        let taken = self.take_short_messages(peer, wire, frame, streaming)
-            || self.take_other_frames(peer, wire, streaming);
+        let short = match streaming {
+            true => self.take_short_messages(peer, wire, frame, true),
+            false => self.take_short_messages(peer, wire, frame, false),
+        };
+        let taken = short || self.take_other_frames(peer, wire, streaming);
         if taken {
             state.streaming.set(1);
             self.machine.announce_credit(wire, peer, self.id);
