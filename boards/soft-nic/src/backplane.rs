@@ -70,7 +70,8 @@ impl Backplane {
         rate: LinkRate,
         is_framed: impl Fn(HostId) -> bool,
     ) -> io::Result<()> {
-        let Host { inbox, bar, .. } = self.host(request.host);
+        let host @ Host { inbox, bar, .. } = self.host(request.host);
+        host.touch(self.channels.len());
         let megabits = rate.bits_per_second() / 1_000_000;
         bar.link_rate.write(megabits as u32);
         let by_fabric = request.stepping == Stepping::Fabric;
@@ -231,7 +232,7 @@ impl Backplane {
     }
 
     /// A number that changes whenever `host`'s rank calls the library.
-    pub fn rank_activity(&self, host: HostId) -> u32 {
+    pub fn rank_activity(&self, host: HostId) -> u64 {
         self.host(host).engine.turn.rank_activity()
     }
 

@@ -25,6 +25,9 @@ use crate::shared::wire::waiter;
 /// wake-up, it is soon over anyway.
 const NAP: Duration = Duration::from_millis(2);
 
+/// Longer than the fabric takes over a step.
+const FABRICS_TURN: Duration = Duration::from_micros(50);
+
 /// One host's NIC, mapped into this process.
 pub struct Nic {
     /// Borrows `memory`, and is handed out only with the NIC's own lifetime.
@@ -63,6 +66,8 @@ impl Nic {
         if host.index() >= memory.machine().hosts.len() {
             return Err(io::Error::other("it has no such host"));
         }
+        let machine = memory.machine();
+        machine.host(host).touch(machine.hosts.len());
         let memory = Arc::new(memory);
         Ok(Self {
             // SAFETY: the NIC keeps `memory`, which stays where it is. The engine runs only in the
@@ -105,12 +110,8 @@ impl Nic {
     /// The buffers in which `peer`'s messages arrive.
     #[inline]
     pub fn receive_buffers(&self, peer: HostId) -> &[Slot] {
-        &self
-            .memory
-            .machine()
-            .pair(peer, self.engine.id)
-            .arrivals
-            .payloads
+        let Engine { machine, id, .. } = self.engine;
+        &machine.pair(peer, id).arrivals.payloads
     }
 
     /// The memory that transfers can name whoever steps the NIC.
@@ -125,12 +126,16 @@ impl Nic {
     #[inline(always)]
     pub unsafe fn answer_doorbell(&self, peer: HostId) {
         // SAFETY: the caller's promise.
-        unsafe {
+        let answered = unsafe {
             self.with_engine(
                 #[inline(always)]
                 |engine| engine.send_lone_message(peer) || engine.answer_doorbell(),
             )
         };
+        if answered.is_none() {
+            // The fabric is stepping the NIC, and may just have missed the doorbell.
+            self.engine.machine.ask_for_step(self.engine.id);
+        }
     }
 
     /// Lets the NIC send and receive. Says whether anything moved.
@@ -141,12 +146,13 @@ impl Nic {
     #[inline(always)]
     pub unsafe fn step(&self) -> bool {
         // SAFETY: the caller's promise.
-        unsafe {
+        let moved = unsafe {
             self.with_engine(
                 #[inline(always)]
                 |engine| engine.step(),
             )
-        }
+        };
+        moved == Some(true)
     }
 
     /// Sleeps until the NIC may have something new, for at most `timeout`. Says whether it has.
@@ -168,9 +174,11 @@ impl Nic {
                 engine.step()
             })
         };
-        let news = self.woken.swap(false, SeqCst) || moved || bar.events.waiting() > 0;
+        let news =
+            self.woken.swap(false, SeqCst) || moved == Some(true) || bar.events.waiting() > 0;
         if !news {
-            interrupt.sleep(timeout);
+            // Without its turn the rank has not looked at its rings.
+            interrupt.sleep(moved.map_or(timeout.min(FABRICS_TURN), |_| timeout));
         }
         !interrupt.disarm() || news
     }
@@ -212,27 +220,22 @@ impl Nic {
         self.engine.host
     }
 
-    /// Runs `work` on the engine, or leaves it to the fabric.
+    /// Runs `work` on the engine, or has the fabric step it. Gives nothing if the fabric has the turn.
     ///
     /// # Safety
     /// As for [`Nic::step`].
     #[inline(always)]
-    unsafe fn with_engine(&self, work: impl FnOnce(&Engine<'_>) -> bool) -> bool {
+    unsafe fn with_engine(&self, work: impl FnOnce(&Engine<'_>) -> bool) -> Option<bool> {
         let Engine { machine, host, .. } = self.engine;
         if self.stepping == Stepping::Fabric {
             machine.ask_for_step(self.engine.id);
-            return false;
+            return Some(false);
         }
-        let turn = &host.engine.turn;
-        turn.as_rank(
+        host.engine.turn.as_rank(
             machine.fences,
+            || self.awaits_channel(),
             #[inline(always)]
             || work(&self.engine),
         )
-        .unwrap_or_else(|| {
-            // The fabric is stepping the NIC, and may just have missed the doorbell.
-            self.engine.machine.ask_for_step(self.engine.id);
-            false
-        })
     }
 }

@@ -3,7 +3,7 @@
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Header, MAX_HOSTS};
 
-use super::Engine;
+use super::{Engine, Reach};
 use crate::shared::crosspoints::Channel;
 use crate::shared::layout::PeerState;
 use crate::shared::wire::{Credit, NARROW, WIDE, Wire};
@@ -125,6 +125,9 @@ impl<'a> Engine<'a> {
         let has_credit = || self.wire(path, peer).credit(header, window(state));
         if !state.token_out.is_set() && has_credit().is_some() {
             self.set_token_out(state, true);
+            if self.reach == Reach::Process {
+                self.host.engine.turn.become_careful();
+            }
             self.machine.call_port(self.id, peer);
         }
         None

@@ -3,12 +3,14 @@
 //! Zeros are the reset state of everything, and only touched pages exist, so a pair's queues and
 //! rings are allocated when it first talks.
 
+use std::mem::offset_of;
+use std::slice;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Bar, MAX_HOSTS, PeerQueues, Register, SLOT_BYTES, Slot};
 
-use super::mapping::Atomics;
+use super::mapping::{Atomics, populate};
 use super::ring::Apart;
 use super::signal::{Flags, Interrupt, Turn};
 use super::sync::AtomicU64;
@@ -115,6 +117,26 @@ pub(crate) struct Host {
     pub(crate) registered: [Slot; REGISTERED_BYTES / SLOT_BYTES],
 }
 
+impl Host {
+    /// Maps the pages that its first message would otherwise wait for, on a fabric of `hosts`.
+    pub(crate) fn touch(&self, hosts: usize) {
+        let (inbox, engine) = (&self.inbox.0, &self.engine);
+        for registers in [
+            &inbox.grants,
+            &inbox.framed,
+            &engine.backlog.peers,
+            &engine.watched.peers,
+        ] {
+            populate(&registers[..hosts]);
+        }
+        populate(slice::from_ref(&inbox.interrupt));
+        populate(slice::from_ref(&self.mailbox));
+        populate(&engine.peers[..hosts]);
+        populate(&self.bar.event_slots);
+        populate(&self.bar.peers[..hosts]);
+    }
+}
+
 /// What others tell an engine.
 #[repr(C)]
 pub(crate) struct Inbox {
@@ -201,14 +223,19 @@ pub(crate) struct PeerState {
 }
 
 /// Everything that goes from one host to another.
+///
+/// Its first short messages touch one page, where the ring ends and the queues begin: a page fault
+/// costs as much as opening the channel.
 #[repr(C, align(4096))]
 pub(crate) struct Pair {
-    pub(crate) queues: PeerQueues,
     /// Ends at the receiver's engine. The sender's engine writes it, or the receiver's port.
     pub(crate) arrivals: Wire,
+    pub(crate) queues: PeerQueues,
     /// From the sender's engine to its port, for a peer behind a byte link.
     pub(crate) departures: Wire,
 }
+
+const _: () = assert!(offset_of!(Pair, queues) % 4096 + offset_of!(PeerQueues, messages) < 3072);
 
 // SAFETY: each of the three is made of atomics, as their definitions above show.
 unsafe impl Atomics for Common {}

@@ -107,6 +107,15 @@ impl Drop for Mapping {
     }
 }
 
+/// Has the pages under `values`, which lie in a writable [`Mapping`], mapped now. It is only a hint.
+pub(crate) fn populate<T>(values: &[T]) {
+    let start = values.as_ptr().cast::<libc::c_void>().cast_mut();
+    let lead = start.addr() % rustix::param::page_size();
+    let (start, length) = (start.wrapping_byte_sub(lead), lead + size_of_val(values));
+    // SAFETY: the advice changes no contents.
+    unsafe { libc::madvise(start, length, libc::MADV_POPULATE_WRITE) };
+}
+
 /// Where `length` bytes start, `offset` bytes into `slots`. Panics unless they all lie inside.
 #[inline]
 pub fn payload_address(slots: &[Slot], offset: usize, length: usize) -> *mut u8 {

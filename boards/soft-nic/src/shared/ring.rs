@@ -9,7 +9,9 @@ use super::cache::prepare_to_write;
 use super::sync::{AtomicU32, AtomicU64};
 
 const STAMP_SHIFT: u32 = 48;
-const WRITE_AHEAD: usize = 8;
+const WRITE_AHEAD: u32 = 8;
+/// The first frames take this many cells at the end, which share a page with the positions.
+pub(crate) const FIRST_CELLS: usize = 8;
 
 /// Keeps what different cores write apart. Processors fetch lines in pairs.
 #[repr(C, align(128))]
@@ -63,10 +65,10 @@ pub(super) struct Wishes {
 /// A ring of `FRAMES` frames and `PAYLOAD` slots of payload, both powers of two.
 #[repr(C)]
 pub(crate) struct Ring<const FRAMES: usize, const PAYLOAD: usize> {
+    pub(super) cells: [Cell; FRAMES],
     pub(super) writer: Apart<Writer>,
     pub(super) read: Apart<Position>,
     pub(super) wishes: Apart<Wishes>,
-    pub(super) cells: [Cell; FRAMES],
 }
 
 impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
@@ -107,14 +109,14 @@ impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
         let frames = &self.writer.0.written.frames;
         let number = frames.load(Relaxed);
         let next = number.wrapping_add(1);
-        let Cell(cell) = &self.cells[number as usize % FRAMES];
+        let Cell(cell) = self.cell(number);
         for (index, place) in cell.iter().enumerate().skip(1) {
             place.store(word(index), Relaxed);
         }
         cell[0].store(first | u64::from(next) << STAMP_SHIFT, Release);
         frames.store(next, Relaxed);
         // Stores retire in order, so a stream would otherwise wait for one line at a time.
-        prepare_to_write(&self.cells[(number as usize + WRITE_AHEAD) % FRAMES]);
+        prepare_to_write(self.cell(number.wrapping_add(WRITE_AHEAD)));
     }
 
     /// Reader: the next frame, if it has arrived.
@@ -132,7 +134,7 @@ impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
     /// Reader: the frame with this number, if it has arrived. Those before it have.
     #[inline(always)]
     pub(crate) fn frame(&self, number: u32) -> Option<Frame<'_>> {
-        let cell = &self.cells[number as usize % FRAMES];
+        let cell = self.cell(number);
         let first = cell.0[0].load(Acquire);
         let is_stamped = (first >> STAMP_SHIFT) as u16 == number.wrapping_add(1) as u16;
         is_stamped.then_some(Frame { first, cell })
@@ -175,6 +177,11 @@ impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
             0 => 0,
             _ => waiters.swap(0, AcqRel),
         }
+    }
+
+    #[inline(always)]
+    fn cell(&self, number: u32) -> &Cell {
+        &self.cells[(number as usize).wrapping_sub(FIRST_CELLS) % FRAMES]
     }
 }
 

@@ -1,5 +1,6 @@
 //! How processes that share memory get each other's attention, and take turns.
 
+use std::hint::cold_path;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::time::Duration;
 
@@ -79,32 +80,57 @@ impl Interrupt {
 /// Decides who steps a NIC: its rank, with no locked instruction, or the fabric. Neither waits.
 #[repr(C)]
 pub(crate) struct Turn {
-    /// Counts the rank's entries and exits, so it is odd while the rank is inside.
-    pub(super) rank: AtomicU32,
+    /// Counts the rank's entries and exits, so it is odd while the rank is inside. It may hold
+    /// [`CAREFUL`] too.
+    pub(super) rank: AtomicU64,
     pub(super) fabric: AtomicU32,
 }
 
+/// The rank's promise to enter with a full fence, which spares the fabric its heavy one.
+const CAREFUL: u64 = 1 << 63;
+
 impl Turn {
-    /// Runs `work` unless the fabric has the turn.
+    /// Runs `work` unless the fabric has the turn. The rank stays careful while it `expects_fabric`.
     #[inline(always)]
-    pub(crate) fn as_rank<T>(&self, fences: Fences, work: impl FnOnce() -> T) -> Option<T> {
-        let count = self.rank.load(Relaxed);
-        self.rank.store(count.wrapping_add(1), Release);
+    pub(crate) fn as_rank<T>(
+        &self,
+        fences: Fences,
+        expects_fabric: impl FnOnce() -> bool,
+        work: impl FnOnce() -> T,
+    ) -> Option<T> {
+        let entry = self.rank.load(Relaxed) + 1;
+        self.rank.store(entry, Release);
         fences.light();
-        let result = if self.fabric.load(Acquire) == 0 {
-            Some(work())
-        } else {
-            None
+        if entry & CAREFUL != 0 {
+            cold_path();
+            Fences::EQUAL.heavy();
+            if !expects_fabric() {
+                self.rank.store(entry & !CAREFUL, Release);
+            }
+        }
+        let result = match self.fabric.load(Acquire) {
+            0 => Some(work()),
+            _ => None,
         };
-        self.rank.store(count.wrapping_add(2), Release);
+        self.rank.store(self.rank.load(Relaxed) + 1, Release);
         result
+    }
+
+    /// For a rank that is inside, and has called the fabric.
+    pub(crate) fn become_careful(&self) {
+        self.rank.store(self.rank.load(Relaxed) | CAREFUL, Release);
     }
 
     /// Runs `work` unless the rank has the turn.
     pub(crate) fn as_fabric<T>(&self, fences: Fences, work: impl FnOnce() -> T) -> Option<T> {
         self.fabric.store(1, Release);
-        fences.heavy();
-        let result = self.rank.load(Acquire).is_multiple_of(2).then(work);
+        Fences::EQUAL.heavy();
+        let mut rank = self.rank.load(Acquire);
+        if rank.is_multiple_of(2) && rank & CAREFUL == 0 {
+            fences.heavy();
+            rank = self.rank.load(Acquire);
+        }
+        let result = rank.is_multiple_of(2).then(work);
         self.fabric.store(0, Release);
         result
     }
@@ -115,7 +141,7 @@ impl Turn {
     }
 
     /// Changes whenever the rank calls the library, and is odd while it has the turn.
-    pub(crate) fn rank_activity(&self) -> u32 {
+    pub(crate) fn rank_activity(&self) -> u64 {
         self.rank.load(Acquire)
     }
 }

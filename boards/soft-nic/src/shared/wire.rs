@@ -5,7 +5,7 @@ use pioneer_protocol::nic::{Descriptor, Header, INLINE_BYTES, Kind, SLOT_BYTES, 
 
 use super::copier::Copier;
 use super::mapping::read_payload;
-use super::ring::{Apart, Ring};
+use super::ring::{Apart, FIRST_CELLS, Ring};
 
 const FRAMES: usize = 256;
 /// The payload slots of a pair that moves much data.
@@ -50,10 +50,12 @@ pub(crate) fn payload_end(frame: &Descriptor) -> u32 {
 }
 
 /// Carries frames one way.
-#[repr(C, align(4096))]
+#[repr(C)]
 pub(crate) struct Wire {
     pub(crate) payloads: [Slot; WIDE],
     copier: Apart<Copier>,
+    /// Pushes the ring's first cells over the end of a page.
+    _gap: [Slot; FIRST_CELLS - size_of::<Apart<Copier>>() / SLOT_BYTES],
     pub(crate) ring: Ring<FRAMES, WIDE>,
 }
 

@@ -22,16 +22,21 @@ mod sync {
         static ref KERNEL: (Mutex<()>, Condvar) = (Mutex::new(()), Condvar::new());
     }
 
+    /// Holds whether it fences at all.
     #[derive(Clone, Copy)]
-    pub(crate) struct Fences;
+    pub(crate) struct Fences(pub(crate) bool);
 
     impl Fences {
+        pub(crate) const EQUAL: Self = Self(true);
+
         pub(crate) fn light(self) {
-            fence(SeqCst);
+            self.heavy();
         }
 
         pub(crate) fn heavy(self) {
-            fence(SeqCst);
+            if self.0 {
+                fence(SeqCst);
+            }
         }
     }
 
@@ -104,7 +109,7 @@ fn sleep_until(interrupt: &Interrupt, prepare: impl Fn(), ready: impl Fn() -> bo
     while !ready() {
         interrupt.arm();
         prepare();
-        Fences.heavy();
+        Fences::EQUAL.heavy();
         if !ready() {
             interrupt.sleep(Duration::MAX);
         }
@@ -148,7 +153,7 @@ fn sleeping_receiver_is_woken_for_a_frame() {
         let sender = Arc::clone(&shared);
         let sender = spawn(move || {
             sender.0.push(1, |_| 1);
-            Fences.light();
+            Fences::EQUAL.light();
             sender.1.fire();
         });
         sleep_until(&shared.1, || {}, || shared.0.peek().is_some());
@@ -165,7 +170,7 @@ fn sleeping_sender_is_woken_for_credit() {
         let receiver = Arc::clone(&shared);
         let receiver = spawn(move || {
             receiver.0.pop(1);
-            Fences.light();
+            Fences::EQUAL.light();
             if receiver.0.take_credit_waiters() != 0 {
                 receiver.1.fire();
             }
@@ -188,13 +193,13 @@ fn frame_that_crosses_the_end_of_watching_is_seen_or_flagged() {
         let sender = Arc::clone(&shared);
         let sender = spawn(move || {
             sender.0.push(1, |_| 1);
-            Fences.light();
+            Fences::EQUAL.light();
             if !sender.0.is_watched() {
                 sender.1.raise(0);
             }
         });
         shared.0.set_watched(false);
-        Fences.heavy();
+        Fences::EQUAL.heavy();
         let seen = shared.0.peek().is_some();
         sender.join().unwrap();
         assert!(seen || shared.1.any());
@@ -219,23 +224,39 @@ fn each_raised_flag_is_taken_once() {
     });
 }
 
-#[test]
-fn rank_and_fabric_never_step_at_once_and_each_sees_the_others_work() {
-    loom::model(|| {
+/// The rank takes two turns while the fabric tries for one.
+fn contend_for_turn(fences: Fences, careful: bool) {
+    loom::model(move || {
         let turn = Turn {
-            rank: zero(),
+            rank: AtomicU64::new(0),
             fabric: zero(),
         };
+        turn.as_rank(
+            fences,
+            || careful,
+            || careful.then(|| turn.become_careful()),
+        );
         let shared = Arc::new((turn, UnsafeCell::new(0)));
         // SAFETY: loom checks that nothing else uses the count.
         let step = |steps: &UnsafeCell<u32>| steps.with_mut(|steps| unsafe { *steps += 1 });
         let fabric = Arc::clone(&shared);
-        let fabric = spawn(move || fabric.0.as_fabric(Fences, || step(&fabric.1)));
-        let by_rank = (0..2).filter_map(|_| shared.0.as_rank(Fences, || step(&shared.1)));
+        let fabric = spawn(move || fabric.0.as_fabric(fences, || step(&fabric.1)));
+        let by_rank =
+            (0..2).filter_map(|_| shared.0.as_rank(fences, || careful, || step(&shared.1)));
         let steps = by_rank.count() + fabric.join().unwrap().iter().count();
         // SAFETY: as above.
         assert_eq!(shared.1.with(|steps| unsafe { *steps }), steps as u32);
         assert!(!shared.0.evict_rank());
-        assert_eq!(shared.0.rank_activity(), 4);
+        assert_eq!(shared.0.rank_activity() as u32, 6);
     });
+}
+
+#[test]
+fn rank_and_fabric_never_step_at_once_and_each_sees_the_others_work() {
+    contend_for_turn(Fences::EQUAL, false);
+}
+
+#[test]
+fn careful_rank_needs_neither_of_the_unequal_fences() {
+    contend_for_turn(Fences(false), true);
 }

@@ -12,7 +12,7 @@ use super::server::Server;
 
 pub(super) struct Jobs {
     /// Each rank's activity at the last tick. If it is the same now, the rank is away.
-    activity: Vec<u32>,
+    activity: Vec<u64>,
     /// Ranks that have exited, each with the peers that have not heard of it yet.
     leavers: Vec<(HostId, Vec<HostId>)>,
     /// Set while the last job's streams drain, before the next job gets the NICs.

@@ -32,6 +32,7 @@ pub(super) struct Server {
     pub(super) warnings: Vec<String>,
     /// Set if routes will change, so that direct traffic has to be booked to its links as it goes.
     has_faults: bool,
+    bell_is_ringing: bool,
     started: Instant,
     next_tick: Instant,
     calls: Vec<(HostId, Call)>,
@@ -71,6 +72,7 @@ impl Server {
             failure: None,
             warnings: Vec::new(),
             has_faults,
+            bell_is_ringing: false,
             started,
             next_tick: started,
             calls: Vec::new(),
@@ -80,6 +82,10 @@ impl Server {
 
     /// Waits until there is work. Says whether `commands` is readable.
     pub(super) fn wait(&mut self, commands: BorrowedFd<'_>) -> bool {
+        // Only now, since whoever rang has been waiting for the work.
+        if self.bell_is_ringing {
+            let _ = rustix::io::read(self.backplane.bell(), &mut [0; 8]);
+        }
         let wait = match self.backplane.arm_bell() {
             true => self
                 .next_deadline()
@@ -94,9 +100,7 @@ impl Server {
         // After a signal nothing is marked readable, and the caller simply comes back.
         let _ = poll(&mut sources, Timespec::try_from(wait).ok().as_ref());
         let [rung, sockets, commanded, _] = sources.map(|source| !source.revents().is_empty());
-        if rung {
-            let _ = rustix::io::read(bell, &mut [0; 8]);
-        }
+        self.bell_is_ringing = rung;
         if sockets {
             self.next_tick = Instant::now();
             if let Err(error) = self.ranks.read_sockets() {
@@ -124,15 +128,12 @@ impl Server {
     pub(super) fn work(&mut self) {
         let now = Instant::now();
         self.advance(now);
-        let mut calls = std::mem::take(&mut self.calls);
-        self.backplane.take_calls(&mut calls);
-        // A channel that has been used may be revoked for a request that comes with the news.
-        calls.sort_by_key(|(_, call)| !matches!(call, Call::Used(_)));
-        for (host, call) in calls.drain(..) {
-            self.answer(host, call);
+        // A step for a rank brings a call of its own, which need not cost another wait.
+        for _ in 0..2 {
+            if self.answer_calls() {
+                self.advance(now);
+            }
         }
-        self.calls = calls;
-        self.advance(now);
         if now >= self.next_tick {
             self.next_tick = now + TICK;
             if self.has_faults {
@@ -149,6 +150,20 @@ impl Server {
         let network = self.network.next_deadline();
         let network = network.map(|due| self.started + (due - pioneer_protocol::Instant::ZERO));
         network.map_or(self.next_tick, |due| due.min(self.next_tick))
+    }
+
+    /// Says whether there were any.
+    fn answer_calls(&mut self) -> bool {
+        let mut calls = std::mem::take(&mut self.calls);
+        self.backplane.take_calls(&mut calls);
+        let any = !calls.is_empty();
+        // A channel that has been used may be revoked for a request that comes with the news.
+        calls.sort_by_key(|(_, call)| !matches!(call, Call::Used(_)));
+        for (host, call) in calls.drain(..) {
+            self.answer(host, call);
+        }
+        self.calls = calls;
+        any
     }
 
     fn answer(&mut self, host: HostId, call: Call) {
