@@ -83,8 +83,6 @@ impl Launcher {
         }
         // The programs pin themselves, in the same way under every launcher.
         command.env("OMPI_MCA_hwloc_base_binding_policy", "none");
-        let yields = if trial.is_crowded() { "1" } else { "0" };
-        command.env("OMPI_MCA_mpi_yield_when_idle", yields);
         let (mpi, ranks) = (trial.transport.mpi, trial.ranks.to_string());
         match trial.transport.path {
             Path::Pioneer(options) => {
@@ -93,6 +91,8 @@ impl Launcher {
                 command.args(options.split_whitespace()).arg("--");
             }
             Path::Stock(variables) => {
+                let yields = if trial.is_crowded() { "1" } else { "0" };
+                command.env("OMPI_MCA_mpi_yield_when_idle", yields);
                 command.arg("env").args(variables.split_whitespace());
                 command
                     .arg(mpi.program("mpiexec"))

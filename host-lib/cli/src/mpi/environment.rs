@@ -22,6 +22,8 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
     ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
     ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+    // The provider gives way when ranks outnumber cores, and twice would be twice as slow.
+    ("OMPI_MCA_mpi_yield_when_idle", "0"),
     ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
     // Open MPI 5's launcher has the same setting, but will not start on loopback alone.
     ("OMPI_MCA_oob_tcp_if_include", "lo"),

@@ -13,6 +13,8 @@ const SPIN: Duration = Duration::from_micros(300);
 /// The same, when other programs have pushed this rank and its peer onto one core.
 const SHARED_CORE_SPIN: Duration = Duration::from_micros(5);
 const CROWDED_YIELDS: u32 = 32;
+/// A crowded caller that computes between empty polls may be waiting all the same, as in Python.
+const COMPUTING_TURN: Duration = Duration::from_micros(100);
 /// A yield that returns sooner than this has found nobody else who wants the core.
 const FUTILE_YIELD: Duration = Duration::from_nanos(1500);
 /// After this many in a row, the crowd is asleep or elsewhere.
@@ -37,6 +39,8 @@ struct Lull {
     last_look: Instant,
     /// Since when the caller has polled back to back without a sleep.
     spinning_since: Instant,
+    /// Since when it has had the core, as far as is known.
+    running_since: Instant,
     looks: u32,
     has_slept: bool,
     /// Whether the caller has come back from a sleep of its own asking during this lull.
@@ -49,6 +53,7 @@ impl Lull {
             began: now,
             last_look: now,
             spinning_since: now,
+            running_since: now,
             looks: 0,
             has_slept: false,
             has_rested: false,
@@ -127,7 +132,10 @@ impl Idler {
         lull.last_look = now;
         if computing {
             (lull.spinning_since, lull.looks) = (now, 0);
-            return Pause::Spin;
+            return match give_way && now - lull.running_since >= COMPUTING_TURN {
+                true => Pause::Yield,
+                false => Pause::Spin,
+            };
         }
         lull.looks += 1;
         // The longer nothing has happened, the longer the sleeps.
@@ -155,7 +163,7 @@ impl Idler {
     /// Notes the end of a pause, so that its length is not taken for the caller's computing.
     pub(super) fn resume(&mut self, now: Instant, slept: bool) {
         if let Some(lull) = &mut self.lull {
-            lull.last_look = now;
+            (lull.last_look, lull.running_since) = (now, now);
             if slept {
                 (lull.spinning_since, lull.has_slept) = (now, true);
             }
@@ -185,6 +193,15 @@ mod tests {
             assert!(!pauses.iter().any(|pause| matches!(pause, Pause::Sleep(_))));
             assert!(pauses.contains(&Pause::CheckFabric));
         }
+    }
+
+    #[test]
+    fn caller_that_computes_between_polls_gives_way_only_in_a_crowd_and_not_at_once() {
+        let poll_every = Duration::from_micros(20);
+        assert!(!pauses(poll_every, false).contains(&Pause::Yield));
+        let crowded = pauses(poll_every, true);
+        assert!(crowded[1..5].iter().all(|pause| *pause == Pause::Spin));
+        assert_eq!(crowded[5], Pause::Yield);
     }
 
     #[test]

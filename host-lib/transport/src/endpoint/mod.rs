@@ -262,8 +262,10 @@ impl Endpoint {
     #[inline]
     pub fn idle(&mut self) {
         let give_way = self.driver.should_give_way();
-        let at_once = give_way && self.idler.core_is_wanted();
-        if !at_once && self.idler.is_waiting() && self.step_until_moved() {
+        // The first empty poll may only be Open MPI making sure that it has every completion.
+        let waiting = self.idler.is_waiting();
+        let at_once = waiting && give_way && self.idler.core_is_wanted();
+        if waiting && !at_once && self.step_until_moved() {
             return;
         }
         if self.idler.count(at_once) {
@@ -329,6 +331,7 @@ impl Endpoint {
             Pause::Yield => {
                 std::thread::yield_now();
                 self.idler.yielded(now, Instant::now());
+                self.step();
             }
             Pause::Sleep(_) if !self.protocol.completions.is_empty() => {}
             Pause::Sleep(timeout) => match self.driver.sleep(timeout) {
