@@ -135,7 +135,10 @@ impl Engine<'_> {
         let outcome = match frame.header.kind() {
             // The driver has been told that nothing more comes, and has its transfers back.
             _ if state.lost.is_set() => Outcome::Taken,
-            Kind::Message | Kind::Control if expected => self.take_message(peer, frame),
+            Kind::Message | Kind::Control if expected => {
+                wire.expect_payload(&frame);
+                self.take_message(peer, frame)
+            }
             Kind::Burst if expected => self.take_burst(peer, wire, &frame),
             _ => Outcome::Rejected,
         };

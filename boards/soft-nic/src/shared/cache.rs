@@ -19,6 +19,17 @@ pub(crate) fn prepare_to_write<T>(value: &T) {
     let _ = value;
 }
 
+/// Starts to fetch the line of `value`.
+#[inline(always)]
+pub(crate) fn prepare_to_read<T>(value: &T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch changes no memory.
+    unsafe {
+        std::arch::asm!("prefetcht0 [{}]", in(reg) value, options(nostack, readonly, preserves_flags));
+    }
+    let _ = value;
+}
+
 /// Copies `bytes` to `target`. For lines that another core or main memory holds, this is much
 /// faster than the C library's string instruction.
 ///

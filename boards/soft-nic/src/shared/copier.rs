@@ -12,8 +12,8 @@ use super::cache::{Stores, copy};
 use super::layout::Word;
 use super::mapping::{payload_address, write_payload};
 
-/// A payload shorter than this is not worth a look at the clock.
-const TIMED_BYTES: usize = 4096;
+/// A shorter payload is not worth a look at the clock, and its reader would wait for memory.
+const TIMED_BYTES: usize = 16 * 1024;
 /// One timed payload in this many goes the way that seems slower, in case that has changed.
 const TRIAL_EVERY: u64 = 32;
 

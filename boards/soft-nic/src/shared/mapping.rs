@@ -110,7 +110,8 @@ impl Drop for Mapping {
 /// Has the pages under `values`, which lie in a writable [`Mapping`], mapped now. It is only a hint.
 pub(crate) fn populate<T>(values: &[T]) {
     let start = values.as_ptr().cast::<libc::c_void>().cast_mut();
-    let lead = start.addr() % rustix::param::page_size();
+    // SAFETY: the call takes no pointers.
+    let lead = start.addr() % unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
     let (start, length) = (start.wrapping_byte_sub(lead), lead + size_of_val(values));
     // SAFETY: the advice changes no contents.
     unsafe { libc::madvise(start, length, libc::MADV_POPULATE_WRITE) };

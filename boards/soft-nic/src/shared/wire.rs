@@ -3,6 +3,7 @@
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Descriptor, Header, INLINE_BYTES, Kind, SLOT_BYTES, Slot};
 
+use super::cache::{prepare_to_read, prepare_to_write};
 use super::copier::Copier;
 use super::mapping::read_payload;
 use super::ring::{Apart, FIRST_CELLS, Ring};
@@ -16,6 +17,9 @@ pub(crate) const NARROW: usize = 64 * 1024 / SLOT_BYTES;
 pub(crate) const BURST_BYTES: usize = 32 * 1024;
 
 const _: () = assert!(2 * BURST_BYTES <= NARROW * SLOT_BYTES);
+
+/// How much of a payload is fetched ahead. Past that, the processor has seen the pattern.
+const PREPARED_SLOTS: usize = 16;
 
 const HOST_SHIFT: u32 = 24;
 const SEQUENCE_SHIFT: u32 = 40;
@@ -88,6 +92,24 @@ impl Wire {
         }
         let words = frame.words();
         self.ring.push(frame.header.0, |index| words[index]);
+        // The next payload is likely to be as long, and nobody polls its lines.
+        (self.leading_slots(payload_end(&frame), frame.header).iter()).for_each(prepare_to_write);
+    }
+
+    /// Reader: starts to fetch the payload of `frame`, while its receive is looked for.
+    #[inline]
+    pub(crate) fn expect_payload(&self, frame: &Descriptor) {
+        (self
+            .leading_slots(frame.body[0] as u32, frame.header)
+            .iter())
+        .for_each(prepare_to_read);
+    }
+
+    /// The first few of the slots that a payload with this header takes from position `start` on.
+    #[inline]
+    fn leading_slots(&self, start: u32, header: Header) -> &[Slot] {
+        let slots = &self.payloads[start as usize % WIDE..];
+        &slots[..header.payload_slots().min(PREPARED_SLOTS).min(slots.len())]
     }
 
     /// Reader: the next frame.

@@ -9,6 +9,7 @@ mod tests;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::hint::cold_path;
 use std::io;
 use std::path::Path;
 use std::slice;
@@ -189,61 +190,45 @@ impl Driver {
         self.nic.bar().events.waiting() != 0
     }
 
-    /// Shows `take` the next event if that is a short message, with its sender and immediate
-    /// words. The event stays unless `take` gives something.
+    /// Shows `take` the next event if that is a message: its sender, immediate words and payload.
+    /// The event stays unless `take` gives something.
     #[inline(always)]
-    pub(crate) fn take_short_message<T>(
+    pub(crate) fn take_message<T>(
         &self,
         take: impl FnOnce(HostId, [u64; 2], &[u8]) -> Option<T>,
     ) -> Option<T> {
-        let bar = self.nic.bar();
-        let head = bar.events.head.read();
-        if head == bar.events.tail.read() {
-            return None;
-        }
-        let slot = &bar.event_slots[head as usize % EVENT_SLOTS];
+        let (head, slot) = self.next_event()?;
         let header = Header(slot.word(0));
-        // SAFETY: an event is the driver's until the head passes it.
-        let payload = unsafe { inline_payload(slot, header.short_length()?) };
+        // SAFETY: the head has not passed the event.
+        let payload = unsafe { self.payload(slot, header) }?;
         let taken = take(header.host(), [slot.word(1), slot.word(2)], payload)?;
-        bar.events.head.write(head.wrapping_add(1));
+        self.nic.bar().events.head.write(head.wrapping_add(1));
         Some(taken)
     }
 
     /// Shows `handle` each event in turn. Says whether there was any.
     #[inline(always)]
     pub(crate) fn take_events(&self, mut handle: impl FnMut(Event<'_>)) -> bool {
-        let bar = self.nic.bar();
-        let first = bar.events.head.read();
-        let mut head = first;
-        while head != bar.events.tail.read() {
-            let slot = &bar.event_slots[head as usize % EVENT_SLOTS];
+        let mut any = false;
+        while let Some((head, slot)) = self.next_event() {
             let (header, immediate) = (Header(slot.word(0)), [slot.word(1), slot.word(2)]);
             let from = header.host();
-            let event = match header.kind() {
-                Kind::Message | Kind::Control => Some(Event::Message {
+            // SAFETY: the head has not passed the event.
+            let event = match unsafe { self.payload(slot, header) } {
+                Some(payload) => Some(Event::Message {
                     from,
                     immediate,
-                    // SAFETY: an event and its buffers are the driver's until the head passes it.
-                    payload: unsafe {
-                        match header.length() {
-                            length @ 0..=INLINE_BYTES => inline_payload(slot, length),
-                            length => {
-                                let buffers = self.nic.receive_buffers(from);
-                                read_payload(&buffers[slot.word(3) as usize..], length)
-                            }
-                        }
-                    },
+                    payload,
                 }),
-                kind => self.other_event(kind, from, immediate[0]),
+                None => self.other_event(header.kind(), from, immediate[0]),
             };
             if let Some(event) = event {
                 handle(event);
             }
-            head = head.wrapping_add(1);
-            bar.events.head.write(head);
+            self.nic.bar().events.head.write(head.wrapping_add(1));
+            any = true;
         }
-        head != first
+        any
     }
 
     /// Sleeps until the NIC may have something new, for at most `timeout`. Says whether it has.
@@ -316,6 +301,34 @@ impl Driver {
         Ok(())
     }
 
+    /// The head of the event queue, and the event there.
+    #[inline(always)]
+    fn next_event(&self) -> Option<(u32, &Slot)> {
+        let bar = self.nic.bar();
+        let head = bar.events.head.read();
+        (head != bar.events.tail.read())
+            .then(|| (head, &bar.event_slots[head as usize % EVENT_SLOTS]))
+    }
+
+    /// The payload of the event in `slot`, which has this header, if it is a message.
+    ///
+    /// # Safety
+    /// The result is used only until the queue's head passes the event.
+    #[inline(always)]
+    unsafe fn payload<'a>(&'a self, slot: &'a Slot, header: Header) -> Option<&'a [u8]> {
+        if let Some(length) = header.short_length() {
+            // SAFETY: the event is the driver's for that long.
+            let bytes = unsafe { read_payload(slice::from_ref(slot), SLOT_BYTES) };
+            return Some(&bytes[SLOT_BYTES - INLINE_BYTES..][..length]);
+        }
+        cold_path();
+        matches!(header.kind(), Kind::Message | Kind::Control).then(|| {
+            let buffers = &self.nic.receive_buffers(header.host())[slot.word(3) as usize..];
+            // SAFETY: and so are its buffers.
+            unsafe { read_payload(buffers, header.length()) }
+        })
+    }
+
     #[inline(never)]
     fn other_event(&self, kind: Kind, peer: HostId, code: u64) -> Option<Event<'static>> {
         let sources = &mut self.sources.borrow_mut()[peer.index()];
@@ -329,15 +342,4 @@ impl Driver {
             _ => None,
         }
     }
-}
-
-/// The payload inside the descriptor in `slot`.
-///
-/// # Safety
-/// As for [`read_payload`].
-#[inline(always)]
-unsafe fn inline_payload(slot: &Slot, length: usize) -> &[u8] {
-    // SAFETY: the caller's promise.
-    let bytes = unsafe { read_payload(slice::from_ref(slot), SLOT_BYTES) };
-    &bytes[SLOT_BYTES - INLINE_BYTES..][..length]
 }

@@ -245,7 +245,7 @@ impl Endpoint {
     }
 
     /// A short cut for [`Endpoint::completed`]: the context and status of the next completion, if that
-    /// is the plain receipt of a short message and its context is `wanted`. It may miss one.
+    /// is the plain receipt of an eager message and its context is `wanted`. It may miss one.
     #[doc(hidden)]
     #[inline(always)]
     pub fn received(&mut self, wanted: impl FnOnce(u64) -> bool) -> Option<(u64, Status)> {

@@ -51,7 +51,7 @@ impl Protocol {
         }
     }
 
-    /// Completes the next receive, if its context is `wanted` and the next event is a short message
+    /// Completes the next receive, if its context is `wanted` and the next event is a message
     /// that it takes whole.
     ///
     /// This is [`Protocol::take_eager`] for the commonest case, with no queue on the way.
@@ -61,7 +61,7 @@ impl Protocol {
         driver: &Driver,
         wanted: impl FnOnce(u64) -> bool,
     ) -> Option<(u64, Status)> {
-        driver.take_short_message(
+        let (context, status) = driver.take_message(
             #[inline(always)]
             |source, immediate, payload| {
                 let envelope = packet::eager_envelope(immediate)?;
@@ -80,7 +80,11 @@ impl Protocol {
                     },
                 )
             },
-        )
+        )?;
+        if charge(status.length) > 0 {
+            self.return_allowance(driver, status.source, status.length);
+        }
+        Some((context, status))
     }
 
     #[inline(always)]
@@ -181,6 +185,7 @@ impl Protocol {
         }
     }
 
+    #[cold]
     fn return_allowance(&mut self, driver: &Driver, to: HostId, bytes: usize) {
         let peer = &mut self.peers[to.index()];
         peer.allowance_owed += bytes;
