@@ -96,7 +96,7 @@ impl Launcher {
                 command.arg("env").args(variables.split_whitespace());
                 command
                     .arg(mpi.program("mpiexec"))
-                    .args(on_loopback(mpi).split(' '));
+                    .args(mpi.on_loopback().split(' '));
                 command.args(["-n", &ranks]);
             }
         }
@@ -107,15 +107,6 @@ impl Launcher {
                 .args(sizes.iter().map(usize::to_string));
         }
         command
-    }
-}
-
-fn on_loopback(mpi: Mpi) -> &'static str {
-    match mpi {
-        Mpi::Mpich => "-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1 -iface lo",
-        Mpi::OpenMpi => {
-            "--allow-run-as-root --oversubscribe --mca plm isolated --mca oob_tcp_if_include lo"
-        }
     }
 }
 

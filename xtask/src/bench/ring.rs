@@ -1,10 +1,9 @@
 //! p4's ring test both ways: direct, and over sockets on `pioneer ip`.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::conditions;
 use super::report::{median, three_digits};
@@ -108,8 +107,7 @@ fn measure(job: &mut Command, folder: &Path, processes: u64) -> Result<Vec<f64>>
     let errors = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "`{spelled}` failed:\n{errors}");
 
-    let stats: serde_json::Value = serde_json::from_slice(&fs::read(folder.join("stats.json"))?)?;
-    let crossed = stats["payload_bytes"].as_u64().context("no counters")?;
+    let crossed = shell::payload_bytes(&folder.join("stats.json"))?;
     let timed = LAPS * processes * LENGTHS.iter().sum::<u64>();
     ensure!(
         crossed >= timed,

@@ -134,10 +134,3 @@ impl Case {
         job
     }
 }
-
-/// What the fabric delivered for the job that ran in `folder`.
-pub(super) fn payload_bytes(folder: &Path) -> u64 {
-    let stats = fs::read(folder.join("stats.json")).unwrap_or_default();
-    let stats: serde_json::Value = serde_json::from_slice(&stats).unwrap_or_default();
-    stats["payload_bytes"].as_u64().unwrap_or(0)
-}

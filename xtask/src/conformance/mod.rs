@@ -180,7 +180,7 @@ fn judge(case: &Case, pioneer: &Path, folder: &Path) -> Result<Verdict> {
         skipped: ours.skipped,
         excused: &ours.failures & &on_tcp,
         failed: &ours.failures - &on_tcp,
-        payload_bytes: case::payload_bytes(&folder.join("pioneer")),
+        payload_bytes: shell::payload_bytes(&folder.join("pioneer/stats.json")).unwrap_or(0),
     })
 }
 

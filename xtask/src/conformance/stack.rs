@@ -43,20 +43,18 @@ impl Stack {
     /// Adds the launcher to `command`, set to use libfabric's `tcp` on loopback as `pioneer run`
     /// has it use Pioneer.
     pub(super) fn launch_over_tcp(self, command: &mut Command) {
-        const OPEN_MPI: &str = "--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo \
-            --mca pml cm --mca mtl ofi";
+        const OFI: &str = "--mca pml cm --mca mtl ofi";
         let options = match self {
-            Self::Mpich => [
-                "-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1 -iface lo",
-                "",
-            ],
+            Self::Mpich => [Mpi::Mpich.on_loopback(), "", ""],
             Self::OpenMpi4 => [
-                OPEN_MPI,
-                "--mca plm isolated --mca btl self --mca osc pt2pt",
+                Mpi::OpenMpi.on_loopback(),
+                OFI,
+                "--mca btl self --mca osc pt2pt",
             ],
             // That provider has no atomics, which would excuse every one-sided test.
             Self::OpenMpi5 => [
-                OPEN_MPI,
+                "--allow-run-as-root --oversubscribe",
+                OFI,
                 "--mca btl self,tcp --mca btl_tcp_if_include lo --mca osc ^ucx",
             ],
         };

@@ -58,6 +58,16 @@ pub(crate) enum Mpi {
 }
 
 impl Mpi {
+    /// The launcher's options for a job on this machine, with its own traffic on loopback.
+    pub(crate) fn on_loopback(self) -> &'static str {
+        match self {
+            Self::Mpich => "-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1 -iface lo",
+            Self::OpenMpi => {
+                "--allow-run-as-root --oversubscribe --mca plm isolated --mca oob_tcp_if_include lo"
+            }
+        }
+    }
+
     /// Installs this MPI and the compilers that it wraps.
     pub(crate) fn install(self) -> Result<()> {
         system::install(COMPILERS)?;
