@@ -2,6 +2,8 @@
 //!
 //! Every queue has one writer, which owns `tail`, and one reader, which owns `head`. Both count
 //! entries for ever and wrap at 2^32. `docs/registers.md` is the specification.
+//!
+//! The hidden methods are short cuts for Pioneer's own driver and NIC.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -97,7 +99,7 @@ pub struct PeerQueues {
     pub messages: [Slot; MESSAGE_SLOTS],
 }
 
-/// The value of the doorbell. A NIC that sees `count` jump has missed a ring, and looks at every peer.
+/// The value of the doorbell. A NIC that sees its count jump has missed a ring, and looks at every peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Doorbell(pub u32);
 
@@ -194,6 +196,7 @@ impl Header {
 
     /// The length of a message, of either kind, whose payload is inline.
     #[inline]
+    #[doc(hidden)]
     pub fn short_length(self) -> Option<usize> {
         // Any other kind has a bit above the length, which makes it look long.
         Some((self.0 & 0x6f_ffff) as usize).filter(|&length| length <= INLINE_BYTES)
@@ -244,6 +247,7 @@ impl Descriptor {
     }
 
     /// Sets the body to a payload of at most [`INLINE_BYTES`].
+    #[doc(hidden)]
     pub fn set_inline(&mut self, payload: &[u8]) {
         for (word, bytes) in self.body.iter_mut().zip(payload.chunks(8)) {
             *word = pack(bytes);
@@ -281,6 +285,7 @@ impl Slot {
 
     /// Loads one of its eight words.
     #[inline]
+    #[doc(hidden)]
     pub fn word(&self, index: usize) -> u64 {
         self.0[index].load(Relaxed)
     }
@@ -294,6 +299,7 @@ impl Slot {
 
     /// Stores a header, and behind it what `word` gives for the indexes 1 to 7.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn write_words(&self, header: Header, word: impl Fn(usize) -> u64) {
         self.0[0].store(header.0, Relaxed);
         for index in 1..8 {
@@ -303,6 +309,7 @@ impl Slot {
 
     /// Stores a descriptor with this much of a body, at most [`INLINE_BYTES`].
     #[inline(always)]
+    #[doc(hidden)]
     pub fn write_message(&self, header: Header, immediate: [u64; 2], inline: &[u8]) {
         let [first, second, third, body @ ..] = &self.0;
         first.store(header.0, Relaxed);
