@@ -3,7 +3,7 @@
 //! The socket then stays open and silent, so that each side notices the other's end.
 
 use std::io::{self, IoSlice, IoSliceMut, Read};
-use std::mem::MaybeUninit;
+use std::mem::{MaybeUninit, offset_of};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -16,13 +16,31 @@ use rustix::net::{
 };
 
 use crate::shared::Memory;
-use crate::shared::layout::{Host, Pair};
+use crate::shared::layout::{Host, Inbox, Pair, PeerState};
 use crate::shared::sync::Fences;
 
 /// Raise this whenever the meaning of the shared memory changes.
-const LAYOUT_VERSION: u32 = 1;
-/// Both sides must agree on this. The sizes catch most changes that forgot the version.
-const LAYOUT: u32 = LAYOUT_VERSION << 24 ^ (size_of::<Host>() + 3 * size_of::<Pair>()) as u32 >> 6;
+const LAYOUT_VERSION: usize = 1;
+/// Both sides must agree on this. The offsets catch most changes that forgot the version.
+const LAYOUT: u32 = digest(&[
+    LAYOUT_VERSION,
+    offset_of!(Host, mailbox),
+    offset_of!(Host, engine.backlog),
+    offset_of!(Host, bar),
+    offset_of!(Inbox, losses),
+    offset_of!(PeerState, rejected_destination),
+    offset_of!(Pair, arrivals.ring),
+    offset_of!(Pair, queues),
+    size_of::<Host>(),
+    size_of::<Pair>(),
+]);
+
+const fn digest(numbers: &[usize]) -> u32 {
+    match numbers {
+        [first, rest @ ..] => digest(rest).wrapping_mul(0x0100_0193) ^ *first as u32,
+        [] => 0,
+    }
+}
 
 const REFUSED: u8 = 0;
 const EQUAL_FENCES: u8 = 1;

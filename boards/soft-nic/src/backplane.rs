@@ -242,6 +242,12 @@ impl Backplane {
         backlog.any(|peer| self.has_queued(host, peer))
     }
 
+    /// Whether `host`'s doorbell is unanswered. Rank and fabric may each have left it to the other.
+    pub fn is_ringing(&self, host: HostId) -> bool {
+        let Host { bar, engine, .. } = self.host(host);
+        u64::from(bar.doorbell.read()) != engine.doorbell_seen.get()
+    }
+
     /// Whether `host`'s NIC holds a message for `peer`.
     pub fn has_queued(&self, host: HostId, peer: HostId) -> bool {
         self.host(host).bar.peers[peer.index()].messages.waiting() > 0
@@ -277,5 +283,61 @@ impl Backplane {
 
     fn host(&self, host: HostId) -> &Host {
         self.memory.machine().host(host)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+    use pioneer_protocol::nic::{Doorbell, Header, Kind};
+
+    use super::*;
+
+    const HOST: HostId = HostId(0);
+
+    /// A NIC whose rank has queued a message to itself, and has not rung the doorbell.
+    fn with_unrung_message() -> Backplane {
+        let backplane = Backplane::new(1, 0).unwrap();
+        let queues = &backplane.memory.machine().pair(HOST, HOST).queues;
+        queues.messages[0].write_message(Header::new(Kind::Message, HOST, 1), [0; 2], &[7]);
+        backplane.host(HOST).bar.peers[0].messages.tail.write(1);
+        backplane
+    }
+
+    /// Evicts the rank, and says whether its message was sent.
+    fn is_sent_after_eviction(backplane: &Backplane) -> bool {
+        backplane.evict_rank(HOST);
+        backplane.serve(HOST, true);
+        assert!(!backplane.has_queued(HOST, HOST));
+        backplane.has_arrivals(HOST)
+    }
+
+    #[test]
+    fn message_of_a_rank_that_ended_before_its_doorbell_is_sent() {
+        assert!(is_sent_after_eviction(&with_unrung_message()));
+    }
+
+    #[test]
+    fn doorbell_rings_until_a_step_answers_it() {
+        let backplane = with_unrung_message();
+        (backplane.host(HOST).bar.doorbell).write(Doorbell(0).next(HOST).0);
+        assert!(backplane.is_ringing(HOST) && !backplane.has_backlog(HOST));
+        backplane.serve(HOST, true);
+        assert!(!backplane.is_ringing(HOST) && backplane.has_arrivals(HOST));
+    }
+
+    #[test]
+    fn rank_killed_inside_a_step_loses_its_turn_and_sends_nothing_twice() {
+        let backplane = with_unrung_message();
+        let (turn, fences) = (
+            &backplane.host(HOST).engine.turn,
+            backplane.memory.machine().fences,
+        );
+        let killed = || turn.as_rank::<()>(fences, || false, || resume_unwind(Box::new(())));
+        assert!(catch_unwind(AssertUnwindSafe(killed)).is_err());
+        assert_eq!(turn.as_fabric(fences, || ()), None);
+        assert!(!is_sent_after_eviction(&backplane));
+        assert_eq!(turn.as_fabric(fences, || ()), Some(()));
     }
 }

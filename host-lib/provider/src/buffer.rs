@@ -49,8 +49,12 @@ impl Buffer {
     }
 
     /// Bytes of the provider's own, and a buffer over them.
-    pub(crate) fn owned(mut bytes: Vec<u8>) -> (Vec<u8>, Self) {
-        // SAFETY: every user keeps the vector, unchanged, in the operation that has the buffer.
+    ///
+    /// # Safety
+    ///
+    /// The vector must be kept, unchanged, for as long as the buffer is used.
+    pub(crate) unsafe fn owned(mut bytes: Vec<u8>) -> (Vec<u8>, Self) {
+        // SAFETY: by this function's contract.
         let buffer = unsafe { Self::new(bytes.as_mut_ptr(), bytes.len()) };
         (bytes, buffer)
     }

@@ -8,7 +8,7 @@
 mod abi;
 mod buffer;
 mod calls;
-mod gate;
+mod guard;
 mod node;
 
 use std::ffi::{c_int, c_void};

@@ -15,6 +15,7 @@ pub enum OpenError {
     NoFabric,
     /// The variable that gives the process its rank holds something else.
     #[error("{variable} is {value:?}, which is not a rank")]
+    #[non_exhaustive]
     BadRank {
         /// The variable.
         variable: &'static str,
@@ -23,6 +24,7 @@ pub enum OpenError {
     },
     /// The fabric could not be reached, or refused.
     #[error("host {host} cannot attach to the fabric at {}: {cause}", socket.display())]
+    #[non_exhaustive]
     Attach {
         /// The host that was asked for.
         host: HostId,

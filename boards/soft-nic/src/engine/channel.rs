@@ -47,7 +47,7 @@ impl<'a> Engine<'a> {
         })
     }
 
-    /// Tells the far end of the frame just sent, and the port if it was a channel's first.
+    /// Tells the far end of the frame just sent.
     #[inline(always)]
     pub(super) fn announce(&self, peer: HostId, sent: Clearance<'a>) {
         if sent.path == Path::Port {

@@ -1,7 +1,7 @@
 //! The NIC's engine: moves frames between the driver's queues and the wires.
 //!
 //! It keeps no state of its own outside shared memory, so the rank and the fabric can take turns
-//! at running the same [`Engine::step`].
+//! at running it.
 
 mod channel;
 mod receive;

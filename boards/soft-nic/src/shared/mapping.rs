@@ -25,7 +25,7 @@ pub(crate) struct Mapping {
     length: usize,
 }
 
-// SAFETY: the memory is reached only through atomics.
+// SAFETY: the memory is reached through atomics, or as payload that a queue's rules give to one side.
 unsafe impl Send for Mapping {}
 // SAFETY: as above.
 unsafe impl Sync for Mapping {}

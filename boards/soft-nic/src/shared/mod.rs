@@ -141,7 +141,7 @@ impl<'a> Machine<'a> {
     #[cold]
     pub(crate) fn call_fabric(&self, host: HostId) {
         self.common.attention.raise(host.index());
-        Fences::EQUAL.light();
+        Fences::EQUAL.heavy();
         if self.common.fabric_asleep.disarm() {
             // Only a full counter refuses the write, and that wakes the fabric as well.
             let _ = rustix::io::write(self.bell, &1u64.to_ne_bytes());
@@ -179,7 +179,7 @@ impl<'a> Machine<'a> {
         let inbox = &self.host(host).inbox.0;
         inbox.losses[peer.index()].write(loss as u32);
         inbox.lost.raise(peer.index());
-        Fences::EQUAL.light();
+        Fences::EQUAL.heavy();
         self.wake(host);
     }
 

@@ -54,7 +54,9 @@ impl Server {
         for host in self.ranks.hosts_with(Seat::Attached) {
             attached += 1;
             // A rank that only sends to other peers is away from its backlog too.
-            if self.backplane.has_backlog(host) {
+            if self.backplane.has_backlog(host)
+                || (self.is_away(host) && self.backplane.is_ringing(host))
+            {
                 self.backplane.serve(host, true);
             }
             self.jobs.activity[host.index()] = self.backplane.rank_activity(host);

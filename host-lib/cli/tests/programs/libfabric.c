@@ -35,7 +35,8 @@ static int ask(uint64_t caps, enum fi_ep_type type, struct fi_info **info)
     return status;
 }
 
-static void open_side(struct side *side, struct fid_fabric *fabric, struct fi_info *info)
+/* An endpoint that counts nothing takes the provider's short cuts. */
+static void open_plain_side(struct side *side, struct fid_fabric *fabric, struct fi_info *info)
 {
     struct fi_av_attr av = {.type = FI_AV_TABLE};
     struct fi_cq_attr cq = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC};
@@ -48,6 +49,11 @@ static void open_side(struct side *side, struct fid_fabric *fabric, struct fi_in
     CHECK(fi_enable(side->ep) == -FI_ENOAV);
     OK(fi_ep_bind(side->ep, &side->av->fid, 0));
     OK(fi_ep_bind(side->ep, &side->cq->fid, FI_SEND | FI_RECV));
+}
+
+static void open_side(struct side *side, struct fid_fabric *fabric, struct fi_info *info)
+{
+    open_plain_side(side, fabric, info);
     OK(fi_ep_bind(side->ep, &side->sends->fid, FI_SEND));
     OK(fi_enable(side->ep));
 }
@@ -185,6 +191,43 @@ static void remote_access_stays_inside_its_registration(void)
     CHECK(failure(&near).err == FI_EACCES);
 }
 
+static void plain_endpoints_keep_their_contexts_and_addresses_apart(struct fid_fabric *fabric,
+                                                                    struct fi_info *info)
+{
+    struct side first, second;
+    open_plain_side(&first, fabric, info);
+    open_plain_side(&second, fabric, info);
+    OK(fi_enable(first.ep));
+    OK(fi_enable(second.ep));
+    introduce(&first, &second);
+    introduce(&second, &first);
+
+    int in[3] = {0};
+    void *contexts[] = {NULL, &context, (void *)UINTPTR_MAX};
+    for (int i = 0; i < 3; i++) {
+        OK(fi_trecv(first.ep, &in[i], sizeof *in, NULL, first.other, 1, 0, contexts[i]));
+        OK(fi_tinject(second.ep, &(int){10 + i}, sizeof(int), second.other, 1));
+    }
+    for (int i = 0; i < 3; i++) {
+        struct fi_cq_tagged_entry entry;
+        CHECK(fi_cq_read(second.cq, &entry, 1) == -FI_EAGAIN);
+        CHECK(fi_cq_sread(first.cq, &entry, 1, NULL, PATIENCE_MS) == 1);
+        CHECK(entry.op_context == contexts[i] && in[i] == 10 + i);
+    }
+
+    OK(fi_trecv(first.ep, in, sizeof *in, NULL, first.other, 2, 0, &context));
+    OK(fi_trecv(second.ep, NULL, 0, NULL, second.other, 2, 0, &context));
+    OK(fi_cancel(&second.ep->fid, &context));
+    CHECK(failure(&second).err == FI_ECANCELED);
+    OK(fi_tinject(second.ep, &(int){20}, sizeof(int), second.other, 2));
+    CHECK(success(&first).tag == 2 && in[0] == 20);
+
+    OK(fi_av_remove(first.av, &first.other, 1, 0));
+    CHECK(fi_tinject(first.ep, NULL, 0, first.other, 3) == -FI_EINVAL);
+    close_side(&first);
+    close_side(&second);
+}
+
 /* Far more than one poll can move. */
 enum { HUGE = 16 << 20 };
 
@@ -231,6 +274,27 @@ static void close_in_mid_transfer(struct fid_fabric *fabric, struct fi_info *inf
         CHECK(success(&sender).flags == (FI_TAGGED | FI_SEND));
         close_side(&sender);
     }
+    OK(munmap(out, HUGE));
+    OK(munmap(in, HUGE));
+}
+
+static void close_in_mid_write(struct fid_fabric *fabric, struct fi_info *info)
+{
+    struct side origin, target;
+    struct fid_mr *registration;
+    char *out = map_huge(), *in = map_huge();
+    open_side(&origin, fabric, info);
+    open_side(&target, fabric, info);
+    introduce(&origin, &target);
+    fill(out, HUGE, 1);
+    OK(fi_mr_reg(target.domain, in, HUGE, FI_REMOTE_WRITE, 0, 1, 0, &registration, NULL));
+    OK(fi_write(origin.ep, out, HUGE, NULL, origin.other, 0, 1, &context));
+    close_side(&origin);
+    OK(mprotect(out, HUGE, PROT_NONE));
+    while (!is_filled(in, HUGE, 1))
+        CHECK(fi_cq_read(target.cq, &(struct fi_cq_tagged_entry){0}, 1) == -FI_EAGAIN);
+    OK(fi_close(&registration->fid));
+    close_side(&target);
     OK(munmap(out, HUGE));
     OK(munmap(in, HUGE));
 }
@@ -283,9 +347,11 @@ int main(void)
     discarded_message_is_counted_and_gone();
     multi_receive_buffer_is_given_back_when_full();
     remote_access_stays_inside_its_registration();
+    plain_endpoints_keep_their_contexts_and_addresses_apart(fabric, copy);
     for (int closes_sender = 0; closes_sender < 2; closes_sender++)
         for (int has_begun = 0; has_begun < 2; has_begun++)
             close_in_mid_transfer(fabric, copy, closes_sender, has_begun);
+    close_in_mid_write(fabric, copy);
     each_domain_may_have_a_thread();
 
     close_side(&near);

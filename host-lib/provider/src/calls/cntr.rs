@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use super::{Deadline, check_wait_object, info, object, status};
 use crate::abi::*;
 use crate::node::{Counter, Resource};
-use crate::{Errno, Outcome, gate};
+use crate::{Errno, Outcome, guard};
 
 static FID: fi_ops = object::closed_by(close);
 
@@ -26,7 +26,7 @@ pub(super) unsafe extern "C" fn open(
     out: *mut *mut fid_cntr,
     context: *mut c_void,
 ) -> c_int {
-    status(gate::enter(|node| {
+    status(guard::enter(|node| {
         // SAFETY: libfabric's contract.
         check_wait_object(unsafe { info::or_zeros(attributes) }.wait_obj)?;
         let counter = fid_cntr {
@@ -53,7 +53,7 @@ unsafe fn update(
 ) -> Outcome<u64> {
     // SAFETY: the caller passes an open counter.
     let id = unsafe { object::id(counter) };
-    gate::enter(|node| {
+    guard::enter(|node| {
         node.progress();
         let figure = node.counters[id].figure(errors);
         *figure = change(*figure);
@@ -82,7 +82,7 @@ unsafe extern "C" fn wait(counter: *mut fid_cntr, threshold: u64, milliseconds: 
     let deadline = Deadline::after(milliseconds);
     let mut errors_at_first = None;
     loop {
-        let outcome = gate::enter(|node| {
+        let outcome = guard::enter(|node| {
             let errors = *errors_at_first.get_or_insert(*node.counters[id].figure(true));
             let busy = node.progress();
             if *node.counters[id].figure(false) >= threshold {

@@ -6,7 +6,7 @@ use std::mem::{offset_of, take};
 use super::{Deadline, check_wait_object, count, object, status};
 use crate::abi::*;
 use crate::node::{Event, Queue, Resource};
-use crate::{Errno, gate};
+use crate::{Errno, guard};
 
 static FID: fi_ops = object::closed_by(close);
 
@@ -37,7 +37,7 @@ pub(super) unsafe extern "C" fn open(
 ) -> c_int {
     // SAFETY: libfabric's contract.
     let attributes = unsafe { *attributes };
-    status(gate::enter(|node| {
+    status(guard::enter(|node| {
         check_wait_object(attributes.wait_obj)?;
         let ops = match attributes.format {
             FI_CQ_FORMAT_UNSPEC | FI_CQ_FORMAT_CONTEXT => &CONTEXT_OPS,
@@ -66,7 +66,7 @@ unsafe extern "C" fn read<const ENTRY_SIZE: usize>(
 ) -> isize {
     // SAFETY: libfabric's contract.
     let id = unsafe { object::id(queue) };
-    count(gate::enter(
+    count(guard::enter(
         #[inline(always)]
         move |node| {
             node.read_queue(id, room, move |index, entry| {
@@ -106,7 +106,7 @@ unsafe extern "C" fn wait<const ENTRY_SIZE: usize>(
     // SAFETY: libfabric's contract.
     let id = unsafe { object::id(queue) };
     let deadline = Deadline::after(milliseconds);
-    let signalled = || gate::enter(|node| Ok(take(&mut node.queues[id].signalled)));
+    let signalled = || guard::enter(|node| Ok(take(&mut node.queues[id].signalled)));
     loop {
         // SAFETY: libfabric's contract, passed on.
         let found = unsafe { read::<ENTRY_SIZE>(queue, entries, room) };
@@ -117,7 +117,7 @@ unsafe extern "C" fn wait<const ENTRY_SIZE: usize>(
 }
 
 unsafe extern "C" fn signal(queue: *mut fid_cq) -> c_int {
-    status(gate::enter(|node| {
+    status(guard::enter(|node| {
         // SAFETY: libfabric's contract.
         node.queues[unsafe { object::id(queue) }].signalled = true;
         Ok(())
@@ -125,7 +125,7 @@ unsafe extern "C" fn signal(queue: *mut fid_cq) -> c_int {
 }
 
 unsafe extern "C" fn read_error(queue: *mut fid_cq, out: *mut fi_cq_err_entry, _: u64) -> isize {
-    count(gate::enter(|node| {
+    count(guard::enter(|node| {
         // SAFETY: libfabric's contract.
         let failure = node.queues[unsafe { object::id(queue) }].take_failure();
         let (Event { entry, lost, .. }, Errno(errno)) = failure.ok_or(Errno(FI_EAGAIN))?;

@@ -10,7 +10,7 @@ use super::{av, cntr, cq, ep, info, object, rma, status};
 use crate::abi::*;
 use crate::buffer::Buffer;
 use crate::node::{Registration, Resource};
-use crate::{Errno, gate};
+use crate::{Errno, guard};
 
 static DOMAIN_FID: fi_ops = object::closed_by(close);
 
@@ -50,7 +50,7 @@ pub(super) unsafe extern "C" fn open(
         ops: &DOMAIN_OPS,
         mr: &MEMORY_OPS,
     };
-    let id = gate::open_domain(threading == FI_THREAD_DOMAIN);
+    let id = guard::open_domain(threading == FI_THREAD_DOMAIN);
     // SAFETY: libfabric's contract.
     status(id.map(|id| unsafe { object::publish(out, id, domain) }))
 }
@@ -108,7 +108,7 @@ unsafe extern "C" fn register_by_attributes(
 ) -> c_int {
     // SAFETY: libfabric's contract.
     let (domain, attributes) = unsafe { (object::id(domain), *attributes) };
-    status(gate::enter(|node| {
+    status(guard::enter(|node| {
         // SAFETY: libfabric's contract: the memory outlives its registration.
         let memory = unsafe { Buffer::from_vector(attributes.mr_iov, attributes.iov_count) }?;
         let mut key = FI_KEY_NOTAVAIL;
@@ -143,7 +143,7 @@ unsafe extern "C" fn deregister(registration: *mut fid) -> c_int {
     };
     // SAFETY: libfabric's contract.
     unsafe { object::free::<fid_mr>(registration) };
-    status(gate::enter(|node| {
+    status(guard::enter(|node| {
         if key != FI_KEY_NOTAVAIL {
             node.domains[domain].remove(&key);
         }

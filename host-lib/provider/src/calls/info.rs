@@ -7,7 +7,7 @@ use pioneer::INJECT_LIMIT;
 
 use super::{nic, status};
 use crate::abi::*;
-use crate::gate::{self, Attachment};
+use crate::guard::{self, Attachment};
 use crate::node::Name;
 use crate::{Errno, Outcome};
 
@@ -49,7 +49,7 @@ pub(super) unsafe extern "C" fn getinfo(
     hints: *const fi_info,
     out: *mut *mut fi_info,
 ) -> c_int {
-    status(gate::catch(|| {
+    status(guard::catch(|| {
         // SAFETY: libfabric's contract: the hints and their parts are null or readable.
         let hints = unsafe { Hints::read(hints) };
         // SAFETY: as are the names in them.
@@ -57,7 +57,7 @@ pub(super) unsafe extern "C" fn getinfo(
         if !hints.can_be_met() || !is_ours(hints.domain.name) || !is_ours(hints.fabric.name) {
             return Err(Errno(FI_ENODATA));
         }
-        let offer = hints.offer(gate::attach().ok_or(Errno(FI_ENODATA))?)?;
+        let offer = hints.offer(guard::attach().ok_or(Errno(FI_ENODATA))?)?;
         // SAFETY: libfabric's contract.
         unsafe { out.write(offer) };
         Ok(())

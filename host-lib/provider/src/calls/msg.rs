@@ -5,7 +5,7 @@ use libc::iovec;
 use super::{object, status, tagged};
 use crate::abi::*;
 use crate::buffer::Buffer;
-use crate::gate;
+use crate::guard;
 
 pub(super) static OPS: fi_ops_msg = fi_ops_msg {
     size: size_of::<fi_ops_msg>(),
@@ -102,7 +102,7 @@ unsafe extern "C" fn receive(
 ) -> isize {
     // SAFETY: libfabric's contract.
     let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
-    status(gate::enter(|node| {
+    status(guard::enter(|node| {
         node.post(ep, from, buffer, context, None)
     }))
 }
@@ -115,7 +115,7 @@ unsafe extern "C" fn receive_vector(
     from: u64,
     context: usize,
 ) -> isize {
-    status(gate::enter(|node| {
+    status(guard::enter(|node| {
         // SAFETY: libfabric's contract.
         let (ep, buffer) = unsafe { (object::id(ep), Buffer::from_vector(vector, count)?) };
         node.post(ep, from, buffer, context, None)
@@ -123,7 +123,7 @@ unsafe extern "C" fn receive_vector(
 }
 
 unsafe extern "C" fn receive_message(ep: *mut fid_ep, given: *const fi_msg, flags: u64) -> isize {
-    status(gate::enter(|node| {
+    status(guard::enter(|node| {
         // SAFETY: libfabric's contract.
         let (ep, given) = unsafe { (object::id(ep), *given) };
         // SAFETY: libfabric's contract.

@@ -8,7 +8,7 @@ use pioneer_protocol::frame::Frame;
 use super::{info, object, status};
 use crate::Errno;
 use crate::abi::*;
-use crate::gate::{self, Attachment};
+use crate::guard::{self, Attachment};
 
 /// libfabric neither copies nor frees the parts; it asks the object to.
 #[repr(C)]
@@ -72,8 +72,8 @@ unsafe extern "C" fn close(nic: *mut fid) -> c_int {
 }
 
 unsafe extern "C" fn control(_: *mut fid, command: c_int, copy: *mut c_void) -> c_int {
-    status(gate::catch(|| {
-        let attachment = gate::attach().filter(|_| command == FI_DUP);
+    status(guard::catch(|| {
+        let attachment = guard::attach().filter(|_| command == FI_DUP);
         let nic = describe(attachment.ok_or(Errno(FI_ENOSYS))?);
         // SAFETY: libfabric's contract: `FI_DUP` comes with a place for the copy.
         unsafe { copy.cast::<*mut fid_nic>().write(nic) };

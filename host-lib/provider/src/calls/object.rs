@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use super::status;
 use crate::abi::{FI_ENOSYS, FI_ETOOSMALL, fi_ops, fid, unsupported};
 use crate::node::Resource;
-use crate::{Errno, Outcome, gate};
+use crate::{Errno, Outcome, guard};
 
 #[repr(C)]
 struct Object<T> {
@@ -54,7 +54,7 @@ pub(super) unsafe fn free<T>(object: *mut fid) {
 pub(super) unsafe fn close<T>(object: *mut fid, resource: fn(usize) -> Resource) -> c_int {
     // SAFETY: by this function's contract.
     let resource = resource(unsafe { id(object) });
-    let closed = gate::enter(|node| node.close(resource));
+    let closed = guard::enter(|node| node.close(resource));
     // SAFETY: by this function's contract.
     status(closed.map(|()| unsafe { free::<T>(object) }))
 }

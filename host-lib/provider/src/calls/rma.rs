@@ -9,7 +9,7 @@ use super::{object, status};
 use crate::abi::*;
 use crate::buffer::Buffer;
 use crate::node::{Arithmetic, Family, Target};
-use crate::{Errno, gate};
+use crate::{Errno, guard};
 
 pub(super) static RMA_OPS: fi_ops_rma = fi_ops_rma {
     size: size_of::<fi_ops_rma>(),
@@ -54,7 +54,7 @@ unsafe extern "C" fn access<const DIRECTION: u64>(
     // SAFETY: libfabric's contract.
     let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
     let target = Target { peer, offset, key };
-    status(gate::enter(|node| {
+    status(guard::enter(|node| {
         node.access(ep, DIRECTION, target, buffer, context, None)
     }))
 }
@@ -69,7 +69,7 @@ unsafe extern "C" fn access_vector<const DIRECTION: u64>(
     key: u64,
     context: usize,
 ) -> isize {
-    status(gate::enter(|node| {
+    status(guard::enter(|node| {
         // SAFETY: libfabric's contract.
         let (ep, buffer) = unsafe { (object::id(ep), Buffer::from_vector(vector, count)?) };
         node.access(
@@ -88,7 +88,7 @@ unsafe extern "C" fn access_message<const DIRECTION: u64>(
     given: *const fi_msg_rma,
     flags: u64,
 ) -> isize {
-    status(gate::enter(|node| {
+    status(guard::enter(|node| {
         // SAFETY: libfabric's contract.
         let (ep, given) = unsafe { (object::id(ep), *given) };
         if flags & FI_REMOTE_CQ_DATA != 0 {
@@ -125,7 +125,7 @@ unsafe extern "C" fn inject(
 ) -> isize {
     // SAFETY: libfabric's contract.
     let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
-    status(gate::enter(|node| {
+    status(guard::enter(|node| {
         node.inject_write(ep, Target { peer, offset, key }, buffer)
     }))
 }
@@ -202,7 +202,7 @@ unsafe extern "C" fn atomic<const FAMILY: u64>(
     operation: c_int,
     context: usize,
 ) -> isize {
-    status(gate::enter(|node| {
+    status(guard::enter(|node| {
         let arithmetic = Arithmetic::new(family(FAMILY), datatype, operation)?;
         if count > Arithmetic::MAX_COUNT {
             return Err(Errno(FI_EMSGSIZE));

@@ -5,7 +5,7 @@ use libc::iovec;
 use super::{object, status};
 use crate::abi::*;
 use crate::buffer::Buffer;
-use crate::gate;
+use crate::guard;
 use crate::node::{Incoming, Outgoing};
 
 pub(super) static OPS: fi_ops_tagged = fi_ops_tagged {
@@ -33,7 +33,7 @@ pub(super) unsafe extern "C" fn inject<const KIND: u64>(
     // SAFETY: libfabric's contract.
     let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
     let message = Outgoing::new(KIND, buffer, to, tag);
-    status(gate::enter(
+    status(guard::enter(
         #[inline(always)]
         move |node| node.inject(ep, message),
     ))
@@ -50,7 +50,7 @@ pub(super) unsafe extern "C" fn inject_data<const KIND: u64>(
     // SAFETY: libfabric's contract.
     let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
     let message = Outgoing::new(KIND, buffer, to, tag).with_data(data);
-    status(gate::enter(
+    status(guard::enter(
         #[inline(always)]
         move |node| node.inject(ep, message),
     ))
@@ -68,7 +68,7 @@ pub(super) unsafe extern "C" fn send<const KIND: u64>(
     // SAFETY: libfabric's contract.
     let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
     let message = Outgoing::new(KIND, buffer, to, tag);
-    status(gate::enter(|node| node.send(ep, message, context, None)))
+    status(guard::enter(|node| node.send(ep, message, context, None)))
 }
 
 pub(super) unsafe extern "C" fn send_data<const KIND: u64>(
@@ -84,7 +84,7 @@ pub(super) unsafe extern "C" fn send_data<const KIND: u64>(
     // SAFETY: libfabric's contract.
     let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
     let message = Outgoing::new(KIND, buffer, to, tag).with_data(data);
-    status(gate::enter(|node| node.send(ep, message, context, None)))
+    status(guard::enter(|node| node.send(ep, message, context, None)))
 }
 
 pub(super) unsafe extern "C" fn send_vector<const KIND: u64>(
@@ -96,7 +96,7 @@ pub(super) unsafe extern "C" fn send_vector<const KIND: u64>(
     tag: u64,
     context: usize,
 ) -> isize {
-    status(gate::enter(|node| {
+    status(guard::enter(|node| {
         // SAFETY: libfabric's contract.
         let (ep, buffer) = unsafe { (object::id(ep), Buffer::from_vector(vector, count)?) };
         node.send(ep, Outgoing::new(KIND, buffer, to, tag), context, None)
@@ -108,7 +108,7 @@ pub(super) unsafe extern "C" fn send_message<const KIND: u64>(
     given: *const fi_msg_tagged,
     flags: u64,
 ) -> isize {
-    status(gate::enter(|node| {
+    status(guard::enter(|node| {
         // SAFETY: libfabric's contract.
         let (ep, given) = unsafe { (object::id(ep), *given) };
         // SAFETY: libfabric's contract.
@@ -134,7 +134,7 @@ unsafe extern "C" fn receive(
     // SAFETY: libfabric's contract.
     let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
     let wanted = Incoming { from, tag, ignore };
-    status(gate::enter(
+    status(guard::enter(
         #[inline(always)]
         move |node| node.receive(ep, wanted, buffer, context, None),
     ))
@@ -150,7 +150,7 @@ unsafe extern "C" fn receive_vector(
     ignore: u64,
     context: usize,
 ) -> isize {
-    status(gate::enter(|node| {
+    status(guard::enter(|node| {
         // SAFETY: libfabric's contract.
         let (ep, buffer) = unsafe { (object::id(ep), Buffer::from_vector(vector, count)?) };
         node.receive(ep, Incoming { from, tag, ignore }, buffer, context, None)
@@ -162,7 +162,7 @@ unsafe extern "C" fn receive_message(
     given: *const fi_msg_tagged,
     flags: u64,
 ) -> isize {
-    status(gate::enter(|node| {
+    status(guard::enter(|node| {
         // SAFETY: libfabric's contract.
         let (ep, given) = unsafe { (object::id(ep), *given) };
         let wanted = Incoming {

@@ -12,7 +12,7 @@ use super::inbox::Landing;
 use super::one_sided::Step;
 use super::shortcut::Shortcut;
 use crate::abi::*;
-use crate::{Errno, Outcome, gate};
+use crate::{Errno, Outcome, guard};
 
 /// The flags of a tagged receive that gets an entry.
 pub(super) const PLAIN_RECEIVE: u64 = FI_TAGGED | FI_RECV | FI_COMPLETION;
@@ -282,7 +282,7 @@ impl Node {
                 .queues
                 .iter()
                 .any(|(_, queue)| !queue.events.is_empty());
-        if !unread && !gate::is_wanted() {
+        if !unread && !guard::is_wanted() {
             self.endpoint.idle();
         }
     }

@@ -242,6 +242,8 @@ impl Node {
         if (plain.into_iter().chain(recorded)).any(|key| self.endpoint.cancel(key)) {
             return Ok(());
         }
+        // Its source may have ended, with the news still on its way here.
+        self.progress();
         let request = match self.forsaken.iter().position(|&request| is_it(request)) {
             Some(index) => self.forsaken.swap_remove(index),
             None => self.eps[ep]

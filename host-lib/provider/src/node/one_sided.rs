@@ -71,6 +71,8 @@ pub(super) enum Step {
     Obey(Vec<u8>),
     /// At the target, a write's data has come.
     Reply(Origin, Outcome),
+    /// The caller's memory has been sent.
+    Forget,
     /// The bytes have been sent, and can go.
     Free { _bytes: Vec<u8> },
 }
@@ -96,7 +98,7 @@ impl Node {
             let (peer, tag) =
                 self.command(request, target, buffer.len(), Action::Write, Buffer::EMPTY)?;
             let data = envelope(peer.space(Space::Transfers), tag | DATA, None);
-            self.send_unreported(peer.host, data, buffer, None)?;
+            self.send_lent(ep, peer.host, data, buffer)?;
         }
         Ok(())
     }
@@ -173,7 +175,8 @@ impl Node {
     }
 
     pub(super) fn take_command(&mut self, ep: usize, status: &Status, claim: Claim) {
-        let (bytes, buffer) = Buffer::owned(vec![0; status.message_length]);
+        // SAFETY: the operation keeps the bytes.
+        let (bytes, buffer) = unsafe { Buffer::owned(vec![0; status.message_length]) };
         let sequel = Sequel::OneSided(Step::Obey(bytes));
         self.start_claimed(
             Request::new(ep, 0, 0, 0),
@@ -202,7 +205,7 @@ impl Node {
             }
             Step::Obey(bytes) if failure.is_none() => self.obey(request, &bytes, status),
             Step::Reply(origin, outcome) => self.reply(origin, outcome.map(|()| Vec::new())),
-            Step::Obey(_) | Step::Free { .. } => Ok(()),
+            Step::Obey(_) | Step::Forget | Step::Free { .. } => Ok(()),
         };
     }
 
@@ -221,12 +224,10 @@ impl Node {
                 self.await_transfer(request, step, origin.host, origin.tag | DATA, into)
             }
             (_, Err(refusal)) => self.reply(origin, Err(refusal)),
-            (Action::Read, Ok(memory)) => self.send_unreported(
-                origin.host,
-                envelope(origin.space, origin.tag, None),
-                memory,
-                None,
-            ),
+            (Action::Read, Ok(memory)) => {
+                let reply = envelope(origin.space, origin.tag, None);
+                self.send_lent(request.ep, origin.host, reply, memory)
+            }
             (Action::WriteCopy(data), Ok(mut memory)) => {
                 memory.bytes_mut().copy_from_slice(data);
                 self.reply(origin, Ok(Vec::new()))
@@ -298,19 +299,18 @@ impl Node {
     }
 
     fn send_bytes(&mut self, to: HostId, envelope: Envelope, bytes: Vec<u8>) -> Outcome {
-        let (_bytes, buffer) = Buffer::owned(bytes);
-        self.send_unreported(to, envelope, buffer, Some(Step::Free { _bytes }))
+        // SAFETY: the operation keeps the bytes.
+        let (_bytes, buffer) = unsafe { Buffer::owned(bytes) };
+        let sequel = Some(Sequel::OneSided(Step::Free { _bytes }));
+        self.start(Request::NOBODYS, sequel, |endpoint, key| {
+            endpoint.send(to, envelope, buffer.region(), key)
+        })
     }
 
-    fn send_unreported(
-        &mut self,
-        to: HostId,
-        envelope: Envelope,
-        buffer: Buffer,
-        step: Option<Step>,
-    ) -> Outcome {
-        let sequel = step.map(Sequel::OneSided);
-        self.start(Request::NOBODYS, sequel, |endpoint, key| {
+    /// Sends the caller's memory, unreported. The operation is `ep`'s, whose closing ends the loan.
+    fn send_lent(&mut self, ep: usize, to: HostId, envelope: Envelope, buffer: Buffer) -> Outcome {
+        let sequel = Some(Sequel::OneSided(Step::Forget));
+        self.start(Request::new(ep, 0, 0, 0), sequel, |endpoint, key| {
             endpoint.send(to, envelope, buffer.region(), key)
         })
     }

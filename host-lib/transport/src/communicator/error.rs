@@ -12,6 +12,7 @@ pub enum Error {
     Open(#[from] OpenError),
     /// The variable that gives the job's size holds something else.
     #[error("{variable} is {value:?}, which is not a number of ranks")]
+    #[non_exhaustive]
     BadSize {
         /// The variable.
         variable: &'static str,
@@ -22,6 +23,7 @@ pub enum Error {
     #[error(
         "the job has {size} ranks, but its fabric only {hosts} hosts; give a larger --topology"
     )]
+    #[non_exhaustive]
     TooFewHosts {
         /// How many ranks the job has.
         size: usize,
@@ -30,6 +32,7 @@ pub enum Error {
     },
     /// The launcher gave this process a rank, but not the job's size.
     #[error("this is rank {rank} of a job of size {size}; set PIONEER_SIZE to the number of ranks")]
+    #[non_exhaustive]
     OutsideJob {
         /// This process's rank.
         rank: Rank,
@@ -38,6 +41,7 @@ pub enum Error {
     },
     /// A rank is out of range.
     #[error("there is no rank {rank} in a communicator of size {size}")]
+    #[non_exhaustive]
     NoSuchRank {
         /// The rank that was named.
         rank: Rank,
@@ -46,6 +50,7 @@ pub enum Error {
     },
     /// A message was longer than its buffer. The buffer holds its start, and the rest is gone.
     #[error("rank {rank} sent {bytes} bytes, but the receive buffer holds only {room}")]
+    #[non_exhaustive]
     Truncated {
         /// The sender.
         rank: Rank,
@@ -59,6 +64,7 @@ pub enum Error {
         "rank {rank} sent {bytes} bytes as elements of size {sent}, \
          but the receive takes elements of size {expected}"
     )]
+    #[non_exhaustive]
     ElementSize {
         /// The sender.
         rank: Rank,
@@ -71,6 +77,7 @@ pub enum Error {
     },
     /// A message had no element, and the receive wanted one.
     #[error("rank {rank} sent an empty message, but the receive takes one value")]
+    #[non_exhaustive]
     Empty {
         /// The sender.
         rank: Rank,
@@ -80,6 +87,7 @@ pub enum Error {
     NoSender,
     /// A rank that the operation needs cannot be reached.
     #[error("rank {rank} is lost: {cause}")]
+    #[non_exhaustive]
     Lost {
         /// The rank.
         rank: Rank,
@@ -88,6 +96,7 @@ pub enum Error {
     },
     /// This rank's two buffers of a collective do not fit each other.
     #[error("a buffer of the collective has {length} elements, but needs {expected}")]
+    #[non_exhaustive]
     BufferLength {
         /// How many elements it has.
         length: usize,
@@ -96,6 +105,7 @@ pub enum Error {
     },
     /// The root called the form of a collective that is for the others, or the reverse.
     #[error("the root, rank {root}, and no other must call the collective's `_root` form")]
+    #[non_exhaustive]
     WrongRoot {
         /// The root.
         root: Rank,
@@ -104,6 +114,7 @@ pub enum Error {
     #[error(
         "the ranks disagree on a collective's kind, root, type or length, as rank {rank} found"
     )]
+    #[non_exhaustive]
     Mismatch {
         /// The rank that noticed.
         rank: Rank,

@@ -101,6 +101,7 @@ struct Shared {
 
 impl Communicator {
     /// The communicator of a job on the first `size` hosts of the endpoint's fabric.
+    #[doc(hidden)]
     pub fn new(endpoint: Endpoint, size: usize) -> Result<Self, Error> {
         let (rank, hosts) = (endpoint.host().index(), endpoint.hosts());
         if size > hosts {

@@ -56,7 +56,7 @@ pub(crate) struct Driver {
     rewind_after: usize,
     /// What the NIC is reading, by peer: it has to outlive the transfer.
     sources: RefCell<Vec<VecDeque<Source>>>,
-    /// Set once the fabric has ended. The NIC then never runs again, so it touches no memory.
+    /// Once this is set the NIC never runs here again, so it touches none of the process's memory.
     halted: Cell<bool>,
 }
 
@@ -239,6 +239,11 @@ impl Driver {
         }
         // SAFETY: as in `step`.
         unsafe { self.nic.sleep(timeout) }
+    }
+
+    /// Stops the NIC for good.
+    pub(crate) fn halt(&self) {
+        self.halted.set(true);
     }
 
     /// Stops the NIC for good if the fabric has ended, and says whether it has.

@@ -105,6 +105,12 @@ impl Idler {
         self.futile_yields < FUTILE_YIELDS
     }
 
+    /// Whether the next empty poll is due for a [`Idler::look`].
+    #[inline]
+    pub(super) fn looks_next(&self) -> bool {
+        self.polls + 1 >= POLLS_PER_LOOK
+    }
+
     /// Counts an empty poll, and says whether it is time for a [`Idler::look`].
     #[inline]
     pub(super) fn count(&mut self, at_once: bool) -> bool {
@@ -121,14 +127,15 @@ impl Idler {
         self.resume(now, false);
     }
 
-    pub(super) fn look(&mut self, now: Instant, give_way: bool) -> Pause {
+    /// `own_time` is what the library itself spins at each poll, which is not the caller's computing.
+    pub(super) fn look(&mut self, now: Instant, give_way: bool, own_time: Duration) -> Pause {
         let polls = std::mem::take(&mut self.polls);
         if now - self.fabric_checked >= FABRIC_CHECK {
             self.fabric_checked = now;
             return Pause::CheckFabric;
         }
         let lull = self.lull.get_or_insert(Lull::new(now));
-        let computing = now - lull.last_look > BACK_TO_BACK * polls;
+        let computing = now - lull.last_look > (BACK_TO_BACK + own_time) * polls;
         lull.last_look = now;
         if computing {
             (lull.spinning_since, lull.looks) = (now, 0);
@@ -176,12 +183,18 @@ mod tests {
     use super::*;
 
     fn pauses(poll_every: Duration, give_way: bool) -> Vec<Pause> {
+        pauses_with(poll_every, give_way, Duration::ZERO)
+    }
+
+    fn pauses_with(poll_every: Duration, give_way: bool, own_time: Duration) -> Vec<Pause> {
         let mut now = Instant::now();
         let mut idler = Idler::new(now);
         (0..20_000)
             .filter_map(|_| {
                 now += poll_every;
-                idler.count(give_way).then(|| idler.look(now, give_way))
+                idler
+                    .count(give_way)
+                    .then(|| idler.look(now, give_way, own_time))
             })
             .collect()
     }
@@ -208,6 +221,13 @@ mod tests {
     fn caller_that_only_polls_spins_and_then_sleeps() {
         let pauses = pauses(Duration::from_nanos(50), false);
         assert_eq!(pauses[0], Pause::Spin);
+        assert!(pauses.contains(&Pause::Sleep(SHORTEST_SLEEP)));
+    }
+
+    #[test]
+    fn slow_steps_of_the_nic_do_not_keep_a_waiting_caller_awake() {
+        let steps = Duration::from_micros(20);
+        let pauses = pauses_with(steps + Duration::from_nanos(50), false, steps);
         assert!(pauses.contains(&Pause::Sleep(SHORTEST_SLEEP)));
     }
 

@@ -39,7 +39,8 @@ pub struct Endpoint {
     idler: Idler,
 }
 
-/// Ends another thread's sleep in [`Endpoint::idle`].
+/// Ends another thread's sleep in [`Endpoint::idle`] or
+/// [`Communicator::park_timeout`](crate::communicator::Communicator::park_timeout).
 #[derive(Clone)]
 pub struct Waker(pioneer_soft_nic::Waker);
 
@@ -57,6 +58,7 @@ impl Endpoint {
     }
 
     /// Opens `host`'s NIC in the fabric that listens at `socket`.
+    #[doc(hidden)]
     pub fn open_at(socket: &Path, host: HostId) -> Result<Self, OpenError> {
         let ranks = environment::size().and_then(|(_, size)| size.trim().parse().ok());
         let request = AttachRequest {
@@ -111,6 +113,8 @@ impl Endpoint {
             if bytes.len() > INJECT_LIMIT {
                 return Err(Error::TooLong(bytes.len()));
             }
+            // A caller that only injects would otherwise never hear that its peer is lost.
+            self.protocol.take_events(&self.driver);
             self.protocol.inject(&self.driver, to, envelope, bytes)?;
             self.idler.reset();
             Ok(())
@@ -173,6 +177,7 @@ impl Endpoint {
     }
 
     /// Completes the send with this context if it still waits for its receive: a copy waits instead.
+    #[doc(hidden)]
     pub fn detach(&mut self, context: u64) {
         let completion = self.protocol.offers.detach(context);
         self.protocol.completions.extend(completion);
@@ -265,11 +270,15 @@ impl Endpoint {
         // The first empty poll may only be Open MPI making sure that it has every completion.
         let waiting = self.idler.is_waiting();
         let at_once = waiting && give_way && self.idler.core_is_wanted();
-        if waiting && !at_once && self.step_until_moved() {
-            return;
+        let mut spin_began = None;
+        if waiting && !at_once {
+            spin_began = self.idler.looks_next().then(Instant::now);
+            if (0..POLLS_PER_IDLE).any(|_| self.step()) {
+                return;
+            }
         }
         if self.idler.count(at_once) {
-            self.pause(give_way);
+            self.pause(give_way, spin_began);
         }
     }
 
@@ -313,20 +322,16 @@ impl Endpoint {
         moved
     }
 
-    #[inline(always)]
-    fn step_until_moved(&mut self) -> bool {
-        (0..POLLS_PER_IDLE).any(|_| self.step())
-    }
-
     fn progress(&mut self) {
         self.step();
         self.protocol.take_events(&self.driver);
     }
 
     #[inline(never)]
-    fn pause(&mut self, give_way: bool) {
+    fn pause(&mut self, give_way: bool, spin_began: Option<Instant>) {
         let now = Instant::now();
-        match self.idler.look(now, give_way) {
+        let own_time = spin_began.map_or(Duration::ZERO, |began| now - began);
+        match self.idler.look(now, give_way, own_time) {
             Pause::Spin => {}
             Pause::Yield => {
                 std::thread::yield_now();
@@ -345,7 +350,7 @@ impl Endpoint {
     fn check_fabric(&mut self) {
         if self.driver.halt_if_fabric_is_gone() {
             self.progress();
-            self.protocol.lose_fabric();
+            self.protocol.lose_all(Failure::FabricGone);
         }
     }
 }

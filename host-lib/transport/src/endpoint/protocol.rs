@@ -58,7 +58,8 @@ pub(super) struct Protocol {
     pub(super) backlogged: Vec<HostId>,
     pub(super) announced: Vec<u16>,
     pub(super) full_allowance: usize,
-    pub(super) fabric_gone: bool,
+    /// Why the NIC has stopped for good, if it has.
+    pub(super) halted: Option<Failure>,
 }
 
 impl Protocol {
@@ -76,7 +77,7 @@ impl Protocol {
             backlogged: Vec::new(),
             announced: Vec::new(),
             full_allowance: allowance,
-            fabric_gone: false,
+            halted: None,
         }
     }
 
@@ -116,7 +117,11 @@ impl Protocol {
                     self.take_eager(driver, from, envelope, payload);
                 }
                 Some(Packet::Control(control)) => self.take_control(driver, from, control),
-                None => self.lose(from, Failure::Misdelivered(from)),
+                None => {
+                    // Only a NIC that has stopped can be made to give its transfers back.
+                    driver.halt();
+                    self.lose_all(Failure::Misdelivered(from));
+                }
             },
             Event::Sent(peer) => self.finish_send(peer),
             Event::Filled(peer) => self.finish_receive(driver, peer),
@@ -153,12 +158,12 @@ impl Protocol {
     }
 
     #[cold]
-    pub(super) fn lose_fabric(&mut self) {
-        self.fabric_gone = true;
+    pub(super) fn lose_all(&mut self, failure: Failure) {
+        let failure = *self.halted.get_or_insert(failure);
         for peer in 0..self.peers.len() as u32 {
-            self.lose(HostId(peer), Failure::FabricGone);
+            self.lose(HostId(peer), failure);
         }
-        self.fail_posted(None, Failure::FabricGone);
+        self.fail_posted(None, failure);
     }
 
     #[cold]

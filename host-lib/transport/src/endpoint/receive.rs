@@ -7,8 +7,8 @@ use super::packet::{self, Control, OfferId};
 use super::protocol::{Protocol, charge};
 use super::send::Queued;
 use super::{Completion, Envelope, Selector, Status};
+use crate::Region;
 use crate::driver::Driver;
-use crate::{Failure, Region};
 
 /// Allowance goes back to its sender in this many parts.
 const ALLOWANCE_BATCHES: usize = 8;
@@ -44,7 +44,7 @@ impl Protocol {
             .post(source, Posted::new(selector, buffer, context));
         let lost = match source {
             Some(source) => self.peers[source.index()].lost,
-            None => self.fabric_gone.then_some(Failure::FabricGone),
+            None => self.halted,
         };
         if let Some(failure) = lost {
             self.fail_posted(source, failure);

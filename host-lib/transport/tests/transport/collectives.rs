@@ -224,12 +224,16 @@ fn wrong_buffers_and_roots_are_named() {
         let nowhere = world.process_at_rank(3).broadcast_into(&mut 0);
         assert!(matches!(
             nowhere,
-            Err(Error::NoSuchRank { rank: 3, size: 3 })
+            Err(Error::NoSuchRank {
+                rank: 3,
+                size: 3,
+                ..
+            })
         ));
         let rootless = world.process_at_rank(0).scatter_into(&mut 0);
         match world.rank() {
-            0 => assert!(matches!(rootless, Err(Error::WrongRoot { root: 0 }))),
-            _ => assert!(matches!(rootless, Err(Error::Mismatch { rank: 0 }))),
+            0 => assert!(matches!(rootless, Err(Error::WrongRoot { root: 0, .. }))),
+            _ => assert!(matches!(rootless, Err(Error::Mismatch { rank: 0, .. }))),
         }
         world.barrier()
     });
@@ -253,6 +257,7 @@ fn every_survivor_hears_which_rank_has_left() {
                 let Err(Error::Lost {
                     rank,
                     cause: Failure::PeerExited(_),
+                    ..
                 }) = outcome
                 else {
                     panic!("{outcome:?}");

@@ -33,6 +33,17 @@ fn completed_sends_arrive_while_their_sender_sleeps_or_after_it_exits() {
 }
 
 #[test]
+fn sender_that_only_injects_hears_of_a_loss_that_its_nic_has_reported() {
+    let rig = TestFabric::new("switch:2", 2);
+    let mut a = rig.host(0);
+    drop(rig.host(1));
+    wait_until("the NIC's report", || a.endpoint.advance());
+    let mut injects = (0..1000).map(|_| a.endpoint.inject(HostId(1), tagged(0), b""));
+    let exited = Error::Failed(Failure::PeerExited(HostId(1)));
+    assert_eq!(injects.find_map(Result::err), Some(exited));
+}
+
+#[test]
 fn operations_that_wait_for_an_exited_peer_fail() {
     let rig = TestFabric::new("switch:2", 2);
     let (mut a, mut b) = (rig.host(0), rig.host(1));

@@ -191,7 +191,10 @@ fn wrong_lengths_types_and_ranks_are_named() {
             Err(Error::ElementSize { bytes: 5, .. })
         ));
         me.send(&[0_u32; 0])?;
-        assert!(matches!(me.receive::<u32>(), Err(Error::Empty { rank: 0 })));
+        assert!(matches!(
+            me.receive::<u32>(),
+            Err(Error::Empty { rank: 0, .. })
+        ));
         me.send(&258_u16.to_ne_bytes())?;
         assert_eq!(me.receive::<u16>()?.0, 258);
 
@@ -250,7 +253,11 @@ fn job_must_fit_its_fabric_and_notices_its_end() {
     let too_many = Communicator::new(open(0), 5);
     assert!(matches!(
         too_many,
-        Err(Error::TooFewHosts { size: 5, hosts: 4 })
+        Err(Error::TooFewHosts {
+            size: 5,
+            hosts: 4,
+            ..
+        })
     ));
     let fabric = TestFabric::new("switch:4", 4);
     let open = |host| Endpoint::open_at(fabric.fabric.socket(), HostId(host)).unwrap();
@@ -258,7 +265,11 @@ fn job_must_fit_its_fabric_and_notices_its_end() {
     let outside = Communicator::new(open(3), 2);
     assert!(matches!(
         outside,
-        Err(Error::OutsideJob { rank: 3, size: 2 })
+        Err(Error::OutsideJob {
+            rank: 3,
+            size: 2,
+            ..
+        })
     ));
     drop(fabric);
     let Err(Error::Lost { cause, .. }) = world.any_process().receive::<u8>() else {

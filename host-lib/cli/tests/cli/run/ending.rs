@@ -91,7 +91,12 @@ fn killed_keeper_ends_the_job() {
 fn fabric_that_stays_split_ends_the_job_and_names_the_hosts() {
     let mut command = run("-n 2 --topology ring:2 --fault cut=s0-s1@0.05s");
     let mut job = Job::start(command.arg(traffic(Mpi::Mpich)).arg("stop"));
+    wait_until("the traffic begins", || {
+        job.scratch().with_file_name("rank1.pid").exists()
+    });
+    let started = Instant::now();
     assert_eq!(job.wait(), Some(1));
+    assert!(started.elapsed() < DEADLINE);
     let errors = job.read("stderr");
     let names_them = |line: &str| line.contains("unreachable") && line.contains('1');
     assert!(

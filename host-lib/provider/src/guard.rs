@@ -17,7 +17,7 @@ use crate::abi::{FI_EOPBADSTATE, FI_EOTHER};
 use crate::node::Node;
 use crate::{Errno, Outcome};
 
-struct Gate {
+struct Guard {
     locking: AtomicBool,
     /// Whether a thread is inside without the lock.
     occupied: AtomicBool,
@@ -28,9 +28,9 @@ struct Gate {
 }
 
 // SAFETY: `node` is reached only with a `Pass`, of which there is one at a time.
-unsafe impl Sync for Gate where Node: Send {}
+unsafe impl Sync for Guard where Node: Send {}
 
-static GATE: Gate = Gate {
+static GUARD: Guard = Guard {
     locking: AtomicBool::new(true),
     occupied: AtomicBool::new(false),
     lock: Mutex::new(()),
@@ -91,20 +91,20 @@ pub(crate) fn enter<T>(body: impl FnOnce(&mut Node) -> Outcome<T>) -> Outcome<T>
 /// Whether a thread waits to come in, so that the one inside must not sleep.
 #[inline]
 pub(crate) fn is_wanted() -> bool {
-    GATE.waiting.load(Relaxed) != 0
+    GUARD.waiting.load(Relaxed) != 0
 }
 
 /// Adds a domain, and decides whether calls take the lock from now on.
 pub(crate) fn open_domain(one_call_at_a_time: bool) -> Outcome<usize> {
     catch(|| {
         let lock = lock();
-        if !GATE.locking.swap(true, SeqCst) {
+        if !GUARD.locking.swap(true, SeqCst) {
             await_lockless_caller();
         }
         Pass(Some(lock)).run(|node| {
             let domain = node.domains.insert(Default::default());
             let lockless = one_call_at_a_time && node.domains.len() == 1;
-            GATE.locking.store(!lockless, Release);
+            GUARD.locking.store(!lockless, Release);
             Ok(domain)
         })
     })
@@ -119,22 +119,22 @@ fn await_lockless_caller() {
         // No processor holds a store back for anything like this long.
         thread::sleep(Duration::from_millis(10));
     }
-    while GATE.occupied.load(Acquire) {
+    while GUARD.occupied.load(Acquire) {
         thread::yield_now();
     }
 }
 
 #[cold]
 fn lock() -> MutexGuard<'static, ()> {
-    if let Ok(lock) = GATE.lock.try_lock() {
+    if let Ok(lock) = GUARD.lock.try_lock() {
         return lock;
     }
-    GATE.waiting.fetch_add(1, SeqCst);
+    GUARD.waiting.fetch_add(1, SeqCst);
     if let Some(Some(attachment)) = ATTACHMENT.get() {
         attachment.waker.wake();
     }
-    let lock = GATE.lock.lock().unwrap_or_else(PoisonError::into_inner);
-    GATE.waiting.fetch_sub(1, SeqCst);
+    let lock = GUARD.lock.lock().unwrap_or_else(PoisonError::into_inner);
+    GUARD.waiting.fetch_sub(1, SeqCst);
     lock
 }
 
@@ -144,10 +144,10 @@ struct Pass(Option<MutexGuard<'static, ()>>);
 impl Pass {
     #[inline(always)]
     fn lockless() -> Option<Self> {
-        GATE.occupied.store(true, Relaxed);
+        GUARD.occupied.store(true, Relaxed);
         compiler_fence(SeqCst);
-        if GATE.locking.load(Relaxed) {
-            GATE.occupied.store(false, Release);
+        if GUARD.locking.load(Relaxed) {
+            GUARD.occupied.store(false, Release);
             return None;
         }
         Some(Self(None))
@@ -156,7 +156,7 @@ impl Pass {
     #[inline(always)]
     fn node(&mut self) -> &mut Option<Node> {
         // SAFETY: there is one pass at a time, and this one is borrowed.
-        unsafe { &mut *GATE.node.get() }
+        unsafe { &mut *GUARD.node.get() }
     }
 
     #[inline(always)]
@@ -169,7 +169,7 @@ impl Drop for Pass {
     #[inline(always)]
     fn drop(&mut self) {
         if self.0.is_none() {
-            GATE.occupied.store(false, Release);
+            GUARD.occupied.store(false, Release);
         }
     }
 }
