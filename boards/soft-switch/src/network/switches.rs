@@ -16,13 +16,13 @@ use super::cabling::{Attachment, Cabling, LinkId};
 use super::external::External;
 use super::{Boards, Event, Network, SwitchStats};
 
-type Relay = switch::Switch<Vec<Slot>, Vec<Link<Vec<u8>>>, Vec<u8>>;
+type RelayBoard = switch::Switch<Vec<Slot>, Vec<Link<Vec<u8>>>, Vec<u8>>;
 
 pub(super) enum Firmware {
     /// The token router alone.
     Crosspoint(Box<Router<Vec<Slot>>>),
     /// The whole switch, with a byte link on every port.
-    Relay(Box<Relay>),
+    Relay(Box<RelayBoard>),
     External(Box<External>),
     /// Another machine runs it.
     Remote,
@@ -34,7 +34,7 @@ impl Firmware {
     }
 
     pub(super) fn relay(settings: switch::Config, name: Name, seed: u32) -> Self {
-        Self::Relay(Box::new(Relay::new(settings, name, seed, |len| {
+        Self::Relay(Box::new(RelayBoard::new(settings, name, seed, |len| {
             vec![0; len]
         })))
     }
@@ -140,7 +140,7 @@ impl Network {
         &mut self,
         switch: SwitchId,
         on_crosspoint: impl FnOnce(&mut Router<Vec<Slot>>, &mut dyn FnMut(Action)),
-        on_relay: impl FnOnce(&mut Relay, Observer<'_>),
+        on_relay: impl FnOnce(&mut RelayBoard, Observer<'_>),
     ) {
         let events = (self.boards == Boards::Crosspoint).then_some(&mut self.events);
         let mut hardware = Hardware {

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use super::text::{Line, Text};
 use super::{Error, scan};
 use crate::routing::torus::{SeedLink, TorusSeed};
-use crate::{SwitchId, Topology, TorusConfig};
+use crate::{Node, SwitchId, Topology, TorusConfig};
 
 /// Reads a list of root switches, one a line, each by its GUID or its name.
 ///
@@ -34,14 +34,19 @@ pub fn read_roots(path: impl AsRef<Path>, topology: &Topology) -> Result<Vec<Swi
         let word = entry.split_whitespace().next().unwrap_or_default();
         let named = roots.len();
         roots.extend(topology.switches_named(entry));
-        // Several words that start with no GUID are a terminal's noise.
-        let is_entry = !word.is_empty() && (word == entry || word.to_lowercase().starts_with("0x"));
+        // Several words that start like no GUID and no switch's name are a terminal's noise.
+        let starts_a_name = || {
+            let mut names = topology.switches().iter().map(Node::name);
+            names.any(|name| name.split_whitespace().next() == Some(word))
+        };
+        let is_guid = word.to_lowercase().starts_with("0x");
+        let is_entry = !word.is_empty() && (word == entry || is_guid || starts_a_name());
         if roots.len() == named && is_entry {
             let guids = [scan::guid(word), word.parse().ok()];
             let root = guids.iter().flatten().find_map(|guid| by_guid.get(guid));
-            roots.push(
-                *root.ok_or_else(|| line.error(format!("the topology has no switch {word}")))?,
-            );
+            let unknown = if is_guid { word } else { entry };
+            let missing = || line.error(format!("the topology has no switch {unknown}"));
+            roots.push(*root.ok_or_else(missing)?);
         }
     }
     roots.sort();

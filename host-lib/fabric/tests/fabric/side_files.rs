@@ -161,6 +161,10 @@ fn roots_are_guids_of_switches_or_of_their_adapters_or_names() {
         roots(b"0x100\n0x999\n").unwrap_err(),
         "f:2: the topology has no switch 0x999"
     );
+    assert_eq!(
+        roots(b"0x100\nMF0;west:SW/U1 b\n").unwrap_err(),
+        "f:2: the topology has no switch MF0;west:SW/U1 b"
+    );
     assert!(
         roots(b"# none\n")
             .unwrap_err()
