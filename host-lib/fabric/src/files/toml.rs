@@ -247,8 +247,10 @@ fn write(topology: &Topology, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !rows.is_empty() {
             writeln!(out, "\n[{table}]")?;
         }
-        rows.iter()
-            .try_for_each(|(key, value)| writeln!(out, "{} = {value}", quoted(key)))?;
+        for (key, value) in rows {
+            // A table quotes its keys as keys: a value's triple quotes are not allowed there.
+            write!(out, "{}", toml::Table::from_iter([(key.to_owned(), value)]))?;
+        }
     }
     Ok(())
 }

@@ -460,3 +460,25 @@ fn a_job_gets_just_enough_hosts_or_a_refusal() {
         .to_string();
     assert!(error.ends_with("it has room for 5 hosts, not 7"), "{error}");
 }
+
+#[test]
+fn names_with_quotes_and_backslashes_survive_our_own_format() {
+    for name in [r"rack\'a", r#"the "old" one's"#, "two\nlines", "a.b"] {
+        let key = format!("{name:?}");
+        let text = format!(
+            "version = 1\nswitches = [{key}]\nhosts = [\"h\"]\ncables = [[{:?}, \"h:1\"]]\n\
+             [chassis]\n{key} = [{key}]\n[guids]\n{key} = \"0x10\"\n",
+            format!("{name}:1")
+        );
+        let folder = tempfile::tempdir().unwrap();
+        let read = |text: &str| {
+            let path = folder.path().join("names.toml");
+            fs::write(&path, text).unwrap();
+            load(path, &LoadOptions::default()).unwrap()
+        };
+        let again = read(&to_toml(&read(&text)));
+        let switch = &again.switches()[0];
+        let found = (switch.name(), switch.chassis(), switch.guid());
+        assert_eq!(found, (name, Some(name), Some(0x10)));
+    }
+}
