@@ -29,7 +29,7 @@ static const double SAMPLE_SECONDS = 0.01;
 static struct board {
     atomic_int arrived, finished, turn[MAX_RANKS], listening;
     double delay[MAX_RANKS];
-} *board;
+} * board;
 
 static int rank, ranks, peer;
 static size_t size;
@@ -83,9 +83,7 @@ static void receive_from(int from, void *data, size_t bytes, int tag) {
 }
 
 /* Messages in flight at once. Each has a buffer of its own. */
-static int window(void) {
-    return size * WINDOW <= WORKING_SET ? WINDOW : WORKING_SET / size;
-}
+static int window(void) { return size * WINDOW <= WORKING_SET ? WINDOW : WORKING_SET / size; }
 
 static void ping_pong(void) {
     if (rank == 0) send_to(peer, outgoing, size, DATA_TAG);

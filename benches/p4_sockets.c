@@ -40,7 +40,8 @@ static int dial(int process) {
     struct sockaddr_in address = address_of(process);
     for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
         int connection = must(socket(AF_INET, SOCK_STREAM, 0), "socket");
-        if (connect(connection, (struct sockaddr *)&address, sizeof address) == 0) return connection;
+        if (connect(connection, (struct sockaddr *)&address, sizeof address) == 0)
+            return connection;
         close(connection);
         usleep(PAUSE_MICROSECONDS);
     }

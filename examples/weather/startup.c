@@ -4,18 +4,15 @@
 #include <stddef.h>
 
 /* Starts MPI, unless a coupled program already has, and returns the world's Fortran handle. */
-MPI_Fint weather_start(void)
-{
+MPI_Fint weather_start(void) {
     int started;
     MPI_Initialized(&started);
-    if (!started)
-        MPI_Init(NULL, NULL);
+    if (!started) MPI_Init(NULL, NULL);
     return MPI_Comm_c2f(MPI_COMM_WORLD);
 }
 
 /* Waits for every rank of a Fortran communicator, and ends MPI. */
-void weather_finish(MPI_Fint communicator)
-{
+void weather_finish(MPI_Fint communicator) {
     MPI_Barrier(MPI_Comm_f2c(communicator));
     MPI_Finalize();
 }

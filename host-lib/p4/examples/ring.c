@@ -45,7 +45,9 @@ int main(int argc, char **argv) {
         for (int lap = 0; lap < laps; lap++) go_round(outgoing, incoming, length);
         double hop = (p4_usclock() - start) / laps / ids;
         check(outgoing, incoming, length, length + 2);
-        if (id == 0) printf("%8ld bytes %10.2f us a hop %10.2f MB/s\n", length, hop * 1e6, length / hop / 1e6);
+        if (id == 0)
+            printf("%8ld bytes %10.2f us a hop %10.2f MB/s\n", length, hop * 1e6,
+                   length / hop / 1e6);
     }
     if (id == 0) printf("the ring of %d processes passed\n", ids);
     p4_msg_free(outgoing);

@@ -67,7 +67,7 @@ int p4_global_op(int type, void *x, int nelem, int size, void (*op)(char *x, cha
                  int data_type);
 void p4_global_barrier(int type);
 
-#define P4_DECLARE_OPS(kind)                                  \
+#define P4_DECLARE_OPS(kind)                                 \
     void p4_##kind##_sum_op(char *x, char *y, int nelem);    \
     void p4_##kind##_mult_op(char *x, char *y, int nelem);   \
     void p4_##kind##_max_op(char *x, char *y, int nelem);    \

@@ -5,24 +5,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CHECK(condition) \
-    do { \
-        if (!(condition)) { \
+#define CHECK(condition)                                                            \
+    do {                                                                            \
+        if (!(condition)) {                                                         \
             fprintf(stderr, "%s:%d: failed: %s\n", __FILE__, __LINE__, #condition); \
-            exit(1); \
-        } \
+            exit(1);                                                                \
+        }                                                                           \
     } while (0)
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 /* No two words of one message are alike, nor the same word of two messages. */
-static inline uint64_t word_of(uint64_t seed, size_t offset)
-{
+static inline uint64_t word_of(uint64_t seed, size_t offset) {
     return (seed * 0x9e3779b97f4a7c15u + offset + 1) * 0xd1342543de82ef95u;
 }
 
-static inline void fill(char *message, size_t length, uint64_t seed)
-{
+static inline void fill(char *message, size_t length, uint64_t seed) {
     size_t whole = length / 8 * 8;
     uint64_t last = word_of(seed, whole);
     for (size_t at = 0; at < whole; at += 8) {
@@ -32,20 +30,17 @@ static inline void fill(char *message, size_t length, uint64_t seed)
     memcpy(message + whole, &last, length - whole);
 }
 
-static inline int is_filled(const char *message, size_t length, uint64_t seed)
-{
+static inline int is_filled(const char *message, size_t length, uint64_t seed) {
     size_t whole = length / 8 * 8;
     uint64_t last = word_of(seed, whole);
     for (size_t at = 0; at < whole; at += 8) {
         uint64_t word = word_of(seed, at);
-        if (memcmp(message + at, &word, 8) != 0)
-            return 0;
+        if (memcmp(message + at, &word, 8) != 0) return 0;
     }
     return memcmp(message + whole, &last, length - whole) == 0;
 }
 
-static inline char *allocate(size_t length)
-{
+static inline char *allocate(size_t length) {
     char *memory = calloc(length + 1, 1);
     CHECK(memory != NULL);
     return memory;

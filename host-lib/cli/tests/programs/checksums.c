@@ -25,7 +25,8 @@ int main(int argc, char **argv) {
     if (ranks > MOST_RANKS) MPI_Abort(MPI_COMM_WORLD, 2);
 
     for (int step = 0; step < 4; step++) {
-        for (int i = 0; i < sizes[step]; i++) out[i] = (uint8_t)(i * 7 + i / 256 + rank * 31 + step);
+        for (int i = 0; i < sizes[step]; i++)
+            out[i] = (uint8_t)(i * 7 + i / 256 + rank * 31 + step);
         MPI_Sendrecv(out, sizes[step], MPI_BYTE, (rank + 1) % ranks, step, in, LARGEST, MPI_BYTE,
                      MPI_ANY_SOURCE, step, MPI_COMM_WORLD, &status);
         MPI_Get_count(&status, MPI_BYTE, &count);

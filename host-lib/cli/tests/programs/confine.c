@@ -13,11 +13,11 @@
 
 #include "check.h"
 
-#define FORBID(call) \
-    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM)
+#define FORBID(call)                                 \
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1), \
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM)
 
-int main(int argc, char **argv)
-{
+int main(int argc, char **argv) {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         FORBID(SYS_process_vm_readv),

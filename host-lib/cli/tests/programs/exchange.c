@@ -8,13 +8,11 @@
 
 static int rank, ranks;
 
-static uint64_t seed(int round, int from, int to)
-{
+static uint64_t seed(int round, int from, int to) {
     return ((uint64_t)round * ranks + from) * ranks + to;
 }
 
-static void exchange(int round, size_t size)
-{
+static void exchange(int round, size_t size) {
     char *out = allocate(size * ranks), *in = allocate(size * ranks);
     MPI_Request receives[ranks], sends[ranks];
     MPI_Status statuses[ranks];
@@ -25,7 +23,8 @@ static void exchange(int round, size_t size)
         for (int step = 1; step < ranks; step++) {
             int peer = (rank + step) % ranks;
             if (pass == (rank + round) % 2) {
-                MPI_Irecv(in + size * peer, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &receives[peer]);
+                MPI_Irecv(in + size * peer, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD,
+                          &receives[peer]);
             } else {
                 fill(out + size * peer, size, seed(round, rank, peer));
                 MPI_Isend(out + size * peer, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &sends[peer]);
@@ -35,8 +34,7 @@ static void exchange(int round, size_t size)
     MPI_Waitall(ranks, receives, statuses);
     for (int peer = 0; peer < ranks; peer++) {
         int length;
-        if (peer == rank)
-            continue;
+        if (peer == rank) continue;
         MPI_Get_count(&statuses[peer], MPI_BYTE, &length);
         CHECK((size_t)length == size && statuses[peer].MPI_SOURCE == peer);
         CHECK(is_filled(in + size * peer, size, seed(round, peer, rank)));
@@ -46,8 +44,7 @@ static void exchange(int round, size_t size)
     free(in);
 }
 
-int main(int argc, char **argv)
-{
+int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
@@ -65,7 +62,6 @@ int main(int argc, char **argv)
         }
         MPI_Bcast(&again, 1, MPI_INT, 0, MPI_COMM_WORLD);
     }
-    if (rank == 0)
-        printf("exchanged %zu\n", bytes);
+    if (rank == 0) printf("exchanged %zu\n", bytes);
     return MPI_Finalize();
 }

@@ -16,31 +16,28 @@ enum { MIB = 1 << 20 };
 
 static int rank, peer;
 
-static void swap(size_t size, int tag)
-{
+static void swap(size_t size, int tag) {
     char *out = allocate(size), *in = allocate(size);
     fill(out, size, 2 * tag + rank);
-    MPI_Sendrecv(out, size, MPI_BYTE, peer, tag, in, size, MPI_BYTE, peer, tag, WORLD, MPI_STATUS_IGNORE);
+    MPI_Sendrecv(out, size, MPI_BYTE, peer, tag, in, size, MPI_BYTE, peer, tag, WORLD,
+                 MPI_STATUS_IGNORE);
     CHECK(is_filled(in, size, 2 * tag + peer));
     free(out);
     free(in);
 }
 
-static void *untouched(size_t size, int protection)
-{
+static void *untouched(size_t size, int protection) {
     void *pages = mmap(NULL, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(pages != MAP_FAILED);
     madvise(pages, size, MADV_HUGEPAGE);
     return pages;
 }
 
-static void over_2_gib(void)
-{
+static void over_2_gib(void) {
     const size_t count = (1u << 28) + 1001, stride = 1 << 22;
     uint64_t *words = untouched(8 * count, PROT_READ | PROT_WRITE);
     if (rank == 0) {
-        for (size_t i = 1000; i < count; i += stride)
-            words[i] = i;
+        for (size_t i = 1000; i < count; i += stride) words[i] = i;
         MPI_Send(words, count, MPI_UINT64_T, peer, 0, WORLD);
         return;
     }
@@ -49,31 +46,27 @@ static void over_2_gib(void)
     MPI_Recv(words, count, MPI_UINT64_T, peer, 0, WORLD, &status);
     MPI_Get_count(&status, MPI_UINT64_T, &received);
     CHECK((size_t)received == count && words[count - 1] == count - 1);
-    for (size_t i = 0; i < count; i++)
-        CHECK(words[i] == (i % stride == 1000 ? i : 0));
+    for (size_t i = 0; i < count; i++) CHECK(words[i] == (i % stride == 1000 ? i : 0));
 }
 
-static void untouched_pages(void)
-{
+static void untouched_pages(void) {
     for (size_t size = 8; size <= 16 * MIB; size *= 8) {
         char *in = allocate(size);
         memset(in, 1, size);
-        MPI_Sendrecv(untouched(size, PROT_READ), size, MPI_BYTE, peer, 0, in, size, MPI_BYTE, peer, 0,
-                     WORLD, MPI_STATUS_IGNORE);
+        MPI_Sendrecv(untouched(size, PROT_READ), size, MPI_BYTE, peer, 0, in, size, MPI_BYTE, peer,
+                     0, WORLD, MPI_STATUS_IGNORE);
         CHECK(in[0] == 0 && memcmp(in, in + 1, size - 1) == 0);
     }
 }
 
-static long peak_mib(void)
-{
+static long peak_mib(void) {
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
     return usage.ru_maxrss / 1024;
 }
 
 /* Receives `count` messages, of which the ith starts at `text + i`, a few hundred at a time. */
-static void receive_flood(const char *text, int count, int size)
-{
+static void receive_flood(const char *text, int count, int size) {
     enum { BATCH = 500 };
     char *in = allocate(BATCH * size);
     MPI_Request receives[BATCH];
@@ -82,15 +75,13 @@ static void receive_flood(const char *text, int count, int size)
         for (int i = 0; i < BATCH; i++)
             MPI_Irecv(in + i * size, size, MPI_BYTE, peer, 1, WORLD, &receives[i]);
         MPI_Waitall(BATCH, receives, statuses);
-        for (int i = 0; i < BATCH; i++)
-            CHECK(memcmp(in + i * size, text + first + i, size) == 0);
+        for (int i = 0; i < BATCH; i++) CHECK(memcmp(in + i * size, text + first + i, size) == 0);
     }
     free(in);
 }
 
 /* Rank 1 waits for the tag that comes last. The largest flood is 390 MiB. */
-static void flood(void)
-{
+static void flood(void) {
     enum { MESSAGES = 100000, LARGEST = 4096, BOUND_MIB = 48 };
     static MPI_Request sends[MESSAGES];
     static MPI_Status statuses[MESSAGES];
@@ -113,32 +104,26 @@ static void flood(void)
     }
 }
 
-static void truncate_once(int size, int room, int posted_first)
-{
+static void truncate_once(int size, int room, int posted_first) {
     char *message = allocate(size);
     MPI_Request request;
     int class;
     if (rank == 0) {
         fill(message, size, size);
-        if (posted_first)
-            MPI_Barrier(WORLD);
+        if (posted_first) MPI_Barrier(WORLD);
         MPI_Send(message, size, MPI_BYTE, peer, 0, WORLD);
     } else {
-        if (!posted_first)
-            MPI_Probe(peer, 0, WORLD, MPI_STATUS_IGNORE);
+        if (!posted_first) MPI_Probe(peer, 0, WORLD, MPI_STATUS_IGNORE);
         MPI_Irecv(message, room, MPI_BYTE, peer, 0, WORLD, &request);
-        if (posted_first)
-            MPI_Barrier(WORLD);
+        if (posted_first) MPI_Barrier(WORLD);
         MPI_Error_class(MPI_Wait(&request, MPI_STATUS_IGNORE), &class);
         CHECK(class == MPI_ERR_TRUNCATE && is_filled(message, room, size));
-        for (int i = room; i < size; i++)
-            CHECK(message[i] == 0);
+        for (int i = room; i < size; i++) CHECK(message[i] == 0);
     }
     swap(size, 0);
 }
 
-static void truncation(void)
-{
+static void truncation(void) {
     const int sizes[] = {16, 500, 5000, 4 * MIB};
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     for (size_t s = 0; s < COUNT(sizes); s++) {
@@ -150,8 +135,7 @@ static void truncation(void)
 }
 
 /* The children come and go while a transfer is under way, and one scribbles on its buffers. */
-static void children(void)
-{
+static void children(void) {
     enum { SIZE = 4 * MIB };
     char *out = allocate(SIZE), *in = allocate(SIZE);
     MPI_Request requests[2];
@@ -175,35 +159,29 @@ static void children(void)
     swap(SIZE, 2);
 }
 
-static void *converse(void *tag)
-{
+static void *converse(void *tag) {
     const size_t sizes[] = {8, 600, 200000};
-    for (int i = 0; i < 150; i++)
-        swap(sizes[i % COUNT(sizes)], (intptr_t)tag);
+    for (int i = 0; i < 150; i++) swap(sizes[i % COUNT(sizes)], (intptr_t)tag);
     return NULL;
 }
 
-static void *wait_for_the_end(void *unused)
-{
+static void *wait_for_the_end(void *unused) {
     MPI_Recv(NULL, 0, MPI_BYTE, peer, 99, WORLD, MPI_STATUS_IGNORE);
     return unused;
 }
 
 /* One more thread sits in a receive all the while. */
-static void threads(void)
-{
+static void threads(void) {
     pthread_t waiter, talkers[4];
     CHECK(pthread_create(&waiter, NULL, wait_for_the_end, NULL) == 0);
     for (size_t i = 0; i < COUNT(talkers); i++)
         CHECK(pthread_create(&talkers[i], NULL, converse, (void *)i) == 0);
-    for (size_t i = 0; i < COUNT(talkers); i++)
-        pthread_join(talkers[i], NULL);
+    for (size_t i = 0; i < COUNT(talkers); i++) pthread_join(talkers[i], NULL);
     MPI_Send(NULL, 0, MPI_BYTE, peer, 99, WORLD);
     pthread_join(waiter, NULL);
 }
 
-static void stopped_for_a_minute(void)
-{
+static void stopped_for_a_minute(void) {
     swap(8, 0);
     double began = MPI_Wtime();
     if (rank == 1) {
@@ -220,8 +198,7 @@ static void stopped_for_a_minute(void)
 }
 
 /* Rank 0 leaves at once, with more sent than rank 1 will hold, while rank 1 is still busy. */
-static void early_exit(void)
-{
+static void early_exit(void) {
     enum { MESSAGES = 9000, SIZE = 512 };
     static char out[MESSAGES + SIZE];
     static MPI_Request sends[MESSAGES];
@@ -258,8 +235,7 @@ static const struct {
     {"early-exit", early_exit}, {"stopped-for-a-minute", stopped_for_a_minute},
 };
 
-int main(int argc, char **argv)
-{
+int main(int argc, char **argv) {
     size_t chosen = 0;
     while (argc == 2 && chosen < COUNT(HAZARDS) && strcmp(HAZARDS[chosen].name, argv[1]) != 0)
         chosen++;

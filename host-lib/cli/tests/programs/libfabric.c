@@ -24,8 +24,7 @@ struct side {
 static struct side near, far;
 static int context;
 
-static int ask(uint64_t caps, enum fi_ep_type type, struct fi_info **info)
-{
+static int ask(uint64_t caps, enum fi_ep_type type, struct fi_info **info) {
     struct fi_info *hints = fi_allocinfo();
     hints->caps = caps;
     hints->ep_attr->type = type;
@@ -36,8 +35,7 @@ static int ask(uint64_t caps, enum fi_ep_type type, struct fi_info **info)
 }
 
 /* An endpoint that counts nothing takes the provider's short cuts. */
-static void open_plain_side(struct side *side, struct fid_fabric *fabric, struct fi_info *info)
-{
+static void open_plain_side(struct side *side, struct fid_fabric *fabric, struct fi_info *info) {
     struct fi_av_attr av = {.type = FI_AV_TABLE};
     struct fi_cq_attr cq = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC};
     struct fi_cntr_attr counter = {.wait_obj = FI_WAIT_UNSPEC};
@@ -51,15 +49,13 @@ static void open_plain_side(struct side *side, struct fid_fabric *fabric, struct
     OK(fi_ep_bind(side->ep, &side->cq->fid, FI_SEND | FI_RECV));
 }
 
-static void open_side(struct side *side, struct fid_fabric *fabric, struct fi_info *info)
-{
+static void open_side(struct side *side, struct fid_fabric *fabric, struct fi_info *info) {
     open_plain_side(side, fabric, info);
     OK(fi_ep_bind(side->ep, &side->sends->fid, FI_SEND));
     OK(fi_enable(side->ep));
 }
 
-static void introduce(struct side *side, struct side *other)
-{
+static void introduce(struct side *side, struct side *other) {
     char name[FI_NAME_MAX], again[FI_NAME_MAX], text[FI_NAME_MAX];
     size_t length = 0, room = sizeof text;
     CHECK(fi_getname(&other->ep->fid, NULL, &length) == -FI_ETOOSMALL);
@@ -71,8 +67,7 @@ static void introduce(struct side *side, struct side *other)
     CHECK(strncmp(fi_av_straddr(side->av, name, text, &room), "pioneer://0/", 12) == 0);
 }
 
-static void close_side(struct side *side)
-{
+static void close_side(struct side *side) {
     CHECK(fi_close(&side->cq->fid) == -FI_EBUSY);
     OK(fi_close(&side->ep->fid));
     OK(fi_close(&side->sends->fid));
@@ -81,23 +76,20 @@ static void close_side(struct side *side)
     OK(fi_close(&side->domain->fid));
 }
 
-static struct fi_cq_tagged_entry success(struct side *side)
-{
+static struct fi_cq_tagged_entry success(struct side *side) {
     struct fi_cq_tagged_entry entry;
     CHECK(fi_cq_sread(side->cq, &entry, 1, NULL, PATIENCE_MS) == 1 && entry.op_context == &context);
     return entry;
 }
 
-static struct fi_cq_err_entry failure(struct side *side)
-{
+static struct fi_cq_err_entry failure(struct side *side) {
     struct fi_cq_err_entry entry = {0};
     CHECK(fi_cq_sread(side->cq, &entry, 1, NULL, PATIENCE_MS) == -FI_EAVAIL);
     CHECK(fi_cq_readerr(side->cq, &entry, 0) == 1 && entry.op_context == &context);
     return entry;
 }
 
-static void bad_calls_are_refused(void)
-{
+static void bad_calls_are_refused(void) {
     static char message[1024];
     struct iovec two[2] = {{message, 1}, {message, 1}};
     CHECK(fi_tinject(near.ep, message, sizeof message, near.other, 0) == -FI_EMSGSIZE);
@@ -106,8 +98,7 @@ static void bad_calls_are_refused(void)
     CHECK(fi_listen((struct fid_pep *)near.ep) == -FI_ENOSYS);
 }
 
-static void discarded_message_is_counted_and_gone(void)
-{
+static void discarded_message_is_counted_and_gone(void) {
     struct fi_msg_tagged peek = {.addr = FI_ADDR_UNSPEC, .tag = 4, .context = &context};
     char in[8] = "";
     OK(fi_tinjectdata(near.ep, "one", 4, 11, near.other, 4));
@@ -121,21 +112,21 @@ static void discarded_message_is_counted_and_gone(void)
     CHECK(success(&far).data == 11);
     OK(fi_trecv(far.ep, in, 2, NULL, far.other, 4, 0, &context));
     struct fi_cq_err_entry cut = failure(&far);
-    CHECK(cut.err == FI_ETRUNC && cut.len == 2 && cut.olen == 4 && cut.data == 33 && strcmp(in, "th") == 0);
+    CHECK(cut.err == FI_ETRUNC && cut.len == 2 && cut.olen == 4 && cut.data == 33 &&
+          strcmp(in, "th") == 0);
     OK(fi_trecvmsg(far.ep, &peek, FI_PEEK));
     CHECK(failure(&far).err == FI_ENOMSG);
 }
 
-static void multi_receive_buffer_is_given_back_when_full(void)
-{
+static void multi_receive_buffer_is_given_back_when_full(void) {
     char in[10], spare[4];
     struct iovec vector = {in, sizeof in};
-    struct fi_msg many = {.msg_iov = &vector, .iov_count = 1, .addr = FI_ADDR_UNSPEC, .context = &context};
+    struct fi_msg many = {
+        .msg_iov = &vector, .iov_count = 1, .addr = FI_ADDR_UNSPEC, .context = &context};
     size_t least = 4;
     OK(fi_setopt(&far.ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &least, sizeof least));
     OK(fi_recvmsg(far.ep, &many, FI_MULTI_RECV));
-    for (int i = 0; i < 3; i++)
-        OK(fi_inject(near.ep, "abcdefghijkl" + 4 * i, 4, near.other));
+    for (int i = 0; i < 3; i++) OK(fi_inject(near.ep, "abcdefghijkl" + 4 * i, 4, near.other));
     struct fi_cq_tagged_entry first = success(&far), second = success(&far);
     CHECK(first.buf == in && !(first.flags & FI_MULTI_RECV));
     CHECK(second.buf == in + 4 && (second.flags & FI_MULTI_RECV) && memcmp(in, "abcdefgh", 8) == 0);
@@ -146,13 +137,14 @@ static void multi_receive_buffer_is_given_back_when_full(void)
     CHECK(failure(&far).err == FI_ECANCELED);
 }
 
-static void remote_access_stays_inside_its_registration(void)
-{
+static void remote_access_stays_inside_its_registration(void) {
     enum { KEY = 7, READ_ONLY_KEY = 8 };
     char *remote = allocate(LARGE), *local = allocate(LARGE);
     struct fid_mr *writable, *readable;
-    OK(fi_mr_reg(far.domain, remote, LARGE, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, KEY, 0, &writable, NULL));
-    CHECK(fi_mr_reg(far.domain, remote, LARGE, FI_REMOTE_READ, 0, KEY, 0, &readable, NULL) == -FI_ENOKEY);
+    OK(fi_mr_reg(far.domain, remote, LARGE, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, KEY, 0, &writable,
+                 NULL));
+    CHECK(fi_mr_reg(far.domain, remote, LARGE, FI_REMOTE_READ, 0, KEY, 0, &readable, NULL) ==
+          -FI_ENOKEY);
     OK(fi_mr_reg(far.domain, remote, LARGE, FI_REMOTE_READ, 0, READ_ONLY_KEY, 0, &readable, NULL));
 
     const size_t sizes[] = {1, 512, 513, LARGE};
@@ -160,7 +152,8 @@ static void remote_access_stays_inside_its_registration(void)
         size_t size = sizes[i], offset = LARGE - size;
         fill(local, size, size);
         OK(fi_write(near.ep, local, size, NULL, near.other, offset, KEY, &context));
-        CHECK(success(&near).flags == (FI_RMA | FI_WRITE) && is_filled(remote + offset, size, size));
+        CHECK(success(&near).flags == (FI_RMA | FI_WRITE) &&
+              is_filled(remote + offset, size, size));
 
         memset(local, 0, size);
         OK(fi_write(near.ep, local, size, NULL, near.other, offset + 1, KEY, &context));
@@ -175,11 +168,12 @@ static void remote_access_stays_inside_its_registration(void)
     *target = 2;
     OK(fi_atomic(near.ep, &five, 1, NULL, near.other, 0, KEY, FI_INT64, FI_SUM, &context));
     success(&near);
-    OK(fi_fetch_atomic(near.ep, &five, 1, NULL, &before, NULL, near.other, 0, KEY, FI_INT64, FI_SUM, &context));
+    OK(fi_fetch_atomic(near.ep, &five, 1, NULL, &before, NULL, near.other, 0, KEY, FI_INT64, FI_SUM,
+                       &context));
     success(&near);
     CHECK(before == 7 && *target == 12);
-    OK(fi_compare_atomic(near.ep, &five, 1, NULL, &twelve, NULL, &before, NULL, near.other, 0, KEY, FI_INT64,
-                         FI_CSWAP, &context));
+    OK(fi_compare_atomic(near.ep, &five, 1, NULL, &twelve, NULL, &before, NULL, near.other, 0, KEY,
+                         FI_INT64, FI_CSWAP, &context));
     success(&near);
     CHECK(before == 12 && *target == 5);
     size_t most;
@@ -192,8 +186,7 @@ static void remote_access_stays_inside_its_registration(void)
 }
 
 static void plain_endpoints_keep_their_contexts_and_addresses_apart(struct fid_fabric *fabric,
-                                                                    struct fi_info *info)
-{
+                                                                    struct fi_info *info) {
     struct side first, second;
     open_plain_side(&first, fabric, info);
     open_plain_side(&second, fabric, info);
@@ -231,18 +224,16 @@ static void plain_endpoints_keep_their_contexts_and_addresses_apart(struct fid_f
 /* Far more than one poll can move. */
 enum { HUGE = 16 << 20 };
 
-static char *map_huge(void)
-{
+static char *map_huge(void) {
     char *memory = mmap(NULL, HUGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(memory != MAP_FAILED);
     return memory;
 }
 
-/* Closes one end of a long transfer, before or after its first bytes have moved. That end's buffer is
- * then shut, so that any further use of it is a crash. */
-static void close_in_mid_transfer(struct fid_fabric *fabric, struct fi_info *info, int closes_sender,
-                                  int has_begun)
-{
+/* Closes one end of a long transfer, before or after its first bytes have moved. That end's buffer
+ * is then shut, so that any further use of it is a crash. */
+static void close_in_mid_transfer(struct fid_fabric *fabric, struct fi_info *info,
+                                  int closes_sender, int has_begun) {
     struct side sender, receiver;
     char *out = map_huge(), *in = map_huge();
     open_side(&sender, fabric, info);
@@ -262,15 +253,13 @@ static void close_in_mid_transfer(struct fid_fabric *fabric, struct fi_info *inf
     if (closes_sender) {
         close_side(&sender);
         OK(mprotect(out, HUGE, PROT_NONE));
-        if (!has_begun)
-            OK(fi_trecv(receiver.ep, in, HUGE, NULL, receiver.other, 6, 0, &context));
+        if (!has_begun) OK(fi_trecv(receiver.ep, in, HUGE, NULL, receiver.other, 6, 0, &context));
         CHECK(success(&receiver).len == HUGE && is_filled(in, HUGE, 1));
         close_side(&receiver);
     } else {
         close_side(&receiver);
         OK(mprotect(in, HUGE, PROT_NONE));
-        if (!has_begun)
-            OK(fi_tsend(sender.ep, out, HUGE, NULL, sender.other, 6, &context));
+        if (!has_begun) OK(fi_tsend(sender.ep, out, HUGE, NULL, sender.other, 6, &context));
         CHECK(success(&sender).flags == (FI_TAGGED | FI_SEND));
         close_side(&sender);
     }
@@ -278,8 +267,7 @@ static void close_in_mid_transfer(struct fid_fabric *fabric, struct fi_info *inf
     OK(munmap(in, HUGE));
 }
 
-static void close_in_mid_write(struct fid_fabric *fabric, struct fi_info *info)
-{
+static void close_in_mid_write(struct fid_fabric *fabric, struct fi_info *info) {
     struct side origin, target;
     struct fid_mr *registration;
     char *out = map_huge(), *in = map_huge();
@@ -301,8 +289,7 @@ static void close_in_mid_write(struct fid_fabric *fabric, struct fi_info *info)
 
 enum { VOLLEYS = 500 };
 
-static void *volley(void *argument)
-{
+static void *volley(void *argument) {
     struct side *side = argument;
     for (int i = 0, in; i < VOLLEYS; i++) {
         OK(fi_trecv(side->ep, &in, sizeof in, NULL, side->other, 9, 0, &context));
@@ -312,16 +299,14 @@ static void *volley(void *argument)
     return NULL;
 }
 
-static void each_domain_may_have_a_thread(void)
-{
+static void each_domain_may_have_a_thread(void) {
     pthread_t thread;
     OK(pthread_create(&thread, NULL, volley, &far));
     volley(&near);
     OK(pthread_join(thread, NULL));
 }
 
-int main(void)
-{
+int main(void) {
     struct fi_info *info, *copy;
     CHECK(ask(FI_MSG, FI_EP_MSG, &info) == -FI_ENODATA);
     CHECK(ask(FI_TAGGED | FI_HMEM, FI_EP_RDM, &info) == -FI_ENODATA);

@@ -5,8 +5,7 @@
 
 #include "check.h"
 
-int main(int argc, char **argv)
-{
+int main(int argc, char **argv) {
     enum { SIZE = 1 << 30 };
     int rank, done = 0;
     MPI_Init(&argc, &argv);

@@ -9,8 +9,7 @@ enum { LARGE = 1 << 20 };
 
 static int rank, ranks, next, previous;
 
-static void wildcards_keep_each_senders_order(void)
-{
+static void wildcards_keep_each_senders_order(void) {
     enum { EACH = 200 };
     char *message = allocate(LARGE);
     int seen[ranks];
@@ -25,8 +24,7 @@ static void wildcards_keep_each_senders_order(void)
     free(message);
 }
 
-static void probe_describes_and_claims(int size)
-{
+static void probe_describes_and_claims(int size) {
     char *out = allocate(size), *in = allocate(size);
     MPI_Request send;
     MPI_Status status;
@@ -48,8 +46,7 @@ static void probe_describes_and_claims(int size)
     free(in);
 }
 
-static void cancelled_receive_takes_no_message(void)
-{
+static void cancelled_receive_takes_no_message(void) {
     MPI_Request receive;
     MPI_Status status;
     int first = -1, second = -1, cancelled;
@@ -62,8 +59,7 @@ static void cancelled_receive_takes_no_message(void)
     CHECK(cancelled && first == -1 && second == previous);
 }
 
-static void synchronous_send_waits_for_its_receive(void)
-{
+static void synchronous_send_waits_for_its_receive(void) {
     MPI_Request send;
     int done, from;
     MPI_Issend(&rank, 1, MPI_INT, next, 7, WORLD, &send);
@@ -75,19 +71,18 @@ static void synchronous_send_waits_for_its_receive(void)
     CHECK(!done && from == previous);
 }
 
-static void rank_sends_to_itself(void)
-{
+static void rank_sends_to_itself(void) {
     char *out = allocate(LARGE), *in = allocate(LARGE);
     fill(out, LARGE, 8);
-    MPI_Sendrecv(out, LARGE, MPI_BYTE, rank, 8, in, LARGE, MPI_BYTE, rank, 8, WORLD, MPI_STATUS_IGNORE);
+    MPI_Sendrecv(out, LARGE, MPI_BYTE, rank, 8, in, LARGE, MPI_BYTE, rank, 8, WORLD,
+                 MPI_STATUS_IGNORE);
     CHECK(is_filled(in, LARGE, 8));
     free(out);
     free(in);
 }
 
 /* Enough small puts that MPICH's multi-receive buffers each fill and are posted again. */
-static void one_sided_calls_reach_the_window(void)
-{
+static void one_sided_calls_reach_the_window(void) {
     enum { PIECE = 8192, PASSES = 10, INCREMENTS = 50 };
     char *memory = allocate(LARGE + sizeof(long)), *local = allocate(LARGE);
     long one = 1, before;
@@ -114,8 +109,7 @@ static void one_sided_calls_reach_the_window(void)
     CHECK(rank != 0 || *(long *)(memory + LARGE) == INCREMENTS * ranks);
 }
 
-int main(int argc, char **argv)
-{
+int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &ranks);
