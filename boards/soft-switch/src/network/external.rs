@@ -234,7 +234,13 @@ impl Network {
         match reply {
             Reply::Identity(identity) => self.hear_identity(switch, arrival, &identity),
             Reply::Counters(counters, _) => external.counters = counters,
-            Reply::Port(report) => _ = external.ports.insert(report.port, report),
+            Reply::Port(report) => {
+                external.ports.insert(report.port, report);
+                if let Some(cause) = unequal_payloads(external.ports.values()) {
+                    let board = self.topology.describe(switch).to_string();
+                    self.fail_board(switch, format!("board {board} {cause}"));
+                }
+            }
             _ => {}
         }
     }
@@ -304,6 +310,18 @@ fn misfit(found: &Identity, name: &str, port: PortId, lanes: u8) -> Option<Strin
         .then(|| format!("board \"{name}\" has {has} lanes, not {lanes}: use --lanes {has}"))
 }
 
+/// A NIC sizes its frames for its own link, so a board would drop those too long for the next.
+fn unequal_payloads<'a>(ports: impl Iterator<Item = &'a PortReport>) -> Option<String> {
+    let mut up = ports.filter(|report| report.payload > 0);
+    let first = up.next()?;
+    let other = up.find(|report| report.payload != first.payload)?;
+    Some(format!(
+        "carries {} bytes a frame on port {} but {} on port {}: build every board with the same \
+         PAYLOAD",
+        first.payload, first.port, other.payload, other.port
+    ))
+}
+
 #[cfg(test)]
 mod tests {
     use pioneer_protocol::Epoch;
@@ -311,6 +329,20 @@ mod tests {
     use pioneer_protocol::token::Role;
 
     use super::*;
+
+    #[test]
+    fn a_board_between_links_of_different_payloads_is_named() {
+        let complaint = |payloads: &[u16]| {
+            let mut reports = vec![PortReport::default(); payloads.len()];
+            for (port, (report, &payload)) in (0..).zip(reports.iter_mut().zip(payloads)) {
+                (report.port, report.payload) = (PortId(port), payload);
+            }
+            unequal_payloads(reports.iter())
+        };
+        assert_eq!(complaint(&[0, 512, 0, 512]), None);
+        let cause = complaint(&[0, 512, 512, 256]).unwrap();
+        assert!(cause.starts_with("carries 512 bytes a frame on port 1 but 256 on port 3"));
+    }
 
     #[test]
     fn a_board_in_the_wrong_place_or_with_too_few_lanes_is_named() {
