@@ -1,4 +1,4 @@
-//! The tests, and the checks that need none of their tools.
+//! The tests and the lints.
 
 use std::ffi::OsString;
 use std::process::Command;
@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::shell::{cargo, run};
-use crate::{firmware, setup};
+use crate::{firmware, languages, setup};
 
 #[derive(clap::Args)]
 pub(crate) struct TestArgs {
@@ -39,6 +39,7 @@ pub(crate) fn lint() -> Result<()> {
         .args(["--", "-D", "warnings"]))?;
     run(cargo().arg("check").args(everything))?;
     firmware::check()?;
+    languages::check()?;
     let documentation = ["doc", "--workspace", "--locked", "--no-deps"];
     run(cargo()
         .args(documentation)

@@ -9,9 +9,6 @@ use anyhow::Result;
 use crate::setup::Mpi;
 use crate::shell::{self, root};
 
-/// The example's sources, each after the modules that it uses.
-const SOURCES: &str = include_str!("../../examples/weather/sources.txt");
-
 pub(crate) fn run() -> Result<()> {
     Mpi::Mpich.install()?;
     let weather = build_weather(Mpi::Mpich)?;
@@ -33,13 +30,16 @@ pub(crate) fn build_weather(mpi: Mpi) -> Result<PathBuf> {
     let folder = shell::folder("weather")?.join(format!("{mpi:?}").to_lowercase());
     fs::create_dir_all(&folder)?;
     let program = folder.join("weather");
-    let sources = SOURCES
-        .lines()
-        .map(|name| root().join("examples/weather").join(name));
     let mut compiler = mpi.compiler("mpifort", &program);
     compiler
         .current_dir(folder)
         .args(["-O3", "-ffp-contract=off"]);
-    shell::run(compiler.args(sources))?;
+    shell::run(compiler.args(weather_sources()))?;
     Ok(program)
+}
+
+/// The example's sources, each after the modules that it uses.
+pub(crate) fn weather_sources() -> impl Iterator<Item = PathBuf> {
+    let names = include_str!("../../examples/weather/sources.txt").lines();
+    names.map(|name| root().join("examples/weather").join(name))
 }

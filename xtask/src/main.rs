@@ -8,6 +8,7 @@ mod conformance;
 mod demo;
 mod dist;
 mod firmware;
+mod languages;
 mod setup;
 mod shell;
 

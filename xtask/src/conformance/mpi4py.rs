@@ -17,19 +17,7 @@ const RANKS: usize = 3;
 /// This test opens a socket of its own on the machine's network address.
 const OFF_LOOPBACK: &str = "testJoin";
 
-/// Runs a unittest program, announcing each test and ending the process if one takes 90 s.
-const WATCH: &str = "\
-import faulthandler, os, runpy, sys, unittest
-run = unittest.TestCase.run
-def watched(self: unittest.TestCase, result: object = None) -> object:
-    print('\\nStarting', self.id(), file=sys.stderr, flush=True)
-    faulthandler.dump_traceback_later(90, exit=True)
-    return run(self, result)
-unittest.TestCase.run = watched
-del sys.argv[0]
-sys.path.insert(0, os.path.dirname(sys.argv[0]))
-runpy.run_path(sys.argv[0], run_name='__main__')
-";
+const WATCH: &str = include_str!("watch.py");
 
 pub(super) fn cases(stack: Stack) -> Result<Vec<Case>> {
     stack.install()?;

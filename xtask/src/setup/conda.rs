@@ -10,16 +10,7 @@ use super::system::{self, Package};
 use super::tools;
 use crate::shell::{self, find_program};
 
-/// Installs micromamba with rattler, the conda project's library on PyPI.
-const BOOTSTRAP: &str = "\
-import asyncio, os, sys
-from rattler import VirtualPackage, install, solve
-async def main() -> None:
-    records = await solve(['conda-forge'], ['micromamba'], virtual_packages=VirtualPackage.detect())
-    await install(records, sys.argv[1])
-asyncio.run(main())
-os._exit(0)  # rattler's threads can outlive the interpreter and crash it
-";
+const BOOTSTRAP: &str = include_str!("bootstrap.py");
 
 /// Installs `packages` in `prefix`, unless the file `proof` is there already.
 pub(crate) fn install(prefix: &Path, packages: &[&str], proof: &str) -> Result<()> {

@@ -21,9 +21,11 @@ const OPEN_MPI: &[Package] = &[
     File("libopenmpi-dev", "/usr/share/doc/libopenmpi-dev"),
 ];
 
+pub(crate) const LIBFABRIC_HEADERS: Package = File("libfabric-dev", "/usr/include/rdma/fabric.h");
+
 /// Each entry names a Debian package, and what shows that it is there.
 const FOR_TESTS: &[Package] = &[
-    File("libfabric-dev", "/usr/include/rdma/fabric.h"),
+    LIBFABRIC_HEADERS,
     Program("ectrans-utils", "ectrans-benchmark-dp"),
     Program("hpcc", "hpcc"),
     Program("iproute2", "ip"),
