@@ -10,6 +10,7 @@ const RTT_HEADER: usize = 40;
 const LARGEST_RING: usize = 64 * 1024;
 /// How many of the last bytes read must be unchanged for a read to go on from them.
 const OVERLAP: usize = 16;
+const ATTEMPTS: usize = 20;
 
 /// A copy of the ring. The board runs on while it is made.
 struct Snapshot {
@@ -18,6 +19,25 @@ struct Snapshot {
 }
 
 impl Snapshot {
+    /// A snapshot that the next one bears out, with its history.
+    fn trusted(
+        memory: &mut impl Memory,
+        control_block: u32,
+    ) -> io::Result<Option<(Self, Vec<u8>)>> {
+        let mut earlier = Self::take(memory, control_block)?;
+        for _ in 0..ATTEMPTS {
+            let later = Self::take(memory, control_block)?;
+            let Some((snapshot, next)) = earlier.zip(later.as_ref()) else {
+                break;
+            };
+            if let Some(history) = snapshot.history(next) {
+                return Ok(Some((snapshot, history)));
+            }
+            earlier = later;
+        }
+        Ok(None)
+    }
+
     /// There is none until the firmware has started.
     fn take(memory: &mut impl Memory, control_block: u32) -> io::Result<Option<Self>> {
         let mut header = [0; RTT_HEADER];
@@ -73,12 +93,7 @@ impl Cursor {
 
     /// The whole frames that have not been given yet. A zero ends each frame.
     pub(super) fn advance(&mut self, memory: &mut impl Memory) -> io::Result<Vec<u8>> {
-        let snapshot = Snapshot::take(memory, self.control_block)?;
-        let later = Snapshot::take(memory, self.control_block)?;
-        let Some((snapshot, later)) = snapshot.zip(later) else {
-            return Ok(Vec::new());
-        };
-        let Some(history) = snapshot.history(&later) else {
+        let Some((snapshot, history)) = Snapshot::trusted(memory, self.control_block)? else {
             return Ok(Vec::new());
         };
         let resume = history.len().saturating_sub(snapshot.since(self.position));
@@ -201,15 +216,15 @@ mod tests {
         assert_eq!(board.write("!boot.").frames(cursor), "boot.");
     }
 
-    /// What a new reader gets in the end, for each way to spread `text` over its first reads.
-    fn read_while_writing(before: &str, text: &str, check: impl Fn(&str)) {
+    /// Checks a new reader's first two reads, for each way to spread `text` over the first.
+    fn read_while_writing(before: &str, text: &str, check: impl Fn(String, String)) {
         for a in 0..=text.len() {
             for b in a..=text.len() {
                 for c in b..=text.len() {
                     let (mut board, cursor) = (Board::new(), &mut cursor());
                     let pieces = [&text[..a], &text[a..b], &text[b..c], &text[c..]];
                     board.write(before).meanwhile = pieces.map(str::to_owned).into();
-                    check(&(board.frames(cursor) + &board.frames(cursor)));
+                    check(board.frames(cursor), board.frames(cursor));
                 }
             }
         }
@@ -217,18 +232,23 @@ mod tests {
 
     #[test]
     fn frames_written_during_a_read_come_whole_and_in_order() {
-        read_while_writing("", ".boot.up.", |read| assert_eq!(read, "boot.up."));
-        let full = "old.".repeat(SIZE / 4);
-        read_while_writing(&full, "newer.up.", |read| {
-            assert_eq!(read.trim_start_matches("old."), "newer.up.");
+        read_while_writing("", ".boot.up.", |first, second| {
+            assert_eq!(first + &second, "boot.up.");
+        });
+        read_while_writing(&"old.".repeat(SIZE / 4), "newer.up.", |first, second| {
+            assert!(first.starts_with(&"old.".repeat(8)), "{first}");
+            assert_eq!((first + &second).trim_start_matches("old."), "newer.up.");
         });
     }
 
     #[test]
     fn restart_during_a_read_gives_no_partial_frame() {
         for before in [".hello.", ".hello.up.down.up."] {
-            read_while_writing(before, "!.again.up.", |read| {
-                assert_eq!(read.trim_start_matches(&before[1..]), "again.up.");
+            read_while_writing(before, "!.again.up.", |first, second| {
+                assert_eq!(
+                    (first + &second).trim_start_matches(&before[1..]),
+                    "again.up."
+                );
             });
         }
     }
