@@ -1,6 +1,7 @@
 //! The path to real boards: a rig file and serial ports, here pseudo-terminals to QEMU.
 
 use std::fs;
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use pioneer_fabric::{End, TopologyBuilder};
@@ -65,4 +66,14 @@ fn unknown_wiring_is_mapped_and_a_wrong_rig_file_pointed_out() {
     let mut map = || cabling(discover(&mut nics).unwrap().topology());
     while map() != cabling(&wiring) && start.elapsed() < Duration::from_secs(60) {}
     assert_eq!(map(), cabling(&wiring));
+}
+
+#[test]
+fn closed_port_opens_again_while_a_starting_child_still_has_a_copy() {
+    let bench = SerialBench::start(&topology("switch:1"), Trunks::Direct);
+    let source = BoardSource::rig(&bench.rig_file()).unwrap();
+    let (_, port) = source.start("s0").unwrap().take_ports().remove(0);
+    let _copy = port.as_fd().try_clone_to_owned().unwrap();
+    drop(port);
+    assert_eq!(source.start("s0").unwrap().take_ports().len(), 1);
 }

@@ -14,6 +14,13 @@ pub struct BoardPort {
     pub(super) to_board: File,
 }
 
+impl Drop for BoardPort {
+    /// A child that is just being started holds a copy of a serial port, and so of its lock.
+    fn drop(&mut self) {
+        let _ = self.to_board.unlock();
+    }
+}
+
 impl Read for BoardPort {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.from_board.read(buffer)
