@@ -86,7 +86,12 @@ fn map_once(nics: &mut dyn Nics) -> Result<Map, DiscoveryError> {
     for nic in mapper.nics.connected() {
         let explored = mapper.found.len();
         mapper.visit(Way::from(nic))?;
-        mapper.explore(explored)?;
+        let outcome = mapper.explore(explored);
+        if let Err(DiscoveryError::Silent(_)) = outcome {
+            // A switch needs some seconds to find that a cable is cut. By now it has.
+            mapper.check_steady()?;
+        }
+        outcome?;
     }
     if mapper.found.is_empty() {
         return Err(DiscoveryError::NoBoards);
@@ -213,5 +218,69 @@ impl Mapper<'_> {
         })?;
         let reply = self.nics.ask(way.nic, &path, query)?;
         reply.ok_or_else(|| way.silent())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pioneer_protocol::Epoch;
+    use pioneer_protocol::management::{Name, PortReport, Release};
+
+    use super::*;
+
+    /// One switch, whose only cable is cut. It notices while a query goes unanswered there.
+    #[derive(Default)]
+    struct JustCut {
+        has_noticed: bool,
+        mark: u32,
+    }
+
+    impl Nics for JustCut {
+        fn connected(&self) -> Vec<usize> {
+            vec![0]
+        }
+
+        fn ask(
+            &mut self,
+            _: usize,
+            path: &Path,
+            query: Query,
+        ) -> Result<Option<Reply>, DiscoveryError> {
+            if *path != Path::default() {
+                self.has_noticed = true;
+                return Ok(None);
+            }
+            let up = (!self.has_noticed).then_some(PortId(0));
+            match query {
+                Query::Port(_) => {
+                    let mut report = PortReport::default();
+                    report.peer = up.map(|_| Role::Switch);
+                    return Ok(Some(Reply::Port(report)));
+                }
+                Query::Counters => {
+                    return Ok(Some(Reply::Counters(<_>::default(), <_>::default())));
+                }
+                Query::Mark(mark) => self.mark = mark,
+                _ => {}
+            }
+            Ok(Some(Reply::Identity(Identity {
+                role: Role::Switch,
+                name: Name::new("s0"),
+                firmware: Release::CURRENT,
+                ports: 1,
+                lanes: 1,
+                arrival: PortId(1),
+                up: up.into_iter().collect(),
+                epoch: Epoch(0),
+                mark: self.mark,
+            })))
+        }
+    }
+
+    #[test]
+    fn cable_that_was_cut_a_moment_ago_is_left_off_the_map() {
+        let map = discover(&mut JustCut::default()).unwrap();
+        assert_eq!(map.switches().len(), 1);
+        assert_eq!(map.switches()[0].ports[0].peer, None);
     }
 }
