@@ -5,8 +5,8 @@ use core::convert::Infallible;
 use embedded_hal_nb::{nb, serial};
 use heapless::spsc::{Consumer, Producer, Queue};
 
-/// The main loop may be away for 11 ms at the default baud rate before bytes are lost.
-const RECEIVE_QUEUE: usize = 512;
+/// The main loop may be away for 44 ms at the default baud rate before bytes are lost.
+const RECEIVE_QUEUE: usize = 2048;
 /// Short, so that a token or an ack does not wait long behind data.
 const TRANSMIT_QUEUE: usize = 64;
 

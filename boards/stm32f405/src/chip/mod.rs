@@ -17,7 +17,7 @@ use ports::Port;
 
 pub(crate) const PORTS: usize = 6;
 /// What the switch may take of the 80 KiB that `memory.x` gives to variables.
-pub(crate) const SWITCH_RAM: usize = 72 * 1024;
+pub(crate) const SWITCH_RAM: usize = 64 * 1024;
 
 const WATCHDOG_MILLISECONDS: u32 = 500;
 /// The generator needs 40 of its cycles for a number.
