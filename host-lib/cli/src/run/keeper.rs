@@ -116,7 +116,20 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let reaper = Reaper::new()?;
     let (sender, signals) = mpsc::channel();
     signals::forward(sender, |signal| signal)?;
-    let outcome = keep(&orders.processes, fabric, &signals);
+    // Ending the job takes seconds, and the keeper of a job across machines waits only for one.
+    let mut stats = orders.stats;
+    let mut rescue_if_orphaned = || {
+        if let Some(stats) = stats.take_if(|_| getppid() != fabric)
+            && let Err(error) = stats_file::rescue(&folder, stats.as_ref())
+        {
+            note!("{error:#}");
+        }
+    };
+    let outcome = start_job(&orders.processes, fabric).map(|job| match job {
+        Some(job) => job.wait(&signals, &mut rescue_if_orphaned),
+        None => reaper::killed_by(Signal::SIGTERM),
+    });
+    rescue_if_orphaned();
     reaper.end_descendants();
     let status = outcome.unwrap_or_else(|error| {
         note!("{error:#}");
@@ -131,16 +144,15 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         signals.recv()?;
     }
     note!("the fabric's process was killed, so the job was ended");
-    if let Some(stats) = &orders.stats {
-        stats_file::rescue(&folder, stats.as_ref())?;
-    }
+    rescue_if_orphaned();
     Ok(status.into())
 }
 
-fn keep(processes: &[Process], fabric: Pid, signals: &Receiver<Signal>) -> Result<u8> {
+/// There is no job if the fabric's process has gone already.
+fn start_job(processes: &[Process], fabric: Pid) -> Result<Option<Job>> {
     prctl::set_pdeathsig(Signal::SIGTERM)?;
     if getppid() != fabric {
-        return Ok(reaper::killed_by(Signal::SIGTERM));
+        return Ok(None);
     }
     // The job stays in the terminal's process group. We leave, to outlive a kill of that group.
     let group = getpgrp();
@@ -148,12 +160,11 @@ fn keep(processes: &[Process], fabric: Pid, signals: &Receiver<Signal>) -> Resul
     let started = processes
         .iter()
         .map(|process| Ok((start(process, processes.len(), group)?, process.rank)));
-    let job = Job {
+    Ok(Some(Job {
         running: started.collect::<Result<_>>()?,
         failure: None,
         deadline: None,
-    };
-    Ok(job.wait(signals))
+    }))
 }
 
 fn start(process: &Process, ranks: usize, group: Pid) -> Result<Pid> {
@@ -185,8 +196,9 @@ struct Job {
 }
 
 impl Job {
-    fn wait(mut self, signals: &Receiver<Signal>) -> u8 {
+    fn wait(mut self, signals: &Receiver<Signal>, mut on_waking: impl FnMut()) -> u8 {
         while !self.running.is_empty() {
+            on_waking();
             let patience = self.deadline.map_or(Duration::MAX, |deadline| {
                 deadline.saturating_duration_since(Instant::now())
             });
