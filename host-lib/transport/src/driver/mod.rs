@@ -20,9 +20,7 @@ use pioneer_protocol::nic::{
     Descriptor, Doorbell, EVENT_SLOTS, Header, INLINE_BYTES, Kind, Loss, MAX_HOSTS, MESSAGE_BYTES,
     MESSAGE_SLOTS, PeerRegisters, Queue, SLOT_BYTES, Slot, TRANSFER_SLOTS, Transfer, TransferSlot,
 };
-use pioneer_soft_nic::{
-    AttachRequest, Nic, Stepping, Waker, payload_address, read_payload, write_payload,
-};
+use pioneer_soft_nic::{AttachRequest, Nic, Waker, payload_address, read_payload, write_payload};
 
 pub use region::Region;
 pub(crate) use region::Source;
@@ -52,8 +50,6 @@ pub(crate) struct QueueFull;
 /// Drives one NIC.
 pub(crate) struct Driver {
     nic: Nic,
-    /// Until the NIC has read a rewind the queue is short, so only an inline NIC gets early ones.
-    rewind_after: usize,
     /// What the NIC is reading, by peer: it has to outlive the transfer.
     sources: RefCell<Vec<VecDeque<Source>>>,
     /// Once this is set the NIC never runs here again, so it touches none of the process's memory.
@@ -66,10 +62,6 @@ impl Driver {
         Ok(Self {
             sources: RefCell::new((0..nic.hosts()).map(|_| VecDeque::new()).collect()),
             halted: Cell::new(false),
-            rewind_after: match request.stepping {
-                Stepping::Inline => REWIND_AFTER,
-                Stepping::Fabric => MESSAGE_SLOTS,
-            },
             nic,
         })
     }
@@ -99,7 +91,7 @@ impl Driver {
         let (queue, slots) = (&self.registers(to).messages, &self.nic.queues(to).messages);
         let tail = queue.tail.read();
         let index = tail as usize % MESSAGE_SLOTS;
-        if payload.len() > INLINE_BYTES || queue.head.read() != tail || index >= self.rewind_after {
+        if payload.len() > INLINE_BYTES || queue.head.read() != tail || index >= REWIND_AFTER {
             return false;
         }
         slots[index].write_message(Header::new(kind, to, payload.len()), immediate, payload);
@@ -126,10 +118,11 @@ impl Driver {
         let (head, mut tail) = (queue.head.read(), queue.tail.read());
         let mut index = tail as usize % MESSAGE_SLOTS;
         let rewind = index + needed > MESSAGE_SLOTS
-            || (head == tail && index >= self.rewind_after && index >= needed);
+            || (head == tail && index >= REWIND_AFTER && index >= needed);
         let skipped = if rewind { MESSAGE_SLOTS - index } else { 0 };
         if tail.wrapping_sub(head) as usize + skipped + needed > MESSAGE_SLOTS {
-            return Err(QueueFull);
+            self.await_rewind(to, head)?;
+            return self.send_message(to, kind, immediate, payload);
         }
         if rewind {
             slots[index].write(&Descriptor::bare(Kind::Rewind, to));
@@ -280,6 +273,25 @@ impl Driver {
             // SAFETY: as in `step`.
             unsafe { self.nic.answer_doorbell(peer) };
         }
+    }
+
+    /// Waits for the NIC to read on from `head`, if only a rewind lies there.
+    ///
+    /// A rewind takes up the rest of the queue until it is read, which needs a step but no channel.
+    #[cold]
+    fn await_rewind(&self, to: HostId, head: u32) -> Result<(), QueueFull> {
+        let oldest = &self.nic.queues(to).messages[head as usize % MESSAGE_SLOTS];
+        if Header(oldest.word(0)).kind() != Kind::Rewind {
+            return Err(QueueFull);
+        }
+        while self.registers(to).messages.head.read() == head {
+            if self.halt_if_fabric_is_gone() {
+                return Err(QueueFull);
+            }
+            self.ring_doorbell(to);
+            std::thread::yield_now();
+        }
+        Ok(())
     }
 
     fn post_transfer(

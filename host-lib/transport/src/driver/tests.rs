@@ -7,6 +7,7 @@ use std::time::Instant;
 use std::{env, thread};
 
 use pioneer_fabric::Builtin;
+use pioneer_soft_nic::Stepping;
 use pioneer_soft_switch::Fabric;
 use pioneer_soft_switch::network::Config;
 
@@ -24,8 +25,12 @@ enum Seen {
     Lost(HostId, Loss),
 }
 
-/// Runs `test` against a fabric in a second copy of the calling test.
 fn with_drivers(test: impl Fn([Driver; 3])) {
+    with_fabric(|drivers, _| test(drivers));
+}
+
+/// Runs `test` against a fabric in a second copy of the calling test, whose id it is given.
+fn with_fabric(test: impl Fn([Driver; 3], u32)) {
     if let Some(folder) = env::var_os("FABRIC_FOLDER") {
         let topology = "ring:3".parse::<Builtin>().unwrap().build(None).unwrap();
         let _fabric = Fabric::start(Config::new(topology), folder.as_ref()).unwrap();
@@ -51,7 +56,8 @@ fn with_drivers(test: impl Fn([Driver; 3])) {
             stepping,
             ranks: 3,
         };
-        test([A, B, C].map(|host| Driver::open(&socket, request(host)).unwrap()));
+        let drivers = [A, B, C].map(|host| Driver::open(&socket, request(host)).unwrap());
+        test(drivers, fabric.id());
         assert!(fabric.wait().unwrap().success());
     }
 }
@@ -143,6 +149,28 @@ fn full_queue_to_one_peer_holds_up_no_other_and_loses_nothing() {
         let expected = (0..queued as u64).map(|n| Seen::Message(A, [n, 0], vec![7; 1000]));
         assert!(events(&c, queued, &[]).into_iter().eq(expected));
         assert!(queued * 17 >= MESSAGE_SLOTS - 2 * 17);
+    });
+}
+
+#[test]
+fn rewind_that_the_nic_has_not_read_yet_does_not_fill_the_queue() {
+    with_fabric(|[a, b, _c], fabric| {
+        let send = |count| {
+            (0..count).for_each(|_| a.send_message(B, Kind::Message, [0, 0], &[]).unwrap());
+            let seen = events(&b, count, &[&a]);
+            assert_eq!(seen.len(), count);
+        };
+        send(REWIND_AFTER);
+        while a.registers(B).messages.waiting() != 0 {}
+        let pause = format!("kill -STOP {fabric}; (sleep 0.2; kill -CONT {fabric}) &");
+        assert!(
+            Command::new("sh")
+                .args(["-c", &pause])
+                .status()
+                .unwrap()
+                .success()
+        );
+        send(1000);
     });
 }
 

@@ -154,6 +154,8 @@ fn busy_senders_starve_no_other() {
     for sender in &mut senders {
         transfer(sender, &mut receiver, 8);
     }
+    // The fabric answers between its steps, so after this every sender has its NIC to itself.
+    rig.fabric.stats();
     for sender in &mut senders[..5] {
         for _ in 0..250 {
             sender.endpoint.inject(HostId(0), tagged(0), b"").unwrap();
