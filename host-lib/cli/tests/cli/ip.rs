@@ -19,7 +19,8 @@ fn hosts(options: &str) -> Command {
 #[test]
 fn ping_and_a_checked_tcp_transfer_cross_between_two_namespaces() {
     let script = "peer=10.77.0.$((2 - PIONEER_RANK))
-        ping -q -c 2 -i 0.2 -w 100 -s 60000 $peer && exec $0 1 4194304 2";
+        for try in 1 2; do ping -q -c 1 -W 100 -s 60000 $peer || exit; done
+        exec $0 1 4194304 2";
     let mut command = hosts("-n 2 --topology ring:2");
     let mut job = Job::start(
         command
@@ -28,7 +29,7 @@ fn ping_and_a_checked_tcp_transfer_cross_between_two_namespaces() {
     );
     job.finish();
     let output = job.read("stdout");
-    assert_eq!(output.matches(" 2 received").count(), 2, "{output}");
+    assert_eq!(output.matches(" 1 received").count(), 4, "{output}");
     assert!(
         output.contains("the ring of 2 processes passed"),
         "{output}"

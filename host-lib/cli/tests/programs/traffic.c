@@ -14,12 +14,14 @@ int main(int argc, char **argv) {
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     int next = (rank + 1) % ranks, previous = (rank + ranks - 1) % ranks;
 
-    char name[32];
+    char draft[32], name[32];
+    snprintf(draft, sizeof draft, "rank%d.draft", rank);
     snprintf(name, sizeof name, "rank%d.pid", rank);
-    FILE *file = fopen(name, "w");
+    FILE *file = fopen(draft, "w");
     if (!file) MPI_Abort(MPI_COMM_WORLD, 3);
     fprintf(file, "%d", getpid());
     fclose(file);
+    rename(draft, name);
 
     for (int round = 1; !done; round++) {
         for (int i = 0; i < WORDS; i++) sent[i] = round * ranks + rank + i;

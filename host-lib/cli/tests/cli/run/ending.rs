@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
-use crate::support::job::{Job, run, traffic, wait_until};
+use crate::support::job::{Job, run, wait_until};
 use crate::support::{Mpi, pioneer};
 
 /// The documented limit on how long a job outlives its cause of death.
@@ -89,11 +89,8 @@ fn killed_keeper_ends_the_job() {
 
 #[test]
 fn fabric_that_stays_split_ends_the_job_and_names_the_hosts() {
-    let mut command = run("-n 2 --topology ring:2 --fault cut=s0-s1@0.05s");
-    let mut job = Job::start(command.arg(traffic(Mpi::Mpich)).arg("stop"));
-    wait_until("the traffic begins", || {
-        job.scratch().with_file_name("rank1.pid").exists()
-    });
+    let mut job = Job::with_traffic(Mpi::Mpich, "-n 2 --topology ring:2");
+    assert!(job.control("cut s0-s1").status.success());
     let started = Instant::now();
     assert_eq!(job.wait(), Some(1));
     assert!(started.elapsed() < DEADLINE);

@@ -96,8 +96,10 @@ impl Cluster {
              exec nsenter --net --target $n sh -c \"$*\"\n"
         );
         let rsh = folder.path().join("rsh");
-        fs::write(&rsh, script).unwrap();
-        fs::set_permissions(&rsh, fs::Permissions::from_mode(0o755)).unwrap();
+        // Written here, it could still be open in another test's child, and then cannot be run.
+        let mut write = Command::new("sh");
+        write.args(["-c", r#"printf %s "$1" > "$0" && chmod +x "$0""#]);
+        assert!(write.arg(&rsh).arg(script).status().unwrap().success());
         let mut login = self.login.enter();
         login.arg(command.get_program()).args(command.get_args());
         login.envs([("HYDRA_LAUNCHER", "rsh"), ("HYDRA_IFACE", "lan")]);

@@ -8,7 +8,7 @@ use std::process::Command;
 use nix::unistd::geteuid;
 use tempfile::TempDir;
 
-use crate::support::job::{Job, assert_refused, traffic, wait_until};
+use crate::support::job::{Job, assert_refused, traffic};
 use crate::support::{Mpi, pioneer};
 
 const OWNER: u32 = 65534;
@@ -53,9 +53,7 @@ fn plain_user_runs_a_job_that_another_cannot_reach() {
     let mut run = as_user(OWNER);
     run.args(["run", "-n", "2", "--stats", "stats.json", "./app", "stop"]);
     let mut job = Job::start_in(folder, &mut run);
-    wait_until("the ranks start", || {
-        job.folder.path().join("rank1.pid").exists()
-    });
+    job.rank(1);
 
     let top = ["top", "--json", "--job", &job.id().to_string()];
     assert!(as_user(OWNER).args(top).output().unwrap().status.success());

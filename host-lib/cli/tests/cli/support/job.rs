@@ -72,6 +72,9 @@ impl Job {
     /// Starts `traffic.c`, which goes on until [`Self::finish`], and waits for its messages.
     pub(crate) fn with_traffic(mpi: Mpi, options: &str) -> Self {
         let mut job = Self::start(run(options).arg(traffic(mpi)).arg("stop"));
+        // `MPI_Init` sends messages too, which are not the program's.
+        let folder = job.folder.path().to_owned();
+        job.wait_for("the ranks start", |_| folder.join("rank0.pid").exists());
         job.wait_for_traffic();
         job
     }
@@ -113,8 +116,13 @@ impl Job {
         Pid::from_raw(self.child.id().cast_signed())
     }
 
+    /// Waits until a rank of `traffic.c` has left `MPI_Init`, and gives its process.
     pub(crate) fn rank(&self, rank: usize) -> Pid {
-        Pid::from_raw(self.read(&format!("rank{rank}.pid")).parse().unwrap())
+        let name = format!("rank{rank}.pid");
+        wait_until("the rank starts", || {
+            self.folder.path().join(&name).exists()
+        });
+        Pid::from_raw(self.read(&name).parse().unwrap())
     }
 
     pub(crate) fn scratch(&self) -> PathBuf {
