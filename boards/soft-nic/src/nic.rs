@@ -160,8 +160,7 @@ impl Nic {
     /// # Safety
     /// As for [`Nic::step`].
     pub unsafe fn sleep(&self, timeout: Duration) -> bool {
-        let machine = self.memory.machine();
-        let Host { inbox, bar, .. } = machine.host(self.engine.id);
+        let Host { inbox, bar, .. } = self.host();
         let interrupt = &inbox.0.interrupt;
         interrupt.arm();
         // SAFETY: the caller's promise.
@@ -169,7 +168,7 @@ impl Nic {
             self.with_engine(|engine| {
                 engine.await_credit(waiter::RANK);
                 if timeout > NAP {
-                    machine.fences.heavy();
+                    engine.machine.fences.heavy();
                 }
                 engine.step()
             })

@@ -21,7 +21,6 @@ const _: () = assert!(2 * BURST_BYTES <= NARROW * SLOT_BYTES);
 /// How much of a payload is fetched ahead. Past that, the processor has seen the pattern.
 const PREPARED_SLOTS: usize = 16;
 
-const HOST_SHIFT: u32 = 24;
 const SEQUENCE_SHIFT: u32 = 40;
 
 /// Who waits for credit on a ring.
@@ -44,7 +43,8 @@ pub(crate) fn numbered(header: Header, sequence: u64) -> Header {
 #[inline]
 pub(crate) fn is_expected(header: Header, host: HostId, sequence: u64) -> bool {
     let expected = numbered(Header::new(Kind::Message, host, 0), sequence);
-    (header.0 ^ expected.0) >> HOST_SHIFT == 0
+    // Below the host lie only the kind and the length.
+    header.0 ^ expected.0 < Header::new(Kind::Message, HostId(1), 0).0
 }
 
 /// The position in the payload ring behind the payload of `frame`, which is not inline.

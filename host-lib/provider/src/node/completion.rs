@@ -15,7 +15,7 @@ use crate::abi::*;
 use crate::{Errno, Outcome, guard};
 
 /// The flags of a tagged receive that gets an entry.
-pub(super) const PLAIN_RECEIVE: u64 = FI_TAGGED | FI_RECV | FI_COMPLETION;
+const PLAIN_RECEIVE: u64 = FI_TAGGED | FI_RECV | FI_COMPLETION;
 const CONTEXT_BITS: u32 = 48;
 
 /// Who asked for an operation, and how its end is reported.

@@ -81,11 +81,6 @@ impl Protocol {
         }
     }
 
-    /// Steps the NIC and acts on what it reports. Says whether anything moved.
-    pub(super) fn progress(&mut self, driver: &Driver) -> bool {
-        self.step(driver) | self.take_events(driver)
-    }
-
     /// Steps the NIC, and gives it what it had no room for. Says whether anything moved.
     #[inline(always)]
     pub(super) fn step(&mut self, driver: &Driver) -> bool {

@@ -133,7 +133,6 @@ impl Protocol {
             && driver.send_short_message(to, Kind::Message, packet::eager(envelope), bytes)
     }
 
-    #[inline]
     pub(super) fn inject(
         &mut self,
         driver: &Driver,
@@ -141,21 +140,12 @@ impl Protocol {
         envelope: Envelope,
         bytes: &[u8],
     ) -> Result<(), Error> {
-        match self.try_eager(driver, to, &envelope, bytes) {
-            true => Ok(()),
-            false => self.inject_slowly(driver, to, envelope, bytes),
+        if self.try_eager(driver, to, &envelope, bytes) {
+            return Ok(());
         }
-    }
-
-    #[cold]
-    fn inject_slowly(
-        &mut self,
-        driver: &Driver,
-        to: HostId,
-        envelope: Envelope,
-        bytes: &[u8],
-    ) -> Result<(), Error> {
-        self.progress(driver);
+        // Room in the queue, or allowance, may have come back.
+        self.step(driver);
+        self.take_events(driver);
         if self.try_eager(driver, to, &envelope, bytes) {
             return Ok(());
         }
@@ -182,14 +172,16 @@ impl Protocol {
     ) {
         let length = buffer.len();
         let completion = Completion::sent(context, Status::new(to, &envelope, length));
-        let short = length <= MESSAGE_BYTES;
-        if short && self.try_eager(driver, to, &envelope, buffer.bytes()) {
+        let eager = length <= MESSAGE_BYTES;
+        if self.try_short(driver, to, &envelope, buffer.bytes())
+            || (eager && self.try_eager(driver, to, &envelope, buffer.bytes()))
+        {
             return self.completions.push_back(completion);
         }
         let peer = &mut self.peers[to.index()];
         if let Some(failure) = peer.lost {
             self.completions.push_back(completion.failed(failure));
-        } else if short && charge(length) <= peer.allowance {
+        } else if eager && charge(length) <= peer.allowance {
             peer.allowance -= charge(length);
             self.send_in_order(driver, to, Queued::Eager(envelope, buffer, completion));
         } else {
