@@ -70,8 +70,7 @@ impl Backplane {
         rate: LinkRate,
         is_framed: impl Fn(HostId) -> bool,
     ) -> io::Result<()> {
-        let host @ Host { inbox, bar, .. } = self.host(request.host);
-        host.touch(self.channels.len());
+        let Host { inbox, bar, .. } = self.host(request.host);
         let megabits = rate.bits_per_second() / 1_000_000;
         bar.link_rate.write(megabits as u32);
         let by_fabric = request.stepping == Stepping::Fabric;
@@ -79,6 +78,7 @@ impl Backplane {
         for (peer, framed) in (0..self.channels.len() as u32).zip(&inbox.0.framed) {
             framed.write(is_framed(HostId(peer)).into());
         }
+        self.memory.machine().prepare_for(request);
         attach::admit(rank, &self.memory)
     }
 
@@ -316,6 +316,21 @@ mod tests {
     #[test]
     fn message_of_a_rank_that_ended_before_its_doorbell_is_sent() {
         assert!(is_sent_after_eviction(&with_unrung_message()));
+    }
+
+    #[test]
+    fn only_a_small_job_has_its_pairs_first_pages_from_the_start() {
+        let pages = |ranks| {
+            let backplane = Backplane::new(100, 0).unwrap();
+            backplane.memory.machine().prepare_for(AttachRequest {
+                host: HOST,
+                stepping: Stepping::Inline,
+                ranks,
+            });
+            backplane.touched_bytes() / 4096
+        };
+        assert_eq!(pages(64), pages(65) + 2 * 63 + 1);
+        assert_eq!(pages(0), pages(65));
     }
 
     #[test]

@@ -66,8 +66,7 @@ impl Nic {
         if host.index() >= memory.machine().hosts.len() {
             return Err(io::Error::other("it has no such host"));
         }
-        let machine = memory.machine();
-        machine.host(host).touch(machine.hosts.len());
+        memory.machine().prepare_for(request);
         let memory = Arc::new(memory);
         Ok(Self {
             // SAFETY: the NIC keeps `memory`, which stays where it is. The engine runs only in the

@@ -239,6 +239,8 @@ pub(super) fn rows() -> Vec<Row> {
             ours(bench("posted", &[8], 3)), vec![ours(latency)], Some(1.2)),
         row("memcpy", "1 MiB bandwidth, against a plain copy",
             ours(large), vec![on(bench("memcpy", &[MIB], 2), &ONE_CORE)], None),
+        row("cold", "First 8 B on a cold channel among 66 ranks, against warm tcp",
+            ours(bench("cold", &[8], 66)), on_each(latency, &[&TCP]), None),
         row("open-mpi", "8 B latency under Open MPI",
             ours_open_mpi(latency), on_each(latency, OPEN_MPI_OWN), None),
         row("open-mpi", "8 B message rate under Open MPI",

@@ -1,7 +1,7 @@
 //! What lies where in the memory that a machine's NICs share.
 //!
 //! Zeros are the reset state of everything, and only touched pages exist, so a pair's queues and
-//! rings are allocated when it first talks.
+//! rings are allocated as it talks.
 
 use std::mem::offset_of;
 use std::slice;
@@ -233,6 +233,13 @@ pub(crate) struct Pair {
     pub(crate) queues: PeerQueues,
     /// From the sender's engine to its port, for a peer behind a byte link.
     pub(crate) departures: Wire,
+}
+
+impl Pair {
+    /// Maps that page.
+    pub(crate) fn touch(&self) {
+        populate(&self.queues.messages[..1]);
+    }
 }
 
 const _: () = assert!(offset_of!(Pair, queues) % 4096 + offset_of!(PeerQueues, messages) < 3072);

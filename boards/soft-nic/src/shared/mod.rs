@@ -18,6 +18,7 @@ use pioneer_protocol::nic::Loss;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::thread::sched_getcpu;
 
+use crate::attach::AttachRequest;
 use crosspoints::Crosspoints;
 use layout::{Common, Host, Pair};
 use mapping::Mapping;
@@ -25,6 +26,9 @@ use sync::{AtomicU64, Fences};
 use wire::{Wire, waiter};
 
 const HOSTS_OFFSET: usize = size_of::<Common>();
+/// In a job with no more ranks than this on the machine, every pair has its first page from the
+/// start. That is 16 MiB at most, and it grows with the square.
+const MOST_PREPARED_RANKS: usize = 64;
 
 /// Owns the mappings, and so keeps a [`Machine`] valid.
 pub(crate) struct Memory {
@@ -135,6 +139,28 @@ impl<'a> Machine<'a> {
     /// The pairs that start at `from`, by the host that they lead to.
     pub(crate) fn pairs_from(&self, from: HostId) -> &'a [Pair] {
         &self.pairs[from.index() * self.hosts.len()..][..self.hosts.len()]
+    }
+
+    /// Maps into this process what the first messages of a new rank would otherwise wait for.
+    ///
+    /// The faults of sender, fabric and receiver on a pair's first page cost as much as its channel.
+    pub(crate) fn prepare_for(
+        &self,
+        AttachRequest {
+            host: id, ranks, ..
+        }: AttachRequest,
+    ) {
+        let (host, hosts) = (self.host(id), self.hosts.len());
+        host.touch(hosts);
+        let ranks = if ranks == 0 { hosts } else { ranks as usize };
+        let neighbours = (0..).zip(&host.inbox.0.framed[..ranks.min(hosts)]);
+        let neighbours = neighbours.filter(|(_, framed)| framed.read() == 0);
+        if neighbours.clone().count() <= MOST_PREPARED_RANKS {
+            for peer in neighbours.map(|(peer, _)| HostId(peer)) {
+                self.pair(id, peer).touch();
+                self.pair(peer, id).touch();
+            }
+        }
     }
 
     /// Has the fabric read `host`'s mailbox now.
