@@ -17,6 +17,9 @@ const FRAMES_PER_STEP: u32 = 16;
 const POLLS_PER_SWEEP: u64 = 1 << 18;
 /// So few rings cost less to poll than to stop polling.
 const ALWAYS_WATCHED: usize = 1;
+/// With more than this still to come, a burst would leave the cache before anybody read it. So it
+/// goes straight to memory, which saves fetching the lines that it overwrites.
+const CACHED_BYTES: u64 = 8 << 20;
 
 /// What became of a frame.
 enum Outcome {
@@ -189,9 +192,18 @@ impl Engine<'_> {
         let Some(start) = self.locate(transfer) else {
             return Outcome::Postponed;
         };
+        let queued = (0..registers.receives.waiting()).map(|later| {
+            transfers[(head as usize + later) % TRANSFER_SLOTS]
+                .read()
+                .length
+        });
+        let stores = match queued.sum::<u64>() - offset > CACHED_BYTES {
+            true => Stores::Uncached,
+            false => Stores::Cached,
+        };
         wire.with_payload(frame, |payload| {
             // SAFETY: the range lies inside the transfer, which `locate` found to be within reach.
-            unsafe { copy(payload, start.add(offset as usize), Stores::Cached) };
+            unsafe { copy(payload, start.add(offset as usize), stores) };
         });
         state.bytes_received.add(length);
         state.receive_offset.add(length);

@@ -53,8 +53,6 @@ mod x86 {
     use super::Stores;
 
     const LINE: usize = 64;
-    /// The hardware's own prefetch stops at the end of each page.
-    const READ_AHEAD: usize = 1024;
 
     /// # Safety
     /// As for [`super::copy`].
@@ -68,7 +66,6 @@ mod x86 {
             let mut to = target.add(head.len()).cast::<__m256i>();
             for line in lines {
                 let from = line.as_ptr().cast::<__m256i>();
-                _mm_prefetch(from.wrapping_byte_add(READ_AHEAD).cast(), _MM_HINT_T0);
                 let (low, high) = (_mm256_loadu_si256(from), _mm256_loadu_si256(from.add(1)));
                 if stores == Stores::Cached {
                     _mm256_store_si256(to, low);
