@@ -229,7 +229,10 @@ impl Endpoint {
         if self.protocol.completions.is_empty() && self.driver.has_events() {
             self.protocol.take_events(&self.driver);
         }
-        self.protocol.completions.pop_front()
+        let completion = self.protocol.completions.pop_front()?;
+        // It may have needed no step, as when its message was waiting. That ends a lull too.
+        self.idler.reset();
+        Some(completion)
     }
 
     /// The first half of a poll: steps the NIC unless there is news. Says whether there is now.
