@@ -306,6 +306,34 @@ static void each_domain_may_have_a_thread(void) {
     OK(pthread_join(thread, NULL));
 }
 
+/* With two ranks. The second leaves its name in a file, and ends when the first has removed that.
+ */
+static void receive_from_a_rank_that_has_just_ended_is_cancelled(void) {
+    char name[FI_NAME_MAX] = "", message[512] = "";
+    size_t length = sizeof name;
+    FILE *file;
+    if (strcmp(getenv("PIONEER_RANK"), "1") == 0) {
+        OK(fi_getname(&near.ep->fid, name, &length));
+        CHECK((file = fopen("draft", "w")) && fwrite(name, length, 1, file) == 1);
+        OK(fclose(file) || rename("draft", "name"));
+        while (access("name", F_OK) == 0) usleep(1000);
+        return;
+    }
+    while (!(file = fopen("name", "r"))) usleep(1000);
+    CHECK(fread(name, 1, sizeof name, file) > 0);
+    CHECK(fi_av_insert(near.av, name, 1, &near.other, 0, NULL) == 1);
+    OK(fi_trecv(near.ep, NULL, 0, NULL, near.other, 0, 0, &context));
+    OK(fclose(file) || unlink("name"));
+    /* A send learns of the end without a look at the completion queue. */
+    ssize_t status;
+    do {
+        status = fi_tinject(near.ep, message, sizeof message, near.other, 0);
+    } while (status == 0 || status == -FI_EAGAIN);
+    CHECK(status == -FI_EHOSTUNREACH);
+    OK(fi_cancel(&near.ep->fid, &context));
+    CHECK(failure(&near).err == FI_ECANCELED);
+}
+
 int main(void) {
     struct fi_info *info, *copy;
     CHECK(ask(FI_MSG, FI_EP_MSG, &info) == -FI_ENODATA);
@@ -324,6 +352,10 @@ int main(void) {
     OK(fi_eq_open(fabric, &attributes, &events, NULL));
     CHECK(fi_eq_read(events, &event, NULL, 0, 0) == -FI_EAGAIN);
     open_side(&near, fabric, copy);
+    if (strcmp(getenv("PIONEER_SIZE"), "2") == 0) {
+        receive_from_a_rank_that_has_just_ended_is_cancelled();
+        return 0;
+    }
     open_side(&far, fabric, copy);
     introduce(&near, &far);
     introduce(&far, &near);

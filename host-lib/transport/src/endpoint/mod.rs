@@ -9,6 +9,8 @@ mod protocol;
 mod queue;
 mod receive;
 mod send;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 use std::time::{Duration, Instant};

@@ -29,6 +29,12 @@ fn libfabric_2_can_use_counters_remote_access_and_atomics() {
 }
 
 #[test]
+fn receive_from_a_rank_that_has_just_ended_is_cancelled() {
+    let program = compile_plain("programs/libfabric.c", &["-lfabric"]);
+    Ended::run(run("-n 2").arg("env").arg(program));
+}
+
+#[test]
 fn rank_that_has_lost_its_fabrics_address_is_told_what_to_do() {
     let mut command = run("-n 1");
     command.args(["env", "-u", "PIONEER_FABRIC"]);

@@ -1,0 +1,50 @@
+//! What the public interface cannot show or bring about. The rest is in the crate's `tests` folder.
+
+use pioneer_fabric::Builtin;
+use pioneer_protocol::nic::Kind;
+use pioneer_soft_switch::Fabric;
+use pioneer_soft_switch::network::Config;
+
+use super::*;
+
+/// It sends to itself, which takes no channel and so no waiting.
+const HOST: HostId = HostId(0);
+
+fn with_endpoint(test: impl FnOnce(&mut Endpoint)) {
+    let folder = tempfile::tempdir().unwrap();
+    let topology = "switch:1".parse::<Builtin>().unwrap().build(None).unwrap();
+    let fabric = Fabric::start(Config::new(topology), folder.path()).unwrap();
+    test(&mut Endpoint::open_at(fabric.socket(), HOST).unwrap());
+}
+
+#[test]
+fn taking_a_message_that_was_waiting_ends_a_lull() {
+    with_endpoint(|endpoint| {
+        endpoint.inject(HOST, Envelope::default(), &[]).unwrap();
+        while endpoint.probe(Selector::default()).is_none() {}
+        endpoint.idle();
+        assert!(endpoint.idler.is_waiting());
+        (endpoint.receive(Selector::default(), Region::empty(), 7)).unwrap();
+        assert_eq!(endpoint.poll().unwrap().context, 7);
+        assert!(!endpoint.idler.is_waiting());
+    });
+}
+
+#[test]
+fn unreadable_packet_stops_the_nic_and_fails_what_waits() {
+    with_endpoint(|endpoint| {
+        (endpoint.receive(Selector::default(), Region::empty(), 7)).unwrap();
+        (endpoint
+            .driver
+            .send_message(HOST, Kind::Control, [u64::MAX; 2], b"?"))
+        .unwrap();
+        let failed = std::iter::repeat_with(|| endpoint.poll()).flatten().next();
+        assert_eq!(failed.unwrap().error, Some(Failure::Misdelivered(HOST)));
+
+        (endpoint
+            .driver
+            .send_message(HOST, Kind::Message, [0; 2], &[]))
+        .unwrap();
+        assert!(!endpoint.driver.step() && !endpoint.driver.has_events());
+    });
+}
