@@ -118,6 +118,14 @@ impl Nic {
         &self.host().registered
     }
 
+    /// A hint that the doorbell is about to be rung for `peer`: the wire gets ready meanwhile.
+    #[inline(always)]
+    pub fn expect_doorbell(&self, peer: HostId) {
+        if let Some(pair) = self.engine.outgoing.get(peer.index()) {
+            pair.arrivals.ring.prepare_to_push();
+        }
+    }
+
     /// Lets the NIC answer the doorbell that was just rung for `peer`.
     ///
     /// # Safety

@@ -102,6 +102,12 @@ impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
         self.writer.0.written.payload.store(end, Relaxed);
     }
 
+    /// Writer: starts to take the next frame's line from the reader, who polls it.
+    #[inline(always)]
+    pub(crate) fn prepare_to_push(&self) {
+        prepare_to_write(self.cell(self.writer.0.written.frames.load(Relaxed)));
+    }
+
     /// Writer: publishes a frame, for which there is room: `first`, whose top 16 bits are the
     /// ring's, and what `word` gives for the indexes 1 to 7.
     #[inline(always)]

@@ -131,6 +131,7 @@ fn frames_and_payloads_arrive_whole_and_are_never_overwritten_unread() {
                 // SAFETY: loom checks that nothing else uses the slot.
                 payloads[start as usize % 2].with_mut(|slot| unsafe { *slot = number });
                 ring.commit_payload(start + 1);
+                ring.prepare_to_push();
                 ring.push(number, |_| number);
             }
         });

@@ -88,6 +88,7 @@ impl Driver {
         immediate: [u64; 2],
         payload: &[u8],
     ) -> bool {
+        self.nic.expect_doorbell(to);
         let (queue, slots) = (&self.registers(to).messages, &self.nic.queues(to).messages);
         let tail = queue.tail.read();
         let index = tail as usize % MESSAGE_SLOTS;
