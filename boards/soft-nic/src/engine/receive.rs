@@ -19,7 +19,7 @@ const POLLS_PER_SWEEP: u64 = 1 << 18;
 const ALWAYS_WATCHED: usize = 1;
 /// With more than this still to come, a burst would leave the cache before anybody read it. So it
 /// goes straight to memory, which saves fetching the lines that it overwrites.
-const CACHED_BYTES: u64 = 8 << 20;
+const CACHED_BYTES: u64 = 4 << 20;
 
 /// What became of a frame.
 enum Outcome {

@@ -15,7 +15,8 @@ use super::mapping::{payload_address, write_payload};
 /// A shorter payload is not worth a look at the clock, and its reader would wait for memory.
 const TIMED_BYTES: usize = 16 * 1024;
 /// One timed payload in this many goes the way that seems slower, in case that has changed.
-const TRIAL_EVERY: u64 = 32;
+const TRIAL_EVERY: u64 = 256;
+const FIRST_TRIAL: u64 = 32;
 
 /// Writes the payloads of one ring.
 #[repr(C)]
@@ -38,7 +39,7 @@ impl Copier {
             return unsafe { write_payload(slots, bytes) };
         }
         self.copies.add(1);
-        let is_trial = self.copies.get().is_multiple_of(TRIAL_EVERY);
+        let is_trial = self.copies.get() % TRIAL_EVERY == FIRST_TRIAL;
         let (stores, estimate) = match self.prefers_uncached() != is_trial {
             true => (Stores::Uncached, &self.uncached_cost),
             false => (Stores::Cached, &self.cached_cost),
