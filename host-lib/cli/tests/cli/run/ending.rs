@@ -81,6 +81,20 @@ fn killed_fabric_process_ends_the_job() {
 }
 
 #[test]
+fn orphaned_job_ends_while_its_counters_wait_for_a_reader() {
+    let script = "mkfifo stats.json; trap '' TERM; : > started; exec sleep 1000";
+    let mut job = Job::start(run("").args(["sh", "-c", script]));
+    let folder = job.folder.path().to_owned();
+    job.wait_for("the job starts", |_| folder.join("started").exists());
+    kill(job.id(), Signal::SIGKILL).unwrap();
+    wait_until("the job is ended", || {
+        job.read("stderr").contains("so the job was ended")
+    });
+    assert!(job.stats()["payload_bytes"].is_u64());
+    wait_until("the keeper has tidied up", || job.leftovers().is_empty());
+}
+
+#[test]
 fn killed_keeper_ends_the_job() {
     let mut job = Job::start(run("").args(["sh", "-c", "kill -9 $PPID; sleep 1000"]));
     assert_eq!(job.wait(), Some(137));
