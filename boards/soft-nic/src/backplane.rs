@@ -320,17 +320,19 @@ mod tests {
 
     #[test]
     fn only_a_small_job_has_its_pairs_first_pages_from_the_start() {
-        let pages = |ranks| {
-            let backplane = Backplane::new(100, 0).unwrap();
-            backplane.memory.machine().prepare_for(AttachRequest {
+        let backplane = Backplane::new(100, 0).unwrap();
+        let prepared = |ranks| {
+            let request = AttachRequest {
                 host: HOST,
                 stepping: Stepping::Inline,
                 ranks,
-            });
-            backplane.touched_bytes() / 4096
+            };
+            backplane.memory.machine().peers_to_prepare(request).len()
         };
-        assert_eq!(pages(64), pages(65) + 2 * 63 + 1);
-        assert_eq!(pages(0), pages(65));
+        assert_eq!([2, 64, 65, 0, u32::MAX].map(prepared), [2, 64, 0, 0, 0]);
+        let elsewhere = &backplane.host(HOST).inbox.0.framed[10..];
+        elsewhere.iter().for_each(|framed| framed.write(1));
+        assert_eq!(prepared(100), 10);
     }
 
     #[test]

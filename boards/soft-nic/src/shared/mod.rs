@@ -27,7 +27,7 @@ use wire::{Wire, waiter};
 
 const HOSTS_OFFSET: usize = size_of::<Common>();
 /// In a job with no more ranks than this on the machine, every pair has its first page from the
-/// start. That is 16 MiB at most, and it grows with the square.
+/// start. That is up to 16 MiB, and thrice that in page tables, and it grows with the square.
 const MOST_PREPARED_RANKS: usize = 64;
 
 /// Owns the mappings, and so keeps a [`Machine`] valid.
@@ -144,22 +144,28 @@ impl<'a> Machine<'a> {
     /// Maps into this process what the first messages of a new rank would otherwise wait for.
     ///
     /// The faults of sender, fabric and receiver on a pair's first page cost as much as its channel.
-    pub(crate) fn prepare_for(
-        &self,
-        AttachRequest {
-            host: id, ranks, ..
-        }: AttachRequest,
-    ) {
-        let (host, hosts) = (self.host(id), self.hosts.len());
-        host.touch(hosts);
-        let ranks = if ranks == 0 { hosts } else { ranks as usize };
-        let neighbours = (0..).zip(&host.inbox.0.framed[..ranks.min(hosts)]);
-        let neighbours = neighbours.filter(|(_, framed)| framed.read() == 0);
-        if neighbours.clone().count() <= MOST_PREPARED_RANKS {
-            for peer in neighbours.map(|(peer, _)| HostId(peer)) {
-                self.pair(id, peer).touch();
-                self.pair(peer, id).touch();
-            }
+    pub(crate) fn prepare_for(&self, request: AttachRequest) {
+        self.host(request.host).touch(self.hosts.len());
+        for peer in self.peers_to_prepare(request) {
+            self.pair(request.host, peer).touch();
+            self.pair(peer, request.host).touch();
+        }
+    }
+
+    /// The job's ranks on this machine, if they are few.
+    pub(crate) fn peers_to_prepare(&self, request: AttachRequest) -> Vec<HostId> {
+        let ranks = match request.ranks as usize {
+            0 => self.hosts.len(),
+            ranks => ranks.min(self.hosts.len()),
+        };
+        let framed = &self.host(request.host).inbox.0.framed;
+        let peers = (0..ranks as u32).map(HostId);
+        let peers: Vec<_> = peers
+            .filter(|peer| framed[peer.index()].read() == 0)
+            .collect();
+        match peers.len() <= MOST_PREPARED_RANKS {
+            true => peers,
+            false => Vec::new(),
         }
     }
 
