@@ -306,8 +306,7 @@ static void each_domain_may_have_a_thread(void) {
     OK(pthread_join(thread, NULL));
 }
 
-/* With two ranks. The second leaves its name in a file, and ends when the first has removed that.
- */
+/* The second of two ranks leaves its name in a file, and ends when the first removes that. */
 static void receive_from_a_rank_that_has_just_ended_is_cancelled(void) {
     char name[FI_NAME_MAX] = "", message[512] = "";
     size_t length = sizeof name;

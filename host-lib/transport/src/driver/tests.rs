@@ -16,6 +16,7 @@ use super::*;
 const A: HostId = HostId(0);
 const B: HostId = HostId(1);
 const C: HostId = HostId(2);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Debug, PartialEq)]
 enum Seen {
@@ -64,7 +65,7 @@ fn with_fabric(test: impl Fn([Driver; 3], u32)) {
 
 /// Steps `driver` and `others` until `driver` has had `count` events.
 fn events(driver: &Driver, count: usize, others: &[&Driver]) -> Vec<Seen> {
-    let deadline = Instant::now() + Duration::from_secs(120);
+    let deadline = Instant::now() + PATIENCE;
     let mut seen = Vec::new();
     while seen.len() < count {
         assert!(Instant::now() < deadline, "only {} events", seen.len());
@@ -161,7 +162,10 @@ fn rewind_that_the_nic_has_not_read_yet_does_not_fill_the_queue() {
             assert_eq!(seen.len(), count);
         };
         send(REWIND_AFTER);
-        while a.registers(B).messages.waiting() != 0 {}
+        let sent = Instant::now();
+        while a.registers(B).messages.waiting() != 0 {
+            assert!(sent.elapsed() < PATIENCE, "the queue stays occupied");
+        }
         let pause = format!("kill -STOP {fabric}; (sleep 0.2; kill -CONT {fabric}) &");
         assert!(
             Command::new("sh")

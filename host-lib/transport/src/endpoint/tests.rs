@@ -17,11 +17,17 @@ fn with_endpoint(test: impl FnOnce(&mut Endpoint)) {
     test(&mut Endpoint::open_at(fabric.socket(), HOST).unwrap());
 }
 
+fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    let looks = std::iter::from_fn(|| (Instant::now() < deadline).then(&mut look));
+    looks.flatten().next().expect("nothing came")
+}
+
 #[test]
 fn taking_a_message_that_was_waiting_ends_a_lull() {
     with_endpoint(|endpoint| {
         endpoint.inject(HOST, Envelope::default(), &[]).unwrap();
-        while endpoint.probe(Selector::default()).is_none() {}
+        eventually(|| endpoint.probe(Selector::default()));
         endpoint.idle();
         assert!(endpoint.idler.is_waiting());
         (endpoint.receive(Selector::default(), Region::empty(), 7)).unwrap();
@@ -38,8 +44,8 @@ fn unreadable_packet_stops_the_nic_and_fails_what_waits() {
             .driver
             .send_message(HOST, Kind::Control, [u64::MAX; 2], b"?"))
         .unwrap();
-        let failed = std::iter::repeat_with(|| endpoint.poll()).flatten().next();
-        assert_eq!(failed.unwrap().error, Some(Failure::Misdelivered(HOST)));
+        let failed = eventually(|| endpoint.poll());
+        assert_eq!(failed.error, Some(Failure::Misdelivered(HOST)));
 
         (endpoint
             .driver
