@@ -212,7 +212,7 @@ impl Nic {
     /// Whether this machine runs more ranks than it has cores.
     #[inline]
     pub fn is_crowded(&self) -> bool {
-        self.memory.machine().common.crowded.0.read() != 0
+        self.memory.machine().is_crowded()
     }
 
     /// Whether the fabric's process still runs. This is a system call.

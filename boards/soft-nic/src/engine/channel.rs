@@ -3,10 +3,11 @@
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Header, MAX_HOSTS};
 
+use super::window::window;
 use super::{Engine, Reach};
 use crate::shared::crosspoints::Channel;
 use crate::shared::layout::PeerState;
-use crate::shared::wire::{Credit, NARROW, WIDE, Wire};
+use crate::shared::wire::{Credit, Wire};
 
 /// How a frame leaves the NIC.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -154,9 +155,4 @@ impl<'a> Engine<'a> {
             self.machine.call_fabric(self.id);
         }
     }
-}
-
-#[inline]
-fn window(state: &PeerState) -> usize {
-    if state.wide.is_set() { WIDE } else { NARROW }
 }

@@ -6,6 +6,7 @@
 mod channel;
 mod receive;
 mod transmit;
+mod window;
 
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Descriptor, EVENT_SLOTS, MAX_HOSTS, PeerRegisters, Transfer};

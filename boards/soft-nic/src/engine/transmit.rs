@@ -14,10 +14,6 @@ use crate::shared::wire::{BURST_BYTES, numbered};
 
 /// A step sends no more bursts than this to one peer, so that other work gets its turn.
 const BURSTS_PER_STEP: usize = 8;
-/// A ring widens once it has carried this much.
-const WIDEN_AFTER_BYTES: u64 = 1 << 20;
-/// How many of a NIC's rings may widen. This bounds the memory that all-to-all traffic touches.
-const WIDE_RINGS: u64 = 4;
 
 impl<'a> Engine<'a> {
     /// Answers the doorbell and retries the backlog. Says whether anything was sent.
@@ -203,7 +199,6 @@ impl<'a> Engine<'a> {
                 frame.set_inline(payload);
             }
             self.send_frame(peer, state, clearance, frame, payload);
-            self.widen_if_busy(state, length);
             state.send_offset.add(length as u64);
             if state.send_offset.get() == transfer.length {
                 state.send_offset.set(0);
@@ -227,17 +222,6 @@ impl<'a> Engine<'a> {
         clearance.wire.send(clearance.credit, frame, payload);
         state.frames_sent.add(1);
         self.announce(peer, clearance);
-    }
-
-    fn widen_if_busy(&self, state: &PeerState, sent: usize) {
-        let wide_rings = &self.host.engine.wide_rings;
-        state.burst_bytes_sent.add(sent as u64);
-        if !state.wide.is_set()
-            && state.burst_bytes_sent.get() >= WIDEN_AFTER_BYTES
-            && wide_rings.get() < WIDE_RINGS
-        {
-            state.wide.set(1);
-            wide_rings.add(1);
-        }
+        self.widen_if_busy(state, frame.header);
     }
 }

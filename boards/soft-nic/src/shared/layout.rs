@@ -200,8 +200,9 @@ pub(crate) struct PeerState {
     pub(crate) in_backlog: Word,
     pub(crate) lost: Word,
     pub(crate) frames_sent: Word,
-    pub(crate) burst_bytes_sent: Word,
-    pub(crate) wide: Word,
+    pub(crate) narrow_slots_sent: Word,
+    /// The payload slots that it has beyond a narrow ring's.
+    pub(crate) extra_slots: Word,
     /// How much of the oldest send transfer has gone.
     pub(crate) send_offset: Word,
 

@@ -136,6 +136,11 @@ impl<'a> Machine<'a> {
         &self.pairs[from.index() * self.hosts.len() + to.index()]
     }
 
+    #[inline]
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.common.crowded.0.read() != 0
+    }
+
     /// The pairs that start at `from`, by the host that they lead to.
     pub(crate) fn pairs_from(&self, from: HostId) -> &'a [Pair] {
         &self.pairs[from.index() * self.hosts.len()..][..self.hosts.len()]

@@ -9,8 +9,9 @@ use super::mapping::read_payload;
 use super::ring::{Apart, FIRST_CELLS, Ring};
 
 const FRAMES: usize = 256;
-/// The payload slots of a pair that moves much data.
-pub(crate) const WIDE: usize = 512 * 1024 / SLOT_BYTES;
+/// The payload slots of a pair that moves much data. They outgrow a core's own cache, because a
+/// line that the reader still holds is several times slower to write.
+pub(crate) const WIDE: usize = (2 << 20) / SLOT_BYTES;
 /// The payload slots that any other pair touches.
 pub(crate) const NARROW: usize = 64 * 1024 / SLOT_BYTES;
 /// The most that crosses between two looks at the gate.

@@ -1,0 +1,70 @@
+//! How much of a payload ring a sender uses. A wide one is faster, and takes memory and cache.
+
+use pioneer_protocol::nic::{Header, Kind};
+
+use super::Engine;
+use crate::shared::layout::PeerState;
+use crate::shared::wire::{NARROW, WIDE};
+
+/// Ranks that take turns at a core share its cache, so their rings widen only this far.
+const CROWDED: usize = WIDE / 4;
+/// How many of a NIC's rings may widen. This bounds the memory that all-to-all traffic touches.
+const WIDE_RINGS: u64 = 4;
+
+#[inline]
+pub(super) fn window(state: &PeerState) -> usize {
+    NARROW + state.extra_slots.get() as usize
+}
+
+impl Engine<'_> {
+    /// Counts a frame. A ring widens once it has carried enough to be worth the page faults.
+    #[inline]
+    pub(super) fn widen_if_busy(&self, state: &PeerState, header: Header) {
+        let wide_rings = &self.host.engine.wide_rings;
+        if state.extra_slots.is_set() || wide_rings.get() == WIDE_RINGS {
+            return;
+        }
+        let wider = match (self.machine.is_crowded(), header.kind()) {
+            (false, _) => WIDE,
+            (true, Kind::Burst) => CROWDED,
+            (true, _) => return,
+        };
+        state.narrow_slots_sent.add(header.payload_slots() as u64);
+        if state.narrow_slots_sent.get() >= WIDE as u64 {
+            state.extra_slots.set((wider - NARROW) as u64);
+            wide_rings.add(1);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pioneer_protocol::HostId;
+
+    use super::*;
+    use crate::shared::Memory;
+
+    /// The window after `kib` KiB have gone to `peer` in frames of this kind.
+    fn after(memory: &Memory, peer: u32, kind: Kind, kib: usize) -> usize {
+        let engine = Engine::away(memory.machine(), HostId(0));
+        let (_, state) = engine.peer(HostId(peer));
+        (0..kib).for_each(|_| engine.widen_if_busy(state, Header::new(kind, HostId(peer), 1024)));
+        window(state)
+    }
+
+    #[test]
+    fn only_the_first_four_rings_that_carry_two_mebibytes_widen() {
+        let memory = Memory::create(6, 0).unwrap();
+        assert_eq!(after(&memory, 5, Kind::Message, 2047), NARROW);
+        let windows = [1, 2, 3, 4, 5].map(|peer| after(&memory, peer, Kind::Message, 4096));
+        assert_eq!(windows, [WIDE, WIDE, WIDE, WIDE, NARROW]);
+    }
+
+    #[test]
+    fn in_a_crowd_only_bursts_widen_a_ring_and_less() {
+        let memory = Memory::create(2, 0).unwrap();
+        memory.machine().common.crowded.0.write(1);
+        assert_eq!(after(&memory, 1, Kind::Message, 4096), NARROW);
+        assert_eq!(after(&memory, 1, Kind::Burst, 2048), CROWDED);
+    }
+}
