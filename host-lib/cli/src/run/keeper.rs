@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 use nix::sys::prctl;
@@ -111,38 +111,27 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let orders =
         fs::read(args.folder.join(ORDERS)).context("only `pioneer run` starts a keeper")?;
     let orders: Orders = serde_json::from_slice(&orders)?;
-    let folder = &Folder::claim(args.folder)?;
+    let folder = Folder::claim(args.folder)?;
     let fabric = Pid::from_raw(orders.fabric);
-    let mut stats = orders.stats;
-    // Ending the job takes seconds, for which an outer keeper does not wait, and writing to a pipe
-    // may take for ever. So neither waits for the other.
-    let status = thread::scope(|scope| {
-        keep(&orders.processes, folder, fabric, || {
-            if let Some(stats) = stats.take_if(|_| getppid() != fabric) {
-                scope.spawn(move || {
-                    stats_file::rescue(folder, stats.as_ref()).map_err(|error| note!("{error:#}"))
-                });
-            }
-        })
-    });
-    Ok(status?.into())
-}
-
-/// Runs the job, and stays until it is dismissed or the fabric's process has gone.
-fn keep(
-    processes: &[Process],
-    folder: &Folder,
-    fabric: Pid,
-    mut rescue_if_orphaned: impl FnMut(),
-) -> Result<u8> {
     let reaper = Reaper::new()?;
     let (sender, signals) = mpsc::channel();
     signals::forward(sender, |signal| signal)?;
-    let outcome = start_job(processes, fabric).map(|job| match job {
-        Some(job) => job.wait(&signals, &mut rescue_if_orphaned),
+    // Ending the job takes seconds, and the keeper of a job across machines waits only for one.
+    // So the counters go first, unless a pipe's reader could keep the job alive by that.
+    let mut stats = orders.stats;
+    let mut rescue_if_orphaned = |job_has_ended: bool| {
+        let is_safe = |path: &Path| job_has_ended || !stats_file::is_stream(path);
+        if let Some(stats) = stats.take_if(|path| getppid() != fabric && is_safe(path.as_ref()))
+            && let Err(error) = stats_file::rescue(&folder, stats.as_ref())
+        {
+            note!("{error:#}");
+        }
+    };
+    let outcome = start_job(&orders.processes, fabric).map(|job| match job {
+        Some(job) => job.wait(&signals, || rescue_if_orphaned(false)),
         None => reaper::killed_by(Signal::SIGTERM),
     });
-    rescue_if_orphaned();
+    rescue_if_orphaned(false);
     reaper.end_descendants();
     let status = outcome.unwrap_or_else(|error| {
         note!("{error:#}");
@@ -150,15 +139,15 @@ fn keep(
     });
     if fs::write(folder.path().join(REPORT), [status]).is_err() {
         // The disk is full or the folder is gone. Our own exit status carries the news.
-        return Ok(status);
+        return Ok(status.into());
     }
     while getppid() == fabric {
         let _ = kill(fabric, Signal::SIGCHLD);
         signals.recv()?;
     }
     note!("the fabric's process was killed, so the job was ended");
-    rescue_if_orphaned();
-    Ok(status)
+    rescue_if_orphaned(true);
+    Ok(status.into())
 }
 
 /// There is no job if the fabric's process has gone already.

@@ -1,9 +1,13 @@
 //! The `--stats` file, which is written however the job ends.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{self, File, OpenOptions};
+use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
+use nix::sys::stat::Mode;
 use serde::Serialize;
 
 use crate::folder::Folder;
@@ -13,10 +17,7 @@ const CHECKPOINT: &str = "stats.json";
 /// Fails before the job starts, and not after it, if `path` cannot be written.
 pub(super) fn check_writable(path: &Path) -> Result<()> {
     // A pipe's reader would take our closing it for the end.
-    if path
-        .metadata()
-        .is_ok_and(|file| !file.is_file() && !file.is_dir())
-    {
+    if is_stream(path) {
         return Ok(());
     }
     let existed = path.exists();
@@ -26,6 +27,11 @@ pub(super) fn check_writable(path: &Path) -> Result<()> {
         fs::remove_file(path).with_context(|| cannot_write(path))?;
     }
     Ok(())
+}
+
+/// Whether `path` is a pipe or a device, where writing may wait.
+pub(super) fn is_stream(path: &Path) -> bool {
+    (path.metadata()).is_ok_and(|file| !file.is_file() && !file.is_dir())
 }
 
 pub(super) fn write(path: &Path, stats: &impl Serialize) -> Result<()> {
@@ -39,11 +45,19 @@ pub(super) fn checkpoint(folder: &Folder, stats: &impl Serialize) -> Result<()> 
     Ok(fs::rename(draft, folder.path().join(CHECKPOINT))?)
 }
 
-/// Writes the last checkpoint to `path`.
+/// Writes the last checkpoint to `path`. Nobody would end a wait for a pipe's reader, so there is none.
 pub(super) fn rescue(folder: &Folder, path: &Path) -> Result<()> {
-    fs::read(folder.path().join(CHECKPOINT))
-        .and_then(|stats| fs::write(path, stats))
-        .with_context(|| cannot_write(path))
+    let copy = || -> Result<()> {
+        let stats = fs::read(folder.path().join(CHECKPOINT))?;
+        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC | OFlag::O_NONBLOCK;
+        let file = match open(path, flags, Mode::from_bits_truncate(0o666)) {
+            Err(Errno::ENXIO) => bail!("nothing reads it"),
+            opened => opened?,
+        };
+        fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))?;
+        Ok(File::from(file).write_all(&stats)?)
+    };
+    copy().with_context(|| cannot_write(path))
 }
 
 fn cannot_write(path: &Path) -> String {

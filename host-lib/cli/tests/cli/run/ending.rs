@@ -1,10 +1,13 @@
 //! However a job ends, its counters are written and nothing is left behind.
 
-use std::fs;
+use std::fs::{self, File};
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use nix::fcntl::{OFlag, open};
 use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 
 use crate::support::job::{Job, run, wait_until};
@@ -80,18 +83,31 @@ fn killed_fabric_process_ends_the_job() {
     }
 }
 
-#[test]
-fn orphaned_job_ends_while_its_counters_wait_for_a_reader() {
+/// Kills the fabric's process under a job whose `--stats` file is a pipe, and waits for the end.
+fn orphan_with_a_pipe<T>(open_pipe: impl FnOnce(&Path) -> T) -> (Job, T) {
     let script = "mkfifo stats.json; trap '' TERM; : > started; exec sleep 1000";
     let mut job = Job::start(run("").args(["sh", "-c", script]));
     let folder = job.folder.path().to_owned();
     job.wait_for("the job starts", |_| folder.join("started").exists());
+    let reader = open_pipe(&folder.join("stats.json"));
     kill(job.id(), Signal::SIGKILL).unwrap();
-    wait_until("the job is ended", || {
-        job.read("stderr").contains("so the job was ended")
-    });
-    assert!(job.stats()["payload_bytes"].is_u64());
     wait_until("the keeper has tidied up", || job.leftovers().is_empty());
+    (job, reader)
+}
+
+#[test]
+fn orphaned_job_writes_its_counters_to_a_pipe() {
+    let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+    let (_job, reader) = orphan_with_a_pipe(|pipe| open(pipe, flags, Mode::empty()).unwrap());
+    let stats: serde_json::Value = serde_json::from_reader(File::from(reader)).unwrap();
+    assert_eq!(stats["payload_bytes"], 0);
+}
+
+#[test]
+fn orphaned_job_does_not_wait_for_a_pipe_that_nothing_reads() {
+    let (job, ()) = orphan_with_a_pipe(|_| ());
+    let errors = job.read("stderr");
+    assert!(errors.contains("stats.json: nothing reads it"), "{errors}");
 }
 
 #[test]
