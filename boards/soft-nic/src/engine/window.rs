@@ -9,7 +9,9 @@ use crate::shared::wire::{NARROW, WIDE};
 /// Ranks that take turns at a core share its cache, so their rings widen only this far.
 const CROWDED: usize = WIDE / 4;
 /// How many of a NIC's rings may widen. This bounds the memory that all-to-all traffic touches.
-const WIDE_RINGS: u64 = 4;
+const WIDENED_BY_BURSTS: u64 = 4;
+/// Counted apart, so that small messages never cost a later transfer its wide ring.
+const WIDENED_BY_MESSAGES: u64 = 2;
 
 #[inline]
 pub(super) fn window(state: &PeerState) -> usize {
@@ -20,19 +22,20 @@ impl Engine<'_> {
     /// Counts a frame. A ring widens once it has carried enough to be worth the page faults.
     #[inline]
     pub(super) fn widen_if_busy(&self, state: &PeerState, header: Header) {
-        let wide_rings = &self.host.engine.wide_rings;
-        if state.extra_slots.is_set() || wide_rings.get() == WIDE_RINGS {
+        let (engine, crowded) = (&self.host.engine, self.machine.is_crowded());
+        let (widened, most) = match header.kind() {
+            Kind::Burst => (&engine.widened_by_bursts, WIDENED_BY_BURSTS),
+            _ if crowded => return,
+            _ => (&engine.widened_by_messages, WIDENED_BY_MESSAGES),
+        };
+        if state.extra_slots.is_set() || widened.get() == most {
             return;
         }
-        let wider = match (self.machine.is_crowded(), header.kind()) {
-            (false, _) => WIDE,
-            (true, Kind::Burst) => CROWDED,
-            (true, _) => return,
-        };
         state.narrow_slots_sent.add(header.payload_slots() as u64);
         if state.narrow_slots_sent.get() >= WIDE as u64 {
+            let wider = if crowded { CROWDED } else { WIDE };
             state.extra_slots.set((wider - NARROW) as u64);
-            wide_rings.add(1);
+            widened.add(1);
         }
     }
 }
@@ -53,10 +56,12 @@ mod tests {
     }
 
     #[test]
-    fn only_the_first_four_rings_that_carry_two_mebibytes_widen() {
-        let memory = Memory::create(6, 0).unwrap();
-        assert_eq!(after(&memory, 5, Kind::Message, 2047), NARROW);
-        let windows = [1, 2, 3, 4, 5].map(|peer| after(&memory, peer, Kind::Message, 4096));
+    fn messages_widen_two_rings_and_leave_four_to_bursts() {
+        let memory = Memory::create(8, 0).unwrap();
+        assert_eq!(after(&memory, 3, Kind::Message, 2047), NARROW);
+        let windows = [1, 2, 3].map(|peer| after(&memory, peer, Kind::Message, 4096));
+        assert_eq!(windows, [WIDE, WIDE, NARROW]);
+        let windows = [3, 4, 5, 6, 7].map(|peer| after(&memory, peer, Kind::Burst, 4096));
         assert_eq!(windows, [WIDE, WIDE, WIDE, WIDE, NARROW]);
     }
 

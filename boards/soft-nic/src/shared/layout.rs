@@ -176,7 +176,8 @@ pub(crate) struct EngineState {
     pub(crate) turn: Turn,
     pub(crate) doorbell_seen: Word,
     pub(crate) tokens_out: Word,
-    pub(crate) wide_rings: Word,
+    pub(crate) widened_by_bursts: Word,
+    pub(crate) widened_by_messages: Word,
     pub(crate) polls_since_sweep: Word,
     /// Peers with something that could not be sent yet.
     pub(crate) backlog: PeerList,

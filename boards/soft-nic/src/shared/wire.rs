@@ -9,7 +9,7 @@ use super::mapping::read_payload;
 use super::ring::{Apart, FIRST_CELLS, Ring};
 
 const FRAMES: usize = 256;
-/// The payload slots of a pair that moves much data. They outgrow a core's own cache, because a
+/// The payload slots of a pair that moves much data. They outgrow most cores' own caches: a
 /// line that the reader still holds is several times slower to write.
 pub(crate) const WIDE: usize = (2 << 20) / SLOT_BYTES;
 /// The payload slots that any other pair touches.

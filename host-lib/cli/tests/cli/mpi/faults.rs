@@ -90,7 +90,7 @@ fn gibibyte_transfer_stops_at_a_cut_and_resumes_the_long_way_round() {
         let is_it = |link: &&Value| link["from"] == from && link["to"] == to;
         links.iter().find(is_it).unwrap()["bytes"].as_u64().unwrap() / MIB
     };
-    // The cable is cut as the receiver sees a quarter; only what its ring holds can be beyond that.
+    // The cable is cut as the receiver sees a quarter; only what that poll took can be beyond it.
     assert!((256..=257).contains(&carried("s0", "s1")), "{links:?}");
     assert!((767..=768).contains(&carried("s2", "s1")), "{links:?}");
 }
