@@ -8,7 +8,7 @@ use std::error::Error;
 use std::time::{Duration, Instant};
 
 use pioneer_hil::{Rig, topology};
-use pioneer_soft_switch::boards::Monitor;
+use pioneer_rig::Monitor;
 
 const ROUNDS: usize = 5;
 const CHANNELS: usize = 40;

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
 use pioneer_fabric::{End, Topology};
-use pioneer_soft_switch::boards::{Board, BoardPort, BoardSource};
+use pioneer_rig::{Board, BoardPort, BoardSource};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
 use rustix::pty::{self, OpenptFlags};

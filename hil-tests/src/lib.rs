@@ -32,8 +32,8 @@ use std::fmt::Display;
 
 pub use bench::{SerialBench, Trunks};
 pub use pioneer_fabric::{CableId, Topology};
-pub use pioneer_soft_switch::discovery::{Map, MappedSwitch};
-pub use pioneer_soft_switch::network::{Impairment, Stats};
+pub use pioneer_runtime::discovery::{Map, MappedSwitch};
+pub use pioneer_runtime::network::{Impairment, Stats};
 pub use rig::Rig;
 pub use setup::{Setup, topology};
 

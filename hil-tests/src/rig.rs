@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use pioneer_fabric::{CableId, SwitchId, Topology};
 use pioneer_protocol::{HostId, PortId};
-use pioneer_soft_switch::boards::Board;
-use pioneer_soft_switch::discovery::{self, LiveNetwork, Map};
-use pioneer_soft_switch::network::{Impairment, Network, Stats};
+use pioneer_rig::Board;
+use pioneer_runtime::discovery::{self, LiveNetwork, Map};
+use pioneer_runtime::network::{Impairment, Network, Stats};
 
 use crate::evidence::Evidence;
 use crate::traffic::Traffic;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pioneer_fabric::{Topology, files};
-use pioneer_soft_switch::boards::BoardSource;
-use pioneer_soft_switch::network::{Boards, Config, Network};
+use pioneer_rig::BoardSource;
+use pioneer_runtime::network::{Boards, Config, Network};
 
 use crate::evidence::Evidence;
 use crate::{Rig, must};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use pioneer_protocol::HostId;
-use pioneer_soft_switch::network::Network;
+use pioneer_runtime::network::Network;
 
 #[derive(Default)]
 pub(crate) struct Traffic {

@@ -54,10 +54,10 @@ pub struct Backplane {
 }
 
 impl Backplane {
-    /// Makes `hosts` NICs, and crosspoints for switches with `jacks` ports in all.
-    pub fn new(hosts: usize, jacks: usize) -> io::Result<Self> {
+    /// Makes `hosts` NICs, and crosspoints for switches with `ports` ports in all.
+    pub fn new(hosts: usize, ports: usize) -> io::Result<Self> {
         Ok(Self {
-            memory: Memory::create(hosts, jacks)?,
+            memory: Memory::create(hosts, ports)?,
             channels: vec![Vec::new(); hosts],
         })
     }

@@ -11,12 +11,11 @@ mod backplane;
 mod bridge;
 mod engine;
 mod nic;
-pub mod port;
 mod shared;
 
 pub use attach::{AttachRequest, Stepping, refuse};
 pub use backplane::{Backplane, Call, Received};
 pub use bridge::{Bridge, BrokenRecord};
 pub use nic::{Nic, Waker};
-pub use shared::crosspoints::{Crosspoints, FarEnd, Jack};
+pub use shared::crosspoints::{Crosspoints, FarEnd, GlobalPort};
 pub use shared::mapping::{payload_address, read_payload, write_payload};

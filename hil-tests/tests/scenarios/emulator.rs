@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use pioneer_soft_switch::boards::{Board, BoardSource, Memory, Monitor};
+use pioneer_rig::{Board, BoardSource, Memory, Monitor};
 
 fn first_line(board: &mut Board) -> String {
     let start = Instant::now();

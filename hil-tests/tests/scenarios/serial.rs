@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use pioneer_fabric::{End, TopologyBuilder};
 use pioneer_hil::{SerialBench, Setup, Trunks, topology};
 use pioneer_protocol::PortId;
-use pioneer_soft_switch::boards::BoardSource;
-use pioneer_soft_switch::discovery::{SerialNics, discover};
+use pioneer_rig::BoardSource;
+use pioneer_runtime::discovery::{SerialNics, discover};
 
 use crate::support::{cabling, send_random};
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
-use pioneer_soft_switch::boards::Image;
+use pioneer_rig::Image;
 
 use crate::board::probe;
 use crate::folder::Folder;

@@ -11,7 +11,6 @@ mod manager;
 mod progress;
 mod routing;
 pub mod sim;
-mod topology;
 
 pub use check::{
     CreditLoop, LinkLoad, LoopHop, NamedPort, Report, SlowCable, UnreachablePair, check,
@@ -20,9 +19,9 @@ pub use draw::Drawing;
 pub use fault::{Fault, FaultError};
 pub use lfts::{LftError, write_lfts};
 pub use manager::Manager;
-pub use progress::Progress;
-pub use routing::{Engine, NoRoute, RouteError, RouteOptions, Routes, TorusConfig, UnknownEngine};
-pub use topology::{
+pub use pioneer_topology::{
     AdapterId, BuildError, Builtin, BuiltinError, Cable, CableId, End, Host, Node, NodeId,
     SwitchId, Topology, TopologyBuilder,
 };
+pub use progress::Progress;
+pub use routing::{Engine, NoRoute, RouteError, RouteOptions, Routes, TorusConfig, UnknownEngine};

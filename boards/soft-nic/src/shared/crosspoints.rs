@@ -16,13 +16,13 @@ const CONTENDED: u64 = 1 << 32;
 
 /// A port's number among all the ports of all switches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Jack(pub u32);
+pub struct GlobalPort(pub u32);
 
 /// Where the cable in a port leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FarEnd {
     /// To another port.
-    Switch(Jack),
+    Switch(GlobalPort),
     /// To a NIC.
     Host(HostId),
 }
@@ -55,8 +55,8 @@ pub struct Crosspoints<'a> {
 }
 
 impl<'a> Crosspoints<'a> {
-    pub(crate) fn words_for(hosts: usize, jacks: usize) -> usize {
-        1 + (hosts + jacks) * (1 + LANES)
+    pub(crate) fn words_for(hosts: usize, ports: usize) -> usize {
+        1 + (hosts + ports) * (1 + LANES)
     }
 
     pub(crate) fn over(words: &'a [AtomicU64], hosts: usize) -> Option<Self> {
@@ -84,10 +84,10 @@ impl<'a> Crosspoints<'a> {
     pub(crate) fn walk(&self, from: HostId, channel: Channel) -> Option<HostId> {
         let version = self.version.load(Acquire);
         let entry = |word: &AtomicU64| word.load(Relaxed).checked_sub(1);
-        let mut jack = entry(&self.host_jacks[from.index()])? as usize;
+        let mut global_port = entry(&self.host_jacks[from.index()])? as usize;
         let mut lane = channel.lane().index();
         for _ in 0..LONGEST_WALK {
-            let output = entry(&self.crosspoints.get(jack)?[lane])? as usize;
+            let output = entry(&self.crosspoints.get(global_port)?[lane])? as usize;
             lane = output % LANES;
             let far_end = entry(self.cables.get(output / LANES)?)?;
             if far_end & TO_HOST != 0 {
@@ -95,21 +95,21 @@ impl<'a> Crosspoints<'a> {
                 let steady = version.is_multiple_of(2) && self.version.load(Relaxed) == version;
                 return steady.then_some(HostId(far_end as u32));
             }
-            jack = far_end as usize;
+            global_port = far_end as usize;
         }
         None
     }
 
-    /// Plugs a cable into `jack`.
-    pub fn cable(&self, jack: Jack, far_end: FarEnd) {
+    /// Plugs a cable into `global_port`.
+    pub fn cable(&self, global_port: GlobalPort, far_end: FarEnd) {
         let value = match far_end {
             FarEnd::Switch(other) => u64::from(other.0),
             FarEnd::Host(host) => {
-                self.host_jacks[host.index()].store(u64::from(jack.0) + 1, Relaxed);
+                self.host_jacks[host.index()].store(u64::from(global_port.0) + 1, Relaxed);
                 TO_HOST | u64::from(host.0)
             }
         };
-        self.cables[jack.0 as usize].store(value + 1, Relaxed);
+        self.cables[global_port.0 as usize].store(value + 1, Relaxed);
     }
 
     /// Starts a set of changes to crosspoints and gates, of which a walk sees all or none.
@@ -124,9 +124,15 @@ impl<'a> Crosspoints<'a> {
     }
 
     /// Connects an input lane to an output lane, or to nothing.
-    pub fn connect(&self, (jack, lane): (Jack, LaneId), output: Option<(Jack, LaneId)>) {
-        let value = output.map_or(0, |(jack, lane)| jack.0 as usize * LANES + lane.index() + 1);
-        self.crosspoints[jack.0 as usize][lane.index()].store(value as u64, Release);
+    pub fn connect(
+        &self,
+        (global_port, lane): (GlobalPort, LaneId),
+        output: Option<(GlobalPort, LaneId)>,
+    ) {
+        let value = output.map_or(0, |(global_port, lane)| {
+            global_port.0 as usize * LANES + lane.index() + 1
+        });
+        self.crosspoints[global_port.0 as usize][lane.index()].store(value as u64, Release);
     }
 }
 

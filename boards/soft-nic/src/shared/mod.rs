@@ -40,11 +40,11 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    /// The fabric's side: new memory for `hosts` NICs and switches with `jacks` ports in all.
-    pub(crate) fn create(hosts: usize, jacks: usize) -> io::Result<Self> {
+    /// The fabric's side: new memory for `hosts` NICs and switches with `ports` ports in all.
+    pub(crate) fn create(hosts: usize, ports: usize) -> io::Result<Self> {
         let nics = pairs_offset(hosts) + hosts * hosts * size_of::<Pair>();
         let nics = Mapping::create("pioneer-nics", nics)?;
-        let tables = Crosspoints::words_for(hosts, jacks) * size_of::<u64>();
+        let tables = Crosspoints::words_for(hosts, ports) * size_of::<u64>();
         let crosspoints = Mapping::create("pioneer-crosspoints", tables)?;
         crosspoints.seal()?;
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;

@@ -1,7 +1,7 @@
 //! Telling an STM32F405 from other chips, before anything is erased.
 
 use anyhow::{Context, Result, ensure};
-use pioneer_soft_switch::boards::Memory;
+use pioneer_rig::Memory;
 
 const CPUID: u32 = 0xE000_ED00;
 const DBGMCU_IDCODE: u32 = 0xE004_2000;

@@ -10,9 +10,9 @@ use anyhow::{Result, bail};
 use pioneer_fabric::files::{self, LoadOptions};
 use pioneer_fabric::{End, SwitchId};
 use pioneer_protocol::management::PortReport;
-use pioneer_soft_switch::boards::BoardSource;
-use pioneer_soft_switch::discovery::{LiveNetwork, Map, MappedSwitch, SerialNics, discover};
-use pioneer_soft_switch::network::{Boards, Config, Network};
+use pioneer_rig::BoardSource;
+use pioneer_runtime::discovery::{LiveNetwork, Map, MappedSwitch, SerialNics, discover};
+use pioneer_runtime::network::{Boards, Config, Network};
 
 /// Long enough for QEMU to start on a busy machine.
 const LINKS_UP_WITHIN: Duration = Duration::from_secs(30);

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use pioneer_protocol::BoardConfig;
-use pioneer_soft_switch::boards::LANES;
+use pioneer_rig::LANES;
 
 use super::plan::Plan;
 use super::probe::{self, Target};

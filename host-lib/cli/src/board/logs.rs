@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use pioneer_soft_switch::boards::{LogReader, Memory, Monitor};
+use pioneer_rig::{LogReader, Memory, Monitor};
 
 use super::probe::Target;
 

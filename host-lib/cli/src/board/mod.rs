@@ -12,7 +12,7 @@ pub(crate) mod probe;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pioneer_soft_switch::boards::Image;
+use pioneer_rig::Image;
 
 /// The image that `--image` names, or the default one.
 fn open_image(path: Option<PathBuf>) -> Result<(PathBuf, Image)> {

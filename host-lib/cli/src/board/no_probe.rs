@@ -3,7 +3,7 @@
 use std::io;
 
 use anyhow::{Result, bail};
-use pioneer_soft_switch::boards::Memory;
+use pioneer_rig::Memory;
 
 use super::plan::Plan;
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use pioneer_protocol::BoardConfig;
-use pioneer_soft_switch::boards::{Image, LANES, Segment};
+use pioneer_rig::{Image, LANES, Segment};
 
 pub(super) const CHIP: &str = "STM32F405RG";
 

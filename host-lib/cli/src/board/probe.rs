@@ -4,7 +4,7 @@ use std::io;
 
 use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
-use pioneer_soft_switch::boards::Memory;
+use pioneer_rig::Memory;
 use probe_rs::flashing::{DownloadOptions, FlashProgress, ProgressEvent, ProgressOperation};
 use probe_rs::probe::list::{Accessibility, Lister};
 use probe_rs::probe::{DebugProbeInfo, WireProtocol};
@@ -148,7 +148,7 @@ fn stage(operation: ProgressOperation) -> &'static str {
 #[cfg(test)]
 mod tests {
     use pioneer_protocol::BoardConfig;
-    use pioneer_soft_switch::boards::Image;
+    use pioneer_rig::Image;
     use probe_rs::probe::fake_probe::FakeProbe;
 
     use super::*;

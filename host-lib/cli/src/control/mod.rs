@@ -12,7 +12,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result, anyhow, bail};
-use pioneer_soft_switch::network::Stats;
+use pioneer_runtime::network::Stats;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

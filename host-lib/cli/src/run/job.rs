@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use indicatif::HumanBytes;
 use nix::sys::signal::Signal;
-use pioneer_soft_switch::Fabric;
-use pioneer_soft_switch::network::{Config, Error, Network, Stats};
+use pioneer_runtime::Fabric;
+use pioneer_runtime::network::{Config, Error, Network, Stats};
 
 use super::keeper::Keeper;
 use super::launch::Launch;

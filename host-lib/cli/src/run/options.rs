@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 use pioneer_fabric::files;
 use pioneer_fabric::{Builtin, Engine, Fault, Topology};
-use pioneer_soft_switch::network::{Boards, Config};
+use pioneer_runtime::network::{Boards, Config};
 
 use crate::fabric_files::{ChassisFolders, EngineFiles};
 

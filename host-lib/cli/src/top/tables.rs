@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use indicatif::HumanBytes;
-use pioneer_soft_switch::network::{LinkStats, Stats};
+use pioneer_runtime::network::{LinkStats, Stats};
 
 pub(super) struct Table {
     pub(super) title: &'static str,

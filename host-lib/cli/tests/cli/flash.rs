@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Output;
 
-use pioneer_soft_switch::boards::Image;
+use pioneer_rig::Image;
 
 use crate::support::pioneer;
 

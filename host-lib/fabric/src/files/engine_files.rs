@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::str::FromStr;
 
-use super::text::{Line, Text};
-use super::{Error, scan};
 use crate::routing::torus::{SeedLink, TorusSeed};
 use crate::{Node, SwitchId, Topology, TorusConfig};
+use pioneer_topology::files::text::{Line, Text};
+use pioneer_topology::files::{Error, scan};
 
 /// Reads a list of root switches, one a line, each by its GUID or its name.
 ///

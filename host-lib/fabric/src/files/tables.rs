@@ -12,12 +12,12 @@ use std::path::Path;
 
 use pioneer_protocol::{HostId, PortId};
 
-use super::Error;
-use super::scan::Scanner;
-use super::text::{Line, for_each_line};
 use crate::progress::Meter;
 use crate::routing::table;
 use crate::{Progress, Routes, SwitchId, Topology};
+use pioneer_topology::files::Error;
+use pioneer_topology::files::scan::Scanner;
+use pioneer_topology::files::text::{Line, for_each_line};
 
 /// OpenSM dumps a gigabyte for each 5,000 hosts or so.
 const MAX_DUMP_BYTES: u64 = 64 << 30;

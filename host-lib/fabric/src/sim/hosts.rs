@@ -4,9 +4,9 @@
 
 use std::time::Duration;
 
+use pioneer_nic::{self as port, Channels, Step};
 use pioneer_protocol::token::{ChannelId, Request};
 use pioneer_protocol::{Epoch, HostId, Instant, LaneId, Token};
-use pioneer_soft_nic::port::{self, Channels, Step};
 
 use super::agenda::Event;
 use super::links::{Frame, LinkId};

@@ -7,9 +7,9 @@ use std::time::Instant;
 use std::{env, thread};
 
 use pioneer_fabric::Builtin;
+use pioneer_runtime::Config;
+use pioneer_runtime::Fabric;
 use pioneer_soft_nic::Stepping;
-use pioneer_soft_switch::Fabric;
-use pioneer_soft_switch::network::Config;
 
 use super::*;
 

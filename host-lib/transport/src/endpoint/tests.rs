@@ -2,8 +2,8 @@
 
 use pioneer_fabric::Builtin;
 use pioneer_protocol::nic::Kind;
-use pioneer_soft_switch::Fabric;
-use pioneer_soft_switch::network::Config;
+use pioneer_runtime::Config;
+use pioneer_runtime::Fabric;
 
 use super::*;
 

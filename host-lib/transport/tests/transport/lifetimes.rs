@@ -1,7 +1,7 @@
 //! Ranks and fabrics that sleep, exit and start again.
 
 use pioneer::{Endpoint, Error, Failure, HostId};
-use pioneer_soft_switch::network::Boards;
+use pioneer_runtime::Boards;
 
 use crate::support::{TestFabric, from, pattern, tagged, transfer, wait_until};
 

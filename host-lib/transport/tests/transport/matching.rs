@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use pioneer::{CompletionKind, Envelope, Error, Failure, HostId, INJECT_LIMIT, Region, Selector};
-use pioneer_soft_switch::network::Boards;
+use pioneer_runtime::Boards;
 
 use crate::support::{TestFabric, from, pattern, tagged, transfer, wait_until};
 

@@ -7,9 +7,9 @@ where
 {
     let shape: pioneer_fabric::Builtin = "ring:2".parse().unwrap();
     let topology = shape.build(Some(size.div_ceil(2))).unwrap();
-    let config = pioneer_soft_switch::network::Config::new(topology);
+    let config = pioneer_runtime::Config::new(topology);
     let folder = tempfile::TempDir::new().unwrap();
-    let fabric = pioneer_soft_switch::Fabric::start(config, folder.path()).unwrap();
+    let fabric = pioneer_runtime::Fabric::start(config, folder.path()).unwrap();
     let open = |host| pioneer::Endpoint::open_at(fabric.socket(), pioneer::HostId(host)).unwrap();
     let endpoints: Vec<_> = (0..size as u32).map(open).collect();
     std::thread::scope(|scope| {

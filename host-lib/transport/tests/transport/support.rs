@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use pioneer::{Completion, Endpoint, Envelope, HostId, Region, Selector};
 use pioneer_fabric::Builtin;
-use pioneer_soft_switch::Fabric;
-use pioneer_soft_switch::network::Config;
+use pioneer_runtime::Config;
+use pioneer_runtime::Fabric;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tempfile::TempDir;
 

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use pioneer_soft_switch::network::Key;
+use pioneer_runtime::network::Key;
 
 pub(super) const VARIABLE: &str = "PIONEER_KEY";
 const LONGEST: u64 = 4096;

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pioneer_soft_switch::network::Key;
+use pioneer_runtime::network::Key;
 
 use super::{Address, key};
 
