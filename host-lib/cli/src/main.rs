@@ -21,6 +21,7 @@ mod fabric;
 mod fabric_files;
 mod folder;
 mod ip;
+mod logging;
 mod manual;
 mod mpi;
 mod programs;
@@ -30,7 +31,7 @@ mod top;
 use std::io;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{ArgAction, Parser, Subcommand};
 
 const BAD_INPUT: u8 = 2;
 
@@ -41,6 +42,9 @@ const BAD_INPUT: u8 = 2;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Log each step to standard error; -vv and -vvv say more [default: the filter in PIONEER_LOG]
+    #[arg(short, long, global = true, action = ArgAction::Count, help_heading = "Logging")]
+    verbose: u8,
 }
 
 #[derive(Subcommand)]
@@ -78,8 +82,9 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    Cli::try_parse()
-        .map_or_else(|usage| usage.exit(), |cli| dispatch(cli.command))
+    let cli = Cli::parse();
+    logging::init(cli.verbose)
+        .and_then(|()| dispatch(cli.command))
         .unwrap_or_else(|error| report(&error))
 }
 

@@ -24,7 +24,7 @@ use super::launch::Process;
 use super::reaper::{self, Reaper};
 use super::{signals, stats_file};
 use crate::folder::Folder;
-use crate::programs;
+use crate::{logging, programs};
 
 /// How long a job has to end by itself once it is asked to.
 const GRACE: Duration = Duration::from_secs(2);
@@ -68,6 +68,7 @@ impl Keeper {
             .arg("keep")
             .arg(folder.path())
             .envs(environment)
+            .envs(logging::variable())
             .spawn()
             .context("cannot start the job's keeper")?;
         let report = folder.path().join(REPORT);

@@ -27,6 +27,7 @@ use super::keeper::Keeper;
 use super::launch::{self, Group, Process};
 use super::{Args, reaper, signals, stats_file};
 use crate::folder::Folder;
+use crate::logging;
 
 /// `pioneer run --machines`: has the launcher start every rank in its place.
 pub(super) fn launch(args: &Args, ranks: usize, groups: &[Group]) -> Result<ExitCode> {
@@ -34,10 +35,11 @@ pub(super) fn launch(args: &Args, ranks: usize, groups: &[Group]) -> Result<Exit
     // A mistake in a file is told once here, and not by every machine.
     args.fabric.config(layout.topology.clone(), Some(ranks))?;
     let (launcher, family) = launch::remote_launcher(&args.command, args.launcher.as_deref())?;
-    let exported = match &args.machines.key_file {
+    let mut exported = match &args.machines.key_file {
         Some(path) => key::read(path).map(|_| Vec::new())?,
         None => vec![(key::VARIABLE, key::generate()?.into())],
     };
+    exported.extend(logging::variable());
     let names = exported.iter().map(|&(name, _)| name);
     let placement = family.remote_arguments(&layout.slots(), names);
     let mut arguments: Vec<OsString> = placement.into_iter().map(Into::into).collect();
