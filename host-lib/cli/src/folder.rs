@@ -8,15 +8,16 @@ use std::{env, io, process};
 use anyhow::{Context, Result};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
+use tracing::debug;
 
 const PREFIX: &str = "pioneer-job-";
 const PROVIDER_NAME: &str = "libpioneer_fi.so";
 const PROVIDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libpioneer_fi.so"));
 
 /// A socket's path holds 107 bytes; the folder's name and the socket's need the rest.
-const LONGEST_PARENT: usize = 56;
+const MAX_PARENT_BYTES: usize = 56;
 
-/// A claim on a job's folder. Dropping it removes the folder.
+/// A lock on a job's folder. Dropping it removes the folder.
 pub(crate) struct Folder {
     path: PathBuf,
     /// Tells later jobs that the folder is in use. The kernel unlocks it however we end.
@@ -34,7 +35,8 @@ impl Folder {
                 "no place for the job's folder; set TMPDIR to a short, writable path \
                  that is not mounted noexec",
             )?;
-        let folder = Self::claim(path)?;
+        let folder = Self::lock(path)?;
+        debug!(path = %folder.path.display(), "made the job's folder");
         let provider = folder.path.join(PROVIDER_NAME);
         match env::var_os("PIONEER_PROVIDER") {
             Some(own) => fs::canonicalize(&own)
@@ -46,8 +48,8 @@ impl Folder {
         Ok(folder)
     }
 
-    /// Shares in a folder that exists.
-    pub(crate) fn claim(path: PathBuf) -> Result<Self> {
+    /// Takes a shared lock on a folder that exists.
+    pub(crate) fn lock(path: PathBuf) -> Result<Self> {
         let lock = File::open(&path)
             .and_then(|lock| lock.lock_shared().map(|()| lock))
             .with_context(|| format!("cannot lock {}", path.display()))?;
@@ -61,7 +63,7 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        // Whatever resists is tried again by the next job.
+        // If this fails, the next job tries again in `remove_abandoned`.
         let _ = fs::remove_dir_all(&self.path);
     }
 }
@@ -105,7 +107,7 @@ fn is_suitable(parent: &Path) -> bool {
     let loads_libraries =
         statvfs(parent).is_ok_and(|mount| !mount.flags().contains(FsFlags::ST_NOEXEC));
     // libfabric splits its search path at colons.
-    loads_libraries && name.len() <= LONGEST_PARENT && !name.contains(&b':')
+    loads_libraries && name.len() <= MAX_PARENT_BYTES && !name.contains(&b':')
 }
 
 fn make_private(parent: &Path) -> io::Result<PathBuf> {
@@ -120,8 +122,9 @@ fn make_private(parent: &Path) -> io::Result<PathBuf> {
 fn remove_abandoned() {
     for (_, path) in list() {
         // The provider is written after the lock is taken, so a folder being made is spared.
-        let was_claimed = path.join(PROVIDER_NAME).exists();
-        if was_claimed && File::open(&path).is_ok_and(|lock| lock.try_lock().is_ok()) {
+        let was_locked = path.join(PROVIDER_NAME).exists();
+        if was_locked && File::open(&path).is_ok_and(|lock| lock.try_lock().is_ok()) {
+            debug!(path = %path.display(), "removing a dead job's folder");
             let _ = fs::remove_dir_all(path);
         }
     }

@@ -62,7 +62,7 @@ enum Command {
     #[command(flatten)]
     Manual(manual::Command),
     #[command(hide = true)]
-    Keep(run::keeper::Args),
+    Supervise(run::supervisor::Args),
 }
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
@@ -77,7 +77,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Logs(args) => board::logs::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Manual(command) => manual::run(command),
-        Command::Keep(args) => run::keeper::run(args),
+        Command::Supervise(args) => run::supervisor::run(args),
     }
 }
 

@@ -8,6 +8,7 @@ use std::process::{Command, ExitStatus, Stdio};
 
 use anyhow::{Result, bail};
 use nix::unistd::{AccessFlags, access};
+use tracing::debug;
 
 pub(crate) fn is_executable(path: &Path) -> bool {
     path.is_file() && access(path, AccessFlags::X_OK).is_ok()
@@ -44,7 +45,9 @@ pub(crate) fn require(name: &Path) -> Result<PathBuf> {
 
 /// What a program prints, if it runs and succeeds.
 pub(crate) fn output(command: &mut Command) -> Option<String> {
-    let output = command.stdin(Stdio::null()).output().ok()?;
+    let output = command.stdin(Stdio::null()).output();
+    debug!(?command, status = ?output.as_ref().map(|output| output.status.code()), "ran");
+    let output = output.ok()?;
     let text = String::from_utf8_lossy(&output.stdout);
     output.status.success().then(|| text.into_owned())
 }

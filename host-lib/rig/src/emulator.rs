@@ -16,6 +16,7 @@ use pioneer_protocol::management::Name;
 use pioneer_protocol::{BoardConfig, PortId};
 use rustix::fs::{CWD, Mode, OFlags};
 use tempfile::TempDir;
+use tracing::{debug, info};
 
 use super::{BoardError, BoardPort, Image, PORTS};
 
@@ -28,18 +29,18 @@ pub(super) const IMAGE_FILE: &str = "image.elf";
 pub(super) const NAME_FILE: &str = "name";
 pub(super) const MONITOR_SOCKET: &str = "monitor";
 const CONFIG_FILE: &str = "config.bin";
-const COMPLAINTS_FILE: &str = "stderr";
+const STDERR_FILE: &str = "stderr";
 
-/// Waits for its input to close, which even SIGKILL of this process brings about. Then it removes
+/// A shell script that waits for its input to close, as it does however this process ends. It removes
 /// the folder and ends its process group, of which QEMU is the other member.
-const GUARD: &str = r#"read -r _; rm -rf -- "$0"; kill -s KILL 0"#;
+const WATCHDOG: &str = r#"read -r _; rm -rf -- "$0"; kill -s KILL 0"#;
 
 #[derive(Debug)]
 pub(super) struct Emulator {
     name: String,
     config: BoardConfig,
     qemu: Option<Child>,
-    guard: Child,
+    watchdog: Child,
     /// The board's ends of the pipes that lead to it.
     inputs: Vec<File>,
     folder: TempDir,
@@ -87,8 +88,8 @@ impl Emulator {
             ports.push((PortId(uart), port));
         }
 
-        let guard = Command::new("/bin/sh")
-            .args(["-c", GUARD])
+        let watchdog = Command::new("/bin/sh")
+            .args(["-c", WATCHDOG])
             .arg(folder.path())
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
@@ -99,7 +100,7 @@ impl Emulator {
             name: name.to_owned(),
             config,
             qemu: None,
-            guard,
+            watchdog,
             inputs,
             folder,
         };
@@ -110,6 +111,8 @@ impl Emulator {
         if self.qemu.is_none() {
             self.discard_input();
             let qemu = self.command().and_then(|mut command| command.spawn());
+            let pid = qemu.as_ref().ok().map(Child::id);
+            info!(board = self.name, pid, "starting QEMU");
             self.qemu = Some(qemu.map_err(|error| {
                 let cause = format!("cannot start {QEMU}: {error}; is QEMU for ARM installed?");
                 BoardError::board(&self.name, cause)
@@ -120,6 +123,7 @@ impl Emulator {
 
     pub(super) fn power_off(&mut self) {
         if let Some(mut qemu) = self.qemu.take() {
+            info!(board = self.name, pid = qemu.id(), "stopping QEMU");
             // Either fails only if QEMU has already gone.
             let _ = qemu.kill();
             let _ = qemu.wait();
@@ -130,9 +134,9 @@ impl Emulator {
         let Some(Ok(Some(status))) = self.qemu.as_mut().map(Child::try_wait) else {
             return Ok(());
         };
-        let complaints = fs::read_to_string(self.folder.path().join(COMPLAINTS_FILE));
-        let complaints = complaints.unwrap_or_default();
-        let first = complaints.lines().next().unwrap_or("it gave no reason");
+        let stderr = fs::read_to_string(self.folder.path().join(STDERR_FILE));
+        let stderr = stderr.unwrap_or_default();
+        let first = stderr.lines().next().unwrap_or("it gave no reason");
         let cause = format!("QEMU has ended ({status}): {first}");
         Err(BoardError::board(&self.name, cause))
     }
@@ -147,7 +151,7 @@ impl Emulator {
         super::LogReader::new(&monitor.image()?)?.read(&mut monitor)
     }
 
-    /// A board without power hears nothing.
+    /// Drops what was sent while the power was off, which a real board would never have received.
     fn discard_input(&mut self) {
         for input in &mut self.inputs {
             // The end of what is there shows as `WouldBlock`.
@@ -180,8 +184,9 @@ impl Emulator {
             .current_dir(folder)
             .stdin(Stdio::null())
             .stdout(Stdio::null())
-            .stderr(File::create(folder.join(COMPLAINTS_FILE))?)
-            .process_group(self.guard.id().cast_signed());
+            .stderr(File::create(folder.join(STDERR_FILE))?)
+            .process_group(self.watchdog.id().cast_signed());
+        debug!(board = self.name, command = ?qemu);
         Ok(qemu)
     }
 }
@@ -189,8 +194,8 @@ impl Emulator {
 impl Drop for Emulator {
     fn drop(&mut self) {
         self.power_off();
-        let _ = self.guard.kill();
-        let _ = self.guard.wait();
+        let _ = self.watchdog.kill();
+        let _ = self.watchdog.wait();
     }
 }
 

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use object::elf::{ELFMAG, EM_ARM, PT_LOAD};
 use object::read::elf::{ElfFile32, FileHeader, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSymbol};
+use tracing::debug;
 
 use super::{BoardError, read_file};
 
@@ -48,6 +49,10 @@ impl Image {
 
     /// The default image: the file that `PIONEER_FIRMWARE` names, or else the one that was built
     /// or installed with the running program.
+    ///
+    /// # Errors
+    ///
+    /// If the variable is not set, and there is no such image.
     pub fn find() -> Result<PathBuf, BoardError> {
         if let Some(path) = env::var_os(PATH_VARIABLE).filter(|path| !path.is_empty()) {
             return Ok(path.into());
@@ -66,11 +71,17 @@ impl Image {
     }
 
     /// Reads an image, and checks that the chip could boot it.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read, is not an ARM ELF file, does not fit the chip's flash, or is
+    /// not Pioneer's firmware.
     pub fn open(path: &Path) -> Result<Self, BoardError> {
         let fail = |cause: String| BoardError::new(path.display(), cause);
         let elf =
             read_file(path).map_err(|error| fail(format!("cannot read the image: {error}")))?;
         let segments = flash_segments(&elf).map_err(fail)?;
+        debug!(?path, bytes = elf.len(), "read the image");
         Ok(Self { elf, segments })
     }
 

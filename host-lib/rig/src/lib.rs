@@ -48,6 +48,10 @@ enum Source {
 
 impl BoardSource {
     /// Emulated boards, which run the image that [`Image::find`] gives.
+    ///
+    /// # Errors
+    ///
+    /// If the image is missing or unusable, as for [`Image::find`] and [`Image::open`].
     pub fn qemu() -> Result<Self, BoardError> {
         let image = Image::open(&Image::find()?)?;
         Ok(Self(Source::Qemu {
@@ -66,6 +70,10 @@ impl BoardSource {
     }
 
     /// The real boards that a rig file names.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read or has a mistake, whose line is named. No port is opened yet.
     pub fn rig(path: &Path) -> Result<Self, BoardError> {
         Ok(Self(Source::Rig(RigFile::read(path)?)))
     }
@@ -80,6 +88,11 @@ impl BoardSource {
     }
 
     /// Boots an emulated board with this name, or opens the ports of the real one.
+    ///
+    /// # Errors
+    ///
+    /// If QEMU cannot be started, the rig file has no such board, or a serial port is missing,
+    /// forbidden or in use.
     pub fn start(&self, name: &str) -> Result<Board, BoardError> {
         let (kind, ports) = match &self.0 {
             Source::Qemu { image, lanes } => {
@@ -120,6 +133,11 @@ impl Board {
     }
 
     /// Restarts the firmware, which forgets everything.
+    ///
+    /// # Errors
+    ///
+    /// If the rig file has neither `reset` nor both power commands, the command or QEMU cannot be
+    /// started, or the command before it failed.
     pub fn reset(&mut self) -> Result<(), BoardError> {
         match &mut self.kind {
             Kind::Emulated(emulator) => {
@@ -131,6 +149,10 @@ impl Board {
     }
 
     /// Cuts the power.
+    ///
+    /// # Errors
+    ///
+    /// If the rig file has no `power_off`, it cannot be started, or the command before it failed.
     pub fn power_off(&mut self) -> Result<(), BoardError> {
         match &mut self.kind {
             Kind::Emulated(emulator) => {
@@ -142,6 +164,11 @@ impl Board {
     }
 
     /// Restores the power.
+    ///
+    /// # Errors
+    ///
+    /// If the rig file has no `power_on`, it or QEMU cannot be started, or the command before it
+    /// failed.
     pub fn power_on(&mut self) -> Result<(), BoardError> {
         match &mut self.kind {
             Kind::Emulated(emulator) => emulator.power_on(),
@@ -166,6 +193,10 @@ impl Board {
     }
 
     /// The lines that the board has logged since it started, as far as its memory holds them.
+    ///
+    /// # Errors
+    ///
+    /// If the rig file's `log` is missing or fails, or QEMU has died or does not answer.
     #[cfg(feature = "logs")]
     pub fn log(&mut self) -> Result<Vec<String>, BoardError> {
         match &mut self.kind {

@@ -13,8 +13,8 @@ use super::emulator::{FOLDER_PREFIX, IMAGE_FILE, MONITOR_SOCKET, NAME_FILE};
 use super::{BoardError, Image, Memory};
 
 /// Long enough for QEMU to start on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(20);
-const RETRY: Duration = Duration::from_millis(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The memory of a running emulated board, of this process or another.
 #[derive(Debug)]
@@ -25,6 +25,10 @@ pub struct Monitor {
 
 impl Monitor {
     /// Finds the one emulated board with this name among those that the user is running.
+    ///
+    /// # Errors
+    ///
+    /// If no running board has the name, or several have.
     pub fn find(name: &str) -> Result<Self, BoardError> {
         let (mut wanted, others): (Vec<_>, Vec<_>) =
             running().into_iter().partition(|board| board.name == name);
@@ -51,6 +55,10 @@ impl Monitor {
     }
 
     /// The image that the board runs.
+    ///
+    /// # Errors
+    ///
+    /// If the board has ended, and its folder is gone.
     pub fn image(&self) -> Result<Image, BoardError> {
         Image::open(&self.folder.join(IMAGE_FILE))
     }
@@ -62,6 +70,10 @@ impl Monitor {
 
     /// How many instructions the chip has run. QEMU counts only with `-icount`, which the variable
     /// `PIONEER_QEMU_ARGS` can give it; otherwise this is 0.
+    ///
+    /// # Errors
+    ///
+    /// If QEMU is not running, refuses the request or does not answer within 20 s.
     pub fn instructions(&self) -> io::Result<u64> {
         let reply = execute(&mut self.connect()?, "query-replay", "")?;
         let (_, rest) = reply.split_once(r#""icount": "#).unwrap_or_default();
@@ -75,7 +87,7 @@ impl Monitor {
         let folder = File::open(&self.folder)?;
         let socket = format!("/proc/self/fd/{}/{MONITOR_SOCKET}", folder.as_raw_fd());
         let stream = UnixStream::connect(socket)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
         let mut stream = BufReader::new(stream);
         execute(&mut stream, "qmp_capabilities", "")?;
         Ok(stream)
@@ -96,7 +108,9 @@ impl Memory for Monitor {
         let start = Instant::now();
         loop {
             match self.try_read(address, bytes) {
-                Err(_) if self.exists() && start.elapsed() < PATIENCE => thread::sleep(RETRY),
+                Err(_) if self.exists() && start.elapsed() < TIMEOUT => {
+                    thread::sleep(RETRY_INTERVAL)
+                }
                 outcome => return outcome,
             }
         }

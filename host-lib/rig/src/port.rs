@@ -15,7 +15,8 @@ pub struct BoardPort {
 }
 
 impl Drop for BoardPort {
-    /// A child that is just being started holds a copy of a serial port, and so of its lock.
+    /// Unlocks explicitly, because a child between fork and exec holds a copy of the descriptor,
+    /// and closing ours would leave the port locked until that copy closes too.
     fn drop(&mut self) {
         let _ = self.to_board.unlock();
     }

@@ -9,6 +9,7 @@ use pioneer_protocol::PortId;
 use rustix::fs::{FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::termios::{self, ControlModes, InputModes, OptionalActions, QueueSelector};
+use tracing::{info, warn};
 
 use super::rig_file::{RigBoard, RigFile};
 use super::{BoardError, BoardPort};
@@ -32,6 +33,7 @@ impl SerialBoard {
                 let cause = format!("cannot open {}: {}", device.display(), explain(&error));
                 BoardError::new(format_args!("port {id} of board {name}"), cause)
             })?;
+            info!(board = name, port = id.0, ?device, entry.baud, "opened");
             ports.push((*id, port));
         }
         let running = None;
@@ -67,45 +69,50 @@ impl SerialBoard {
 
     #[cfg(feature = "logs")]
     pub(super) fn log(&mut self) -> Result<Vec<String>, BoardError> {
-        // A reset may still hold the probe.
+        // A reset command that is still running may be using the probe that the log needs.
         self.finish()?;
-        let script = self.entry.log.as_ref().ok_or_else(|| self.lacks("log"))?;
+        let script = self
+            .entry
+            .log
+            .as_ref()
+            .ok_or_else(|| self.missing_command("log"))?;
         let output = self.shell(script).stderr(Stdio::inherit()).output();
         let (status, text) = match output {
             Ok(output) => (Ok(output.status), output.stdout),
             Err(error) => (Err(error), Vec::new()),
         };
-        self.judge(script, status)?;
+        self.check_status(script, status)?;
         let text = String::from_utf8_lossy(&text);
         Ok(text.lines().map(str::to_owned).collect())
     }
 
     /// Starts a command without waiting for it, since the other boards' links must be served.
     fn launch(&mut self, key: &str, script: Option<String>) -> Result<(), BoardError> {
-        let script = script.ok_or_else(|| self.lacks(key))?;
+        let script = script.ok_or_else(|| self.missing_command(key))?;
         self.finish()?;
         match self.shell(&script).stdout(io::stderr()).spawn() {
             Ok(child) => self.running = Some((script, child)),
-            Err(error) => self.judge(&script, Err(error))?,
+            Err(error) => self.check_status(&script, Err(error))?,
         }
         Ok(())
     }
 
     pub(super) fn finish(&mut self) -> Result<(), BoardError> {
         match self.running.take() {
-            Some((script, mut child)) => self.judge(&script, child.wait()),
+            Some((script, mut child)) => self.check_status(&script, child.wait()),
             None => Ok(()),
         }
     }
 
     fn shell(&self, script: &str) -> Command {
+        info!(board = self.entry.name, script, "running");
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", script]).stdin(Stdio::null());
         shell.current_dir(&self.entry.folder);
         shell
     }
 
-    fn judge(&self, script: &str, status: io::Result<ExitStatus>) -> Result<(), BoardError> {
+    fn check_status(&self, script: &str, status: io::Result<ExitStatus>) -> Result<(), BoardError> {
         let cause = match status {
             Ok(status) if status.success() => return Ok(()),
             Ok(status) => format!("{script:?} failed ({status})"),
@@ -114,7 +121,7 @@ impl SerialBoard {
         Err(BoardError::board(&self.entry.name, cause))
     }
 
-    fn lacks(&self, key: &str) -> BoardError {
+    fn missing_command(&self, key: &str) -> BoardError {
         let cause = format!("the rig file gives it no `{key}` command");
         BoardError::board(&self.entry.name, cause)
     }
@@ -122,8 +129,9 @@ impl SerialBoard {
 
 impl Drop for SerialBoard {
     fn drop(&mut self) {
-        // Nobody is left to hear of a failure.
-        let _ = self.finish();
+        if let Err(error) = self.finish() {
+            warn!("{error}");
+        }
     }
 }
 

@@ -56,6 +56,10 @@ impl Builtin {
     ///
     /// With `None`, `switch:N` has N hosts, a fat tree's leaves are full, and the switches of a
     /// ring or torus have one host each.
+    ///
+    /// # Errors
+    ///
+    /// If that is no hosts, more than a switch has ports for, or more than a fabric may have.
     pub fn build(&self, hosts_per_switch: Option<usize>) -> Result<Topology, BuiltinError> {
         let room = self.room_per_switch();
         let per_switch = hosts_per_switch.unwrap_or(match self.0 {

@@ -13,7 +13,7 @@ use crate::setup::Mpi;
 use crate::shell::{self, root};
 
 /// After this many seconds a trial counts as hung.
-const PATIENCE: &str = "180";
+const TIMEOUT_SECONDS: &str = "180";
 
 pub(super) struct Launcher {
     pioneer: PathBuf,
@@ -77,8 +77,8 @@ impl Launcher {
         let mut command = Command::new("timeout");
         command
             .current_dir(&self.folder)
-            .args(["--foreground", PATIENCE]);
-        if trial.is_crowded() {
+            .args(["--foreground", TIMEOUT_SECONDS]);
+        if trial.shares_two_cores() {
             command.args(["taskset", "--cpu-list", &self.two_cores]);
         }
         // The programs pin themselves, in the same way under every launcher.
@@ -91,7 +91,7 @@ impl Launcher {
                 command.args(options.split_whitespace()).arg("--");
             }
             Path::Stock(variables) => {
-                let yields = if trial.is_crowded() { "1" } else { "0" };
+                let yields = if trial.shares_two_cores() { "1" } else { "0" };
                 command.env("OMPI_MCA_mpi_yield_when_idle", yields);
                 command.arg("env").args(variables.split_whitespace());
                 command

@@ -161,7 +161,7 @@ impl Trial {
     }
 
     /// Whether its ranks all work at once, on two cores.
-    pub(super) fn is_crowded(&self) -> bool {
+    pub(super) fn shares_two_cores(&self) -> bool {
         matches!(
             self.program,
             Program::Weather | Program::Bench("allreduce" | "alltoall", _)

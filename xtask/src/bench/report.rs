@@ -61,7 +61,7 @@ impl Results {
         let ratios = self.ratios(&row.subject, peer);
         let range = format!("{:.2} to {:.2}", ratios[0], ratios[ratios.len() - 1]);
         let ratio = median(ratios);
-        let verdict = row.target.map_or(String::new(), |target| {
+        let target = row.target.map_or(String::new(), |target| {
             let (bound, met) = match row.subject.more_is_better() {
                 true => ("at least", ratio >= target),
                 false => ("at most", ratio <= target),
@@ -72,7 +72,7 @@ impl Results {
             )
         });
         let (figure, name) = (self.figure(peer), peer.transport.title);
-        format!("{figure} ({name}) | {ratio:.2} | {range} | {verdict}")
+        format!("{figure} ({name}) | {ratio:.2} | {range} | {target}")
     }
 
     /// Every transport's medians, with a column for each job that several of them ran.

@@ -89,7 +89,7 @@ fn build(folder: &Path) -> Result<(PathBuf, PathBuf)> {
     let library = library.display();
     let linking = [
         format!("-L{library}"),
-        // The old kind of path comes before Cargo's LD_LIBRARY_PATH, which may hold a debug build.
+        // Unlike RUNPATH, RPATH comes before Cargo's LD_LIBRARY_PATH, which may hold a debug build.
         format!("-Wl,--disable-new-dtags,-rpath,{library}"),
         "-lp4".into(),
     ];

@@ -20,13 +20,13 @@ pub(super) struct Case {
     pub(super) seconds: u32,
     pub(super) memory_gib: f64,
     /// Reads what each rank wrote.
-    pub(super) read: fn(&[String]) -> Ending,
+    pub(super) read: fn(&[String]) -> Outcome,
 }
 
 /// How a job ended.
 #[derive(Debug, PartialEq)]
-pub(super) enum Ending {
-    Reported(Tally),
+pub(super) enum Outcome {
+    Reported(TestResults),
     /// It crashed or hung in a test, which this argument leaves out.
     DiedIn {
         test: String,
@@ -36,7 +36,7 @@ pub(super) enum Ending {
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Tally {
+pub(super) struct TestResults {
     pub(super) passed: usize,
     pub(super) skipped: usize,
     pub(super) failures: BTreeSet<String>,
@@ -59,23 +59,23 @@ impl Case {
 
     /// Runs the job in `folder`, which keeps the last logs. A test that ends the job fails, and the
     /// job runs again without it.
-    pub(super) fn run(&self, transport: Transport<'_>, folder: &Path) -> Result<Tally> {
+    pub(super) fn run(&self, transport: Transport<'_>, folder: &Path) -> Result<TestResults> {
         let (mut fatal, mut arguments) = (BTreeSet::new(), Vec::new());
-        let mut tally = loop {
+        let mut results = loop {
             match self.run_once(transport, folder, &arguments)? {
-                Ending::Reported(tally) => break tally,
-                Ending::DiedIn { test, argument } if !fatal.contains(&test) => {
+                Outcome::Reported(results) => break results,
+                Outcome::DiedIn { test, argument } if !fatal.contains(&test) => {
                     fatal.insert(test);
                     arguments.push(argument);
                 }
                 _ => {
                     fatal.insert(self.name.clone());
-                    break Tally::default();
+                    break TestResults::default();
                 }
             }
         };
-        tally.failures.append(&mut fatal);
-        Ok(tally)
+        results.failures.append(&mut fatal);
+        Ok(results)
     }
 
     fn run_once(
@@ -83,7 +83,7 @@ impl Case {
         transport: Transport<'_>,
         folder: &Path,
         arguments: &[String],
-    ) -> Result<Ending> {
+    ) -> Result<Outcome> {
         if folder.exists() {
             fs::remove_dir_all(folder)?;
         }
@@ -101,8 +101,10 @@ impl Case {
             }
         }
         Ok(match (self.read)(&outputs) {
-            Ending::Reported(tally) if !succeeded && tally.failures.is_empty() => Ending::Unknown,
-            ending => ending,
+            Outcome::Reported(results) if !succeeded && results.failures.is_empty() => {
+                Outcome::Unknown
+            }
+            outcome => outcome,
         })
     }
 

@@ -1,7 +1,7 @@
 //! Runs other people's MPI test suites over Pioneer.
 //!
 //! Whatever fails runs again over libfabric's `tcp` provider, and is excused only if it fails there
-//! too. Verdicts are kept, so an interrupted run goes on where it stopped.
+//! too. Results are kept, so an interrupted run goes on where it stopped.
 
 mod case;
 mod mpi4py;
@@ -33,7 +33,7 @@ pub(crate) struct Args {
     /// Test this `pioneer`, such as an installed one, in place of a new build
     #[arg(long, value_name = "PATH")]
     pioneer: Option<PathBuf>,
-    /// Forget earlier verdicts. Without this, only cases that have not yet passed are run
+    /// Forget earlier results. Without this, only cases that have not yet passed are run
     #[arg(long)]
     again: bool,
 }
@@ -67,7 +67,7 @@ impl Suite {
 
 /// What became of the tests of one case, or of a whole suite.
 #[derive(Default, Serialize, Deserialize)]
-struct Verdict {
+struct Summary {
     passed: usize,
     /// Tests that left themselves out, or need more memory.
     skipped: usize,
@@ -76,7 +76,7 @@ struct Verdict {
     payload_bytes: u64,
 }
 
-impl Verdict {
+impl Summary {
     fn is_clean(&self) -> bool {
         self.failed.is_empty() && self.excused.is_empty()
     }
@@ -121,21 +121,21 @@ fn results(suite: &str) -> Result<PathBuf> {
     shell::folder(&format!("conformance/results/{suite}"))
 }
 
-fn run_suite(suite: Suite, mut cases: Vec<Case>, args: &Args, pioneer: &Path) -> Result<Verdict> {
+fn run_suite(suite: Suite, mut cases: Vec<Case>, args: &Args, pioneer: &Path) -> Result<Summary> {
     check_that_tcp_works(&cases, &results(&suite.name())?.join("control"))?;
     cases.retain(|case| case.name.contains(&args.only));
-    let mut total = Verdict::default();
+    let mut total = Summary::default();
     for (done, case) in cases.iter().enumerate() {
         if case.memory_gib > args.memory {
             total.skipped += 1;
             continue;
         }
         let folder = results(&suite.name())?.join(case.folder_name());
-        let record = folder.join("verdict.json");
+        let record = folder.join("summary.json");
         let earlier = fs::read(&record).ok().filter(|_| !args.again);
-        let earlier = earlier.and_then(|json| serde_json::from_slice::<Verdict>(&json).ok());
-        total.add(match earlier.filter(Verdict::is_clean) {
-            Some(verdict) => verdict,
+        let earlier = earlier.and_then(|json| serde_json::from_slice::<Summary>(&json).ok());
+        total.add(match earlier.filter(Summary::is_clean) {
+            Some(summary) => summary,
             None => {
                 eprintln!(
                     "{} {}/{}: {}",
@@ -144,13 +144,13 @@ fn run_suite(suite: Suite, mut cases: Vec<Case>, args: &Args, pioneer: &Path) ->
                     cases.len(),
                     case.name
                 );
-                let verdict = judge(case, pioneer, &folder)?;
-                verdict
+                let summary = run_case(case, pioneer, &folder)?;
+                summary
                     .failed
                     .iter()
                     .for_each(|test| eprintln!("  FAILED {test}"));
-                fs::write(record, serde_json::to_vec(&verdict)?)?;
-                verdict
+                fs::write(record, serde_json::to_vec(&summary)?)?;
+                summary
             }
         });
     }
@@ -169,13 +169,13 @@ fn check_that_tcp_works(cases: &[Case], folder: &Path) -> Result<()> {
     Ok(())
 }
 
-fn judge(case: &Case, pioneer: &Path, folder: &Path) -> Result<Verdict> {
+fn run_case(case: &Case, pioneer: &Path, folder: &Path) -> Result<Summary> {
     let ours = case.run(Transport::Pioneer(pioneer), &folder.join("pioneer"))?;
     let on_tcp = match ours.failures.is_empty() {
         true => BTreeSet::new(),
         false => case.run(Transport::Tcp, &folder.join("tcp"))?.failures,
     };
-    Ok(Verdict {
+    Ok(Summary {
         passed: ours.passed,
         skipped: ours.skipped,
         excused: &ours.failures & &on_tcp,
@@ -184,7 +184,7 @@ fn judge(case: &Case, pioneer: &Path, folder: &Path) -> Result<Verdict> {
     })
 }
 
-fn print_table(totals: &[(String, Verdict)]) {
+fn print_table(totals: &[(String, Summary)]) {
     println!("| Suite | Passed | Skipped | Excused | Failed | MB through the fabric |");
     println!("|---|--:|--:|--:|--:|--:|");
     for (suite, total) in totals {

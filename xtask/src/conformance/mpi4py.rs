@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::case::{Case, Ending, Tally};
+use super::case::{Case, Outcome, TestResults};
 use super::stack::Stack;
 use crate::setup::system::{self, Package::Program};
 use crate::shell::{self, run};
@@ -57,7 +57,7 @@ pub(super) fn cases(stack: Stack) -> Result<Vec<Case>> {
 }
 
 /// Reads unittest's report from each rank. A test fails if it fails on any.
-fn read(outputs: &[String]) -> Ending {
+fn read(outputs: &[String]) -> Outcome {
     let (mut ran, mut skipped, mut failures) = (0, 0, BTreeSet::new());
     let mut reports = 0;
     for line in outputs.iter().flat_map(|output| output.lines()) {
@@ -72,17 +72,17 @@ fn read(outputs: &[String]) -> Ending {
     }
     // A launcher may end the other ranks as soon as one has failed.
     if reports == RANKS || (reports > 0 && !failures.is_empty()) {
-        return Ending::Reported(Tally {
+        return Outcome::Reported(TestResults {
             passed: ran.saturating_sub(skipped + failures.len()),
             skipped,
             failures,
         });
     }
-    fatal_test(outputs).unwrap_or(Ending::Unknown)
+    fatal_test(outputs).unwrap_or(Outcome::Unknown)
 }
 
-/// The test that the hindmost rank was in. It is left out of all its classes, which share it.
-fn fatal_test(outputs: &[String]) -> Option<Ending> {
+/// The test that the slowest rank was in. It is left out of all its classes, which share it.
+fn fatal_test(outputs: &[String]) -> Option<Outcome> {
     let started = outputs.iter().map(|output| {
         let tests = output
             .lines()
@@ -91,7 +91,7 @@ fn fatal_test(outputs: &[String]) -> Option<Ending> {
     });
     let (_, last) = started.min()??;
     let (module, method) = (last.split('.').next()?, last.rsplit('.').next()?);
-    Some(Ending::DiedIn {
+    Some(Outcome::DiedIn {
         test: format!("{module}.*.{method}"),
         argument: format!("-x*.{method}"),
     })
@@ -135,23 +135,23 @@ mod tests {
 
     #[test]
     fn failure_on_one_rank_fails_the_test() {
-        let Ending::Reported(tally) = read(&[GOOD, BAD, GOOD].map(str::to_owned)) else {
+        let Outcome::Reported(results) = read(&[GOOD, BAD, GOOD].map(str::to_owned)) else {
             panic!("no report")
         };
-        assert_eq!((tally.passed, tally.skipped), (6, 2));
-        assert_eq!(tally.failures, ["m.C.testA".to_owned()].into());
+        assert_eq!((results.passed, results.skipped), (6, 2));
+        assert_eq!(results.failures, ["m.C.testA".to_owned()].into());
     }
 
     #[test]
     fn rank_that_never_reports_is_no_pass() {
-        assert_eq!(read(&[GOOD, "", GOOD].map(str::to_owned)), Ending::Unknown);
+        assert_eq!(read(&[GOOD, "", GOOD].map(str::to_owned)), Outcome::Unknown);
     }
 
     #[test]
     fn job_that_dies_names_the_test_of_its_hindmost_rank() {
         let behind = "Starting m.C.testZ\n.\nStarting m.D.testB\n";
         let ahead = format!("{behind}.\nStarting m.E.testA\n");
-        let Ending::DiedIn { test, argument } = read(&[ahead, behind.into()]) else {
+        let Outcome::DiedIn { test, argument } = read(&[ahead, behind.into()]) else {
             panic!("no test");
         };
         assert_eq!([test, argument], ["m.*.testB", "-x*.testB"]);

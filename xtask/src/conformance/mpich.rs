@@ -6,14 +6,14 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::case::{Case, Ending, Tally};
+use super::case::{Case, Outcome, TestResults};
 use super::stack::Stack;
 use crate::setup::system::{self, Package::Program};
 use crate::setup::tools;
 use crate::shell::{self, run};
 
 /// The plain tests, and those that try each datatype. A third list tries each of MPICH's own
-/// collective algorithms, which is no business of a transport.
+/// collective algorithms, which tests nothing more of a transport.
 const LISTS: [&str; 2] = ["testlist", "testlist.dtp"];
 const DEFAULT_SECONDS: u32 = 180;
 /// For a test that MPICH itself expects to fail, often by hanging.
@@ -71,14 +71,14 @@ fn parse(line: &str, built: &Path) -> Option<Case> {
     Some(case)
 }
 
-fn read(outputs: &[String]) -> Ending {
+fn read(outputs: &[String]) -> Outcome {
     let mut lines = outputs.iter().flat_map(|output| output.lines());
     if !lines.any(|line| line.trim().eq_ignore_ascii_case("no errors")) {
-        return Ending::Unknown;
+        return Outcome::Unknown;
     }
-    Ending::Reported(Tally {
+    Outcome::Reported(TestResults {
         passed: 1,
-        ..Tally::default()
+        ..TestResults::default()
     })
 }
 
@@ -169,9 +169,12 @@ mod tests {
     fn silence_is_no_pass() {
         assert_eq!(
             read(&[String::new(), " Found 2 errors\n".to_owned()]),
-            Ending::Unknown
+            Outcome::Unknown
         );
         let passed = read(&[" No Errors\n".to_owned()]);
-        assert!(matches!(passed, Ending::Reported(Tally { passed: 1, .. })));
+        assert!(matches!(
+            passed,
+            Outcome::Reported(TestResults { passed: 1, .. })
+        ));
     }
 }

@@ -10,7 +10,7 @@ use crate::demo::build_weather;
 use crate::setup::Mpi;
 use crate::shell::{self, root};
 
-/// Cargo takes what is committed, so changes that are not are left out of two of the checks.
+/// Two of the checks install from Git, so they do not see uncommitted changes.
 pub(super) fn installations(tarball: &Path, deb: &Path) -> Result<()> {
     Mpi::Mpich.install()?;
     let weather = build_weather(Mpi::Mpich)?;

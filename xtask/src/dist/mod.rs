@@ -144,7 +144,7 @@ fn deb(stage: &Path, folder: &Path) -> Result<PathBuf> {
     fs::create_dir(stage.join("DEBIAN"))?;
     fs::write(stage.join("DEBIAN/control"), control)?;
     fs::write(stage.join("DEBIAN/triggers"), "activate-noawait ldconfig\n")?;
-    // Whatever the builder's umask.
+    // The modes must not depend on the builder's umask.
     shell::run(Command::new("chmod").args(["-R", "u=rwX,go=rX"]).arg(stage))?;
     let path = folder.join(format!("pioneer_{VERSION}_{architecture}.deb"));
     let mut dpkg = Command::new("dpkg-deb");

@@ -12,11 +12,11 @@ use crate::shell::{self, find_program};
 
 const BOOTSTRAP: &str = include_str!("bootstrap.py");
 
-/// Installs `packages` in `prefix`, unless the file `proof` is there already.
-pub(crate) fn install(prefix: &Path, packages: &[&str], proof: &str) -> Result<()> {
-    // It outlasts an installation that was interrupted.
+/// Installs `packages` in `prefix`, unless the file `marker` is there already.
+pub(crate) fn install(prefix: &Path, packages: &[&str], marker: &str) -> Result<()> {
+    // This file exists during an installation, so one that was interrupted is done again.
     let unfinished = prefix.with_extension("unfinished");
-    if prefix.join(proof).exists() && !unfinished.exists() {
+    if prefix.join(marker).exists() && !unfinished.exists() {
         return Ok(());
     }
     let create = |client: &Path| {
@@ -40,7 +40,7 @@ pub(crate) fn install(prefix: &Path, packages: &[&str], proof: &str) -> Result<(
     }
     fs::remove_file(unfinished)?;
     outcome?;
-    ensure!(prefix.join(proof).exists(), "`{by_hand}` left no {proof}");
+    ensure!(prefix.join(marker).exists(), "`{by_hand}` left no {marker}");
     Ok(())
 }
 

@@ -43,8 +43,8 @@ pub(crate) fn everything() -> Result<()> {
     Mpi::Mpich.install()?;
     // A second set of headers for the provider's layout test.
     let headers = tools().join("libfabric-headers");
-    let proof = "include/rdma/fabric.h";
-    conda::install(&headers, &["--no-deps", "libfabric=1.22.0"], proof)
+    let marker = "include/rdma/fabric.h";
+    conda::install(&headers, &["--no-deps", "libfabric=1.22.0"], marker)
 }
 
 /// Where tools are installed.

@@ -13,7 +13,7 @@ const FLASH_START: u32 = 0x0800_0000;
 const SECTOR_KIB: [u32; 12] = [16, 16, 16, 16, 64, 128, 128, 128, 128, 128, 128, 128];
 /// The slower of the two buses that clock the UARTs, and so the coarser divider.
 const UART_CLOCK_HZ: u32 = 42_000_000;
-/// A receiver bears about 3%, of which the two oscillators need their share.
+/// A UART tolerates an error of about 3% in all, and part of that goes to the two oscillators.
 const BAUD_TOLERANCE: f64 = 0.01;
 
 pub(crate) struct Plan {

@@ -1,4 +1,4 @@
-//! The subcommands that list running jobs and disturb their fabrics.
+//! The subcommands that list running jobs and inject faults into their fabrics.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use indicatif::HumanBytes;
 
-use super::{Choice, Job, Request, Status};
+use super::{Job, JobSelector, Request, Status};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -25,7 +25,7 @@ pub(crate) enum Command {
         /// The switch's name
         switch: String,
         #[command(flatten)]
-        job: Choice,
+        job: JobSelector,
     },
 }
 
@@ -34,7 +34,7 @@ pub(crate) struct Cable {
     /// The names of its two ends, joined by a hyphen
     cable: String,
     #[command(flatten)]
-    job: Choice,
+    job: JobSelector,
 }
 
 pub(crate) fn run(command: Command) -> Result<ExitCode> {

@@ -19,10 +19,10 @@ use serde::{Deserialize, Serialize};
 use crate::folder;
 
 const SOCKET: &str = "control";
-const LONGEST_REQUEST: u64 = 64 * 1024;
-const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_REQUEST_BYTES: u64 = 64 * 1024;
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
     /// Answered with a [`Status`].
     Status,
@@ -45,23 +45,23 @@ pub(crate) struct Status {
 }
 
 /// A request that waits for its reply.
-pub(crate) struct Call {
+pub(crate) struct PendingRequest {
     pub(crate) request: Request,
     stream: UnixStream,
 }
 
-impl Call {
+impl PendingRequest {
     pub(crate) fn reply(&self, outcome: Result<impl Serialize>) {
-        // A caller that has gone is no concern of the job's.
+        // This fails only if the client has gone, which must not affect the job.
         let _ = write_line(&self.stream, &outcome.map_err(|error| format!("{error:#}")));
     }
 }
 
-/// From now on, sends a message for each request that arrives in `folder`.
+/// Starts a thread that listens in `folder`, and passes each request to `sender`.
 pub(crate) fn listen<T: Send + 'static>(
     folder: &Path,
     sender: Sender<T>,
-    wrap: fn(Call) -> T,
+    wrap: fn(PendingRequest) -> T,
 ) -> Result<()> {
     let path = folder.join(SOCKET);
     let listener = UnixListener::bind(&path)
@@ -73,8 +73,8 @@ pub(crate) fn listen<T: Send + 'static>(
             let _ = stream
                 .set_read_timeout(brief)
                 .and(stream.set_write_timeout(brief));
-            if let Ok(request) = read_line((&stream).take(LONGEST_REQUEST)) {
-                let _ = sender.send(wrap(Call { request, stream }));
+            if let Ok(request) = read_line((&stream).take(MAX_REQUEST_BYTES)) {
+                let _ = sender.send(wrap(PendingRequest { request, stream }));
             }
         }
     });
@@ -109,20 +109,20 @@ impl Job {
 
     fn connect(&self) -> Result<UnixStream> {
         let stream = UnixStream::connect(self.folder.join(SOCKET))?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
         Ok(stream)
     }
 }
 
 /// The option that picks one of several running jobs.
 #[derive(clap::Args)]
-pub(crate) struct Choice {
+pub(crate) struct JobSelector {
     /// The job, as `pioneer jobs` numbers it [default: the one we are part of, or the only one]
     #[arg(long, value_name = "PID")]
     job: Option<u32>,
 }
 
-impl Choice {
+impl JobSelector {
     pub(crate) fn find(&self) -> Result<Job> {
         let mut jobs = Job::all();
         match (self.job, env::var_os("PIONEER_FABRIC").map(PathBuf::from)) {

@@ -13,9 +13,9 @@ use pioneer_fabric::Progress;
 use serde::Serialize;
 
 /// Work that is quicker than this shows no bar.
-const QUICK: Duration = Duration::from_millis(300);
+const PROGRESS_DELAY: Duration = Duration::from_millis(300);
 
-/// A reader such as `head` may leave early. The exit status still has to give the verdict.
+/// Ignores a closed pipe, as under `head`, so that the exit status still reports the findings.
 pub(super) fn print(text: impl Display) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     match write!(out, "{text}").and_then(|()| out.flush()) {
@@ -51,7 +51,7 @@ pub(super) fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>
         write(&mut out)?;
         Ok(out.flush()?)
     };
-    // A link, a pipe or a device has to stay what it is.
+    // A rename would replace a link, a pipe or a device with a plain file.
     let saved: Result<()> = if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
         File::create(path).map_err(Into::into).and_then(fill)
     } else {
@@ -71,7 +71,7 @@ pub(super) fn with_progress<T>(work: impl FnOnce(&mut dyn FnMut(Progress)) -> T)
         ProgressBar::no_length().with_style(style.expect("it is valid").progress_chars("=> "));
     let start = Instant::now();
     let result = work(&mut |progress| {
-        if start.elapsed() > QUICK {
+        if start.elapsed() > PROGRESS_DELAY {
             if bar.message() != progress.stage {
                 bar.set_message(progress.stage);
             }

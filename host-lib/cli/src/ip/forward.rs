@@ -17,7 +17,8 @@ use super::subnet::Subnet;
 const PACKET: Tag = 0;
 /// Says that the sender's command has ended.
 const END: Tag = 1;
-/// A packet travels with the header in which its kernel notes the work that it has left undone.
+/// A message is a packet behind its virtio header, which says what checksums and segmentation the
+/// sending kernel has offloaded.
 const LONGEST_MESSAGE: usize = VIRTIO_NET_HDR_LEN + (1 << 16);
 /// Past this many waiting for one host, its packets are dropped, as a router would.
 const QUEUE_PACKETS: usize = 1024;
@@ -44,7 +45,7 @@ impl<'a> Forwarder<'a> {
     pub(super) fn start(world: &'a Communicator, device: Arc<SyncDevice>, subnet: Subnet) -> Self {
         let (sender, from_device) = mpsc::sync_channel(BATCH);
         let (reader, waker) = (Arc::clone(&device), world.waker());
-        // No call sleeps on both a file and the NIC, so a thread sleeps on the file.
+        // No call waits for both a file and the NIC, so a thread reads the file and wakes the rank.
         thread::spawn(move || {
             let mut buffer = vec![0; LONGEST_MESSAGE];
             let mut read = || {
@@ -69,18 +70,18 @@ impl<'a> Forwarder<'a> {
         }
     }
 
-    /// Forwards packets until `verdict` gives one.
+    /// Forwards packets until `result` returns `Some`.
     pub(super) fn run_until<T>(
         &mut self,
-        mut verdict: impl FnMut(&mut Self) -> Option<T>,
+        mut result: impl FnMut(&mut Self) -> Option<T>,
     ) -> Result<T> {
         loop {
             let moved = self.send_packets()? | self.accept_packets()?;
             finish(&mut self.sends, |_| {});
             // The kernel refuses a packet that is malformed, or while the interface is down.
             finish(&mut self.receives, |packet| drop(self.device.send(packet)));
-            if let Some(verdict) = verdict(self) {
-                return Ok(verdict);
+            if let Some(result) = result(self) {
+                return Ok(result);
             }
             if !moved {
                 self.world.park_timeout(LONGEST_SLEEP);
@@ -111,9 +112,9 @@ impl<'a> Forwarder<'a> {
         for message in self.from_device.try_iter().take(BATCH) {
             let mut message = message.context("cannot read from the interface")?;
             let packet = message.get(VIRTIO_NET_HDR_LEN..).unwrap_or_default();
-            let addressees = self.subnet.addressees(packet, self.world.size());
-            let is_for_one = addressees.len() == 1;
-            for rank in addressees.filter(|&rank| rank != self.world.rank()) {
+            let destinations = self.subnet.destinations(packet, self.world.size());
+            let is_for_one = destinations.len() == 1;
+            for rank in destinations.filter(|&rank| rank != self.world.rank()) {
                 let queue = self.sends.entry(rank).or_default();
                 if queue.len() < QUEUE_PACKETS {
                     let copy = if is_for_one {

@@ -56,7 +56,7 @@ impl Subnet {
     }
 
     /// The hosts that a packet is for: one, all, or none if it is not IPv4 or not for the subnet.
-    pub(super) fn addressees(self, packet: &[u8], hosts: usize) -> Range<Rank> {
+    pub(super) fn destinations(self, packet: &[u8], hosts: usize) -> Range<Rank> {
         const DESTINATION: Range<usize> = 16..20;
         let octets = packet.get(DESTINATION).filter(|_| packet[0] >> 4 == 4);
         let Some(octets) = octets.and_then(|octets| <[u8; 4]>::try_from(octets).ok()) else {
@@ -81,7 +81,7 @@ mod tests {
     #[test]
     fn packets_go_to_one_host_to_all_or_to_none() {
         let subnet: Subnet = "10.77.0.0/16".parse().unwrap();
-        let to = |address: [u8; 4]| subnet.addressees(&[&[0x45; 16][..], &address].concat(), 300);
+        let to = |address: [u8; 4]| subnet.destinations(&[&[0x45; 16][..], &address].concat(), 300);
         assert_eq!(
             subnet.address_of(299, 300).unwrap(),
             Ipv4Addr::new(10, 77, 1, 44)
@@ -95,8 +95,8 @@ mod tests {
             [[10, 77, 1, 45], [10, 77, 0, 0], [10, 76, 0, 1]].map(to),
             [0..0, 0..0, 0..0]
         );
-        assert!(subnet.addressees(&[0x60; 40], 300).is_empty());
-        assert!(subnet.addressees(&[], 300).is_empty());
+        assert!(subnet.destinations(&[0x60; 40], 300).is_empty());
+        assert!(subnet.destinations(&[], 300).is_empty());
     }
 
     #[test]

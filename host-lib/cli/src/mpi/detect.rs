@@ -8,6 +8,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use tracing::{debug, info, trace};
+
 use super::{Family, Mpi};
 use crate::programs::{self, file_name};
 
@@ -30,9 +32,14 @@ impl Mpi {
         });
         let mentioned = quoted.chain(scripts).flat_map(|text| programs_in(&text));
         let mut seen = HashSet::new();
-        (named.into_iter().chain(mentioned))
+        let mpi = (named.into_iter().chain(mentioned))
             .filter(|program| !super::is_launcher(program) && seen.insert(program.clone()))
-            .find_map(|program| Self::of_program(&program))
+            .find_map(|program| Self::of_program(&program));
+        match &mpi {
+            Some(mpi) => info!("the command uses {mpi}"),
+            None => info!("the command uses no MPI that can be found"),
+        }
+        mpi
     }
 
     /// The MPIs whose launchers are on PATH, and the one that `cargo xtask` installs.
@@ -62,6 +69,7 @@ impl Mpi {
     }
 
     fn of_program(program: &Path) -> Option<Self> {
+        debug!(program = %program.display(), "looking for an MPI");
         if file_name(program).starts_with("python") {
             let maps = programs::output(Command::new(program).args(["-c", ASK_PYTHON]))?;
             let files = maps
@@ -74,6 +82,7 @@ impl Mpi {
     }
 
     fn among(linked: Vec<PathBuf>) -> Option<Self> {
+        trace!(?linked);
         let library = linked.iter().find(|path| is_mpi_library(path))?;
         let open_mpi = |path: &PathBuf| file_name(path).starts_with("libopen-pal");
         Some(Self {

@@ -4,9 +4,11 @@ use std::env;
 use std::ffi::OsString;
 use std::path::Path;
 
+use tracing::debug;
+
 use super::Mpi;
 
-/// Without any one of these a job runs, but beside the fabric. They override the user's, since
+/// If any of these is missing, a job runs but bypasses the fabric. They override the user's, since
 /// a cluster's environment modules set the same variables for its own network.
 const REQUIRED: &[(&str, &str)] = &[
     ("FI_PROVIDER", "pioneer"),
@@ -22,7 +24,7 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
     ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
     ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
-    // The provider gives way when ranks outnumber cores, and twice would be twice as slow.
+    // The provider already yields when ranks outnumber cores. A second yield doubles the cost.
     ("OMPI_MCA_mpi_yield_when_idle", "0"),
     ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
     // Open MPI 5's launcher has the same setting, but will not start on loopback alone.
@@ -56,5 +58,6 @@ pub(crate) fn environment(
             ("PIONEER_FABRIC", socket.into()),
         ])
         .chain(defaults)
+        .inspect(|(name, value)| debug!("setting {name}={}", value.display()))
         .collect()
 }

@@ -160,7 +160,8 @@ impl Mpi {
         names.any(|name| name.starts_with(stem))
     }
 
-    /// A copy of libfabric names a provider's entry point; a loader of it names the library.
+    /// A library with libfabric built in holds the name of a provider's entry point. One that
+    /// loads libfabric at run time holds its file name.
     fn embeds_libfabric(&self) -> bool {
         let bytes = fs::read(&self.library).unwrap_or_default();
         let has = |text: &str| memchr::memmem::find(&bytes, text.as_bytes()).is_some();
@@ -173,7 +174,7 @@ impl Mpi {
         if usual.into_iter().any(|folder| plugin(folder).exists()) {
             return false;
         }
-        // Slower, but it knows every layout. An MPI that cannot be asked is given its chance.
+        // `ompi_info` is slower, but knows every layout. If it cannot run, assume the component.
         let components = self.launcher().ok().and_then(|launcher| {
             programs::output(Command::new(launcher.with_file_name("ompi_info")).arg("--parsable"))
         });

@@ -11,20 +11,21 @@ use indicatif::HumanBytes;
 use nix::sys::signal::Signal;
 use pioneer_runtime::Fabric;
 use pioneer_runtime::network::{Config, Error, Network, Stats};
+use tracing::{debug, info};
 
-use super::keeper::Keeper;
 use super::launch::Launch;
-use super::machines::Roll;
+use super::machines::LocalRanks;
+use super::supervisor::Supervisor;
 use super::{reaper, signals, stats_file};
-use crate::control::{self, Call, Request, Status};
+use crate::control::{self, PendingRequest, Request, Status};
 use crate::folder::Folder;
 use crate::mpi;
 
 /// How often the fabric is asked whether it has failed.
-const PULSE: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long the ranks of one machine wait for each other to start.
-pub(super) const JOIN_PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const JOIN_TIMEOUT: Duration = Duration::from_secs(60);
 const FABRIC_FAILED: u8 = 1;
 
 pub(super) struct Job<'a> {
@@ -35,12 +36,13 @@ pub(super) struct Job<'a> {
     pub(super) stats: Option<PathBuf>,
     pub(super) quiet: bool,
     /// Set when this is one machine of several.
-    pub(super) roll: Option<Roll>,
+    pub(super) local_ranks: Option<LocalRanks>,
 }
 
-enum Event {
+/// What the main thread of the fabric's process waits for.
+enum Input {
     Signal(Signal),
-    Call(Call),
+    Request(PendingRequest),
 }
 
 impl Job<'_> {
@@ -48,31 +50,36 @@ impl Job<'_> {
         if let Some(path) = &self.stats {
             stats_file::check_writable(path)?;
         }
-        let (sender, events) = mpsc::channel();
-        signals::forward(sender.clone(), Event::Signal)?;
+        let (sender, inputs) = mpsc::channel();
+        signals::forward(sender.clone(), Input::Signal)?;
         let folder = Folder::create()?;
         let fabric = Fabric::start(config, folder.path())?;
-        control::listen(folder.path(), sender, Event::Call)?;
+        info!(socket = %fabric.socket().display(), "the fabric is up");
+        control::listen(folder.path(), sender, Input::Request)?;
 
         let mut running = Running {
             job: &mut self,
             folder: &folder,
             fabric,
-            events,
+            inputs,
             checkpoint_due: Instant::now(),
-            verdict: None,
+            forced_status: None,
         };
-        let mut keeper = running.start()?;
-        let status = running.supervise(&mut keeper);
+        let mut supervisor = running.start()?;
+        let status = running.supervise(&mut supervisor);
         let capture = running.fabric.with_network(Network::flush_capture);
         let stats = running.fabric.stop();
         let written = self
             .stats
             .as_ref()
             .map(|path| stats_file::write(path, &stats));
-        keeper.dismiss(folder);
+        supervisor.shut_down(folder);
         written.transpose()?;
         let status = status?;
+        info!(
+            status,
+            stats.frames, stats.payload_bytes, "the job has ended"
+        );
         self.summarise(&stats, status);
         if let Ok(Err(error)) = capture {
             note!("warning: {error}");
@@ -83,13 +90,16 @@ impl Job<'_> {
     fn summarise(&self, stats: &Stats, status: u8) {
         if stats.frames > 0 || stats.payload_bytes > 0 {
             if !self.quiet {
-                let machine = self.roll.as_ref().map(|roll| format!("{}: ", roll.machine));
+                let machine = self
+                    .local_ranks
+                    .as_ref()
+                    .map(|local_ranks| format!("{}: ", local_ranks.machine));
                 note!("{}{}", machine.unwrap_or_default(), summary(stats));
             }
         } else if status == 0 {
             let hint = match stats.hosts.len() {
-                1 if self.roll.is_none() => "it has only one rank",
-                _ => self.launch.silence_hint(),
+                1 if self.local_ranks.is_none() => "it has only one rank",
+                _ => self.launch.no_traffic_hint(),
             };
             note!("warning: the job sent nothing through the fabric; {hint}");
         }
@@ -112,14 +122,14 @@ struct Running<'a, 'b> {
     job: &'a mut Job<'b>,
     folder: &'a Folder,
     fabric: Fabric,
-    events: Receiver<Event>,
+    inputs: Receiver<Input>,
     checkpoint_due: Instant,
-    /// The exit status, once a signal or the fabric has ended the job.
-    verdict: Option<u8>,
+    /// Set once a signal or a failure of the fabric ends the job. It overrides the job's own status.
+    forced_status: Option<u8>,
 }
 
 impl Running<'_, '_> {
-    fn start(&mut self) -> Result<Keeper> {
+    fn start(&mut self) -> Result<Supervisor> {
         self.checkpoint();
         let Job { launch, stats, .. } = &*self.job;
         let environment = mpi::environment(
@@ -127,7 +137,7 @@ impl Running<'_, '_> {
             self.folder.path(),
             self.fabric.socket(),
         );
-        Keeper::spawn(
+        Supervisor::spawn(
             self.folder,
             &launch.processes,
             environment,
@@ -135,56 +145,58 @@ impl Running<'_, '_> {
         )
     }
 
-    fn supervise(&mut self, keeper: &mut Keeper) -> Result<u8> {
+    fn supervise(&mut self, supervisor: &mut Supervisor) -> Result<u8> {
         let status = loop {
-            if let Some(signal) = self.attend(PULSE) {
-                keeper.signal(signal);
+            if let Some(signal) = self.poll(POLL_INTERVAL) {
+                supervisor.signal(signal);
             }
-            if let Some(status) = keeper.status()? {
+            if let Some(status) = supervisor.status()? {
                 break status;
             }
         };
         if status != 0 {
             // The ranks may have noticed a failure before we did, and it is the real cause.
             self.check_fabric();
-        } else if self.job.roll.is_some() {
-            self.outlast_the_other_ranks()?;
+        } else if self.job.local_ranks.is_some() {
+            self.wait_for_other_ranks()?;
         }
-        Ok(self.verdict.unwrap_or(status))
+        Ok(self.forced_status.unwrap_or(status))
     }
 
-    /// This machine's switches serve its other ranks, and traffic between other machines.
-    fn outlast_the_other_ranks(&mut self) -> Result<()> {
-        let deadline = Instant::now() + JOIN_PATIENCE;
-        while let Some(roll) = &self.job.roll
-            && !roll.have_all_ended()
-            && self.verdict.is_none()
+    /// Keeps the fabric up until every rank of the job has ended, because this machine's switches
+    /// also carry the traffic of its other ranks, and that between other machines.
+    fn wait_for_other_ranks(&mut self) -> Result<()> {
+        info!("this rank has ended; waiting for the others");
+        let deadline = Instant::now() + JOIN_TIMEOUT;
+        while let Some(local_ranks) = &self.job.local_ranks
+            && !local_ranks.have_all_ended()
+            && self.forced_status.is_none()
         {
-            if let Some(rank) = roll.absentee().filter(|_| Instant::now() > deadline) {
-                bail!("rank {rank} never started on {}", roll.machine);
+            if let Some(rank) = local_ranks.missing().filter(|_| Instant::now() > deadline) {
+                bail!("rank {rank} never started on {}", local_ranks.machine);
             }
-            self.attend(PULSE / 10);
+            self.poll(POLL_INTERVAL / 10);
         }
-        if self.verdict.is_none() {
+        if self.forced_status.is_none() {
             self.fabric.with_network(Network::finish)?;
         }
-        while self.verdict.is_none()
+        while self.forced_status.is_none()
             && !self.fabric.with_network(|network| network.all_finished())?
         {
-            self.attend(PULSE / 10);
+            self.poll(POLL_INTERVAL / 10);
         }
         Ok(())
     }
 
-    /// Waits a moment and handles what happens. Returns a signal that the job is to be sent.
-    fn attend(&mut self, moment: Duration) -> Option<Signal> {
-        match self.events.recv_timeout(moment) {
-            Ok(Event::Signal(Signal::SIGCHLD)) | Err(_) => {}
-            Ok(Event::Signal(signal)) => {
-                self.verdict.get_or_insert(reaper::killed_by(signal));
+    /// Handles the next input, if one comes within `timeout`. Returns a signal to send to the job.
+    fn poll(&mut self, timeout: Duration) -> Option<Signal> {
+        match self.inputs.recv_timeout(timeout) {
+            Ok(Input::Signal(Signal::SIGCHLD)) | Err(_) => {}
+            Ok(Input::Signal(signal)) => {
+                self.forced_status.get_or_insert(reaper::killed_by(signal));
                 return Some(signal);
             }
-            Ok(Event::Call(call)) => self.answer(&call),
+            Ok(Input::Request(pending)) => self.answer(&pending),
         }
         self.checkpoint();
         self.check_fabric()
@@ -194,9 +206,12 @@ impl Running<'_, '_> {
         for warning in self.fabric.warnings() {
             note!("warning: {warning}");
         }
-        let failure = self.fabric.failure().filter(|_| self.verdict.is_none())?;
+        let failure = self
+            .fabric
+            .failure()
+            .filter(|_| self.forced_status.is_none())?;
         note!("{failure}");
-        self.verdict = Some(FABRIC_FAILED);
+        self.forced_status = Some(FABRIC_FAILED);
         Some(Signal::SIGTERM)
     }
 
@@ -208,15 +223,16 @@ impl Running<'_, '_> {
         }
     }
 
-    fn disturb(&self, act: fn(&mut Network, &str) -> Result<(), Error>, name: &str) -> Result<()> {
+    fn inject(&self, act: fn(&mut Network, &str) -> Result<(), Error>, name: &str) -> Result<()> {
         let name = name.to_owned();
         Ok(self
             .fabric
             .with_network(move |network| act(network, &name))??)
     }
 
-    fn answer(&mut self, call: &Call) {
-        match &call.request {
+    fn answer(&mut self, pending: &PendingRequest) {
+        debug!(request = ?pending.request, "control request");
+        match &pending.request {
             Request::Status => {
                 let words: Vec<_> = self
                     .job
@@ -224,27 +240,28 @@ impl Running<'_, '_> {
                     .iter()
                     .map(|w| w.to_string_lossy())
                     .collect();
-                call.reply(Ok(Status {
+                pending.reply(Ok(Status {
                     command: words.join(" "),
                     topology: self.job.topology.clone(),
                     stats: self.fabric.stats(),
                 }));
             }
-            Request::Cut(cable) => call.reply(self.disturb(Network::cut, cable)),
-            Request::Repair(cable) => call.reply(self.disturb(Network::repair, cable)),
-            Request::Reboot(switch) => call.reply(self.disturb(Network::reboot, switch)),
+            Request::Cut(cable) => pending.reply(self.inject(Network::cut, cable)),
+            Request::Repair(cable) => pending.reply(self.inject(Network::repair, cable)),
+            Request::Reboot(switch) => pending.reply(self.inject(Network::reboot, switch)),
             Request::Join {
                 machine,
                 rank,
                 process,
             } => {
-                let roll = self
+                let local_ranks = self
                     .job
-                    .roll
+                    .local_ranks
                     .as_mut()
                     .context("this job runs on one machine");
-                let admitted = roll.and_then(|roll| roll.admit(machine, *rank, *process));
-                call.reply(admitted.map(|()| (self.folder.path(), self.fabric.socket())));
+                let registered = local_ranks
+                    .and_then(|local_ranks| local_ranks.register(machine, *rank, *process));
+                pending.reply(registered.map(|()| (self.folder.path(), self.fabric.socket())));
             }
         }
     }

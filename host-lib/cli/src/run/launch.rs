@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::mpi::{self, Family, Mpi};
 use crate::programs;
 
-/// One process for the keeper to start.
+/// One process for the supervisor to start.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Process {
     pub(super) program: OsString,
@@ -37,7 +37,7 @@ impl Launch {
         ranks: Option<usize>,
         launcher: Option<&Path>,
     ) -> Result<Self> {
-        let mpi = examine(command, ranks.is_some())?;
+        let mpi = check_command(command, ranks.is_some())?;
         let process = |rank| Process {
             program: command[0].clone(),
             arguments: command[1..].to_vec(),
@@ -62,7 +62,7 @@ impl Launch {
 
     /// Plans ranks that use no MPI, and may each run another program.
     pub(super) fn of_groups(groups: &[Group]) -> Result<Self> {
-        examine(&groups[0].command, true)?;
+        check_command(&groups[0].command, true)?;
         let commands = groups
             .iter()
             .flat_map(|group| std::iter::repeat_n(&group.command, group.ranks));
@@ -78,7 +78,7 @@ impl Launch {
     }
 
     /// What may explain that the job sent nothing through the fabric.
-    pub(super) fn silence_hint(&self) -> &'static str {
+    pub(super) fn no_traffic_hint(&self) -> &'static str {
         if self.processes.iter().any(|process| process.rank.is_some()) {
             "no MPI was found in the program; if it loads one, name its mpiexec with --launcher"
         } else {
@@ -92,14 +92,14 @@ pub(super) fn remote_launcher(
     command: &[OsString],
     named: Option<&Path>,
 ) -> Result<(PathBuf, Family)> {
-    let mpi = examine(command, true)?;
+    let mpi = check_command(command, true)?;
     let any = programs::find("mpiexec").filter(|_| mpi.is_none());
     choose_launcher(named.or(any.as_deref()), mpi.as_ref())?
         .context("several machines need an MPI's launcher; install MPICH, or give --launcher")
 }
 
 /// Checks that `command` can run on Pioneer, and finds its MPI.
-fn examine(command: &[OsString], is_a_rank: bool) -> Result<Option<Mpi>> {
+fn check_command(command: &[OsString], is_a_rank: bool) -> Result<Option<Mpi>> {
     let name = command.first().context("name a program to run")?;
     let program = programs::require(name.as_ref())?;
     ensure!(

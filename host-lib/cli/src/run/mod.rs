@@ -1,14 +1,13 @@
 //! `pioneer run`: starts a fabric, runs a job on it and cleans up.
 //!
 //! ```text
-//! pioneer run          holds the fabric and answers `pioneer top`      (job.rs)
-//! └─ pioneer keep      ends the job, even if its parent is killed      (keeper.rs)
-//!    └─ mpiexec        or the ranks themselves, if they use no MPI     (launch.rs)
+//! pioneer run            holds the fabric and answers `pioneer top`      (job.rs)
+//! └─ pioneer supervise   ends the job, even if its parent is killed      (supervisor.rs)
+//!    └─ mpiexec          or the ranks themselves, if they use no MPI     (launch.rs)
 //!       └─ ranks
 //! ```
 
 mod job;
-pub(crate) mod keeper;
 mod launch;
 pub(crate) mod machines;
 mod options;
@@ -16,6 +15,7 @@ mod procgroup;
 mod reaper;
 mod signals;
 mod stats_file;
+pub(crate) mod supervisor;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -86,7 +86,7 @@ pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
         topology: args.fabric.topology_name(args.ranks).display().to_string(),
         stats: args.fabric.stats,
         quiet: args.quiet,
-        roll: None,
+        local_ranks: None,
     };
     job.run(config)
 }

@@ -1,7 +1,8 @@
 //! Ends every process that a job started, however deep, and no other.
 //!
-//! A subreaper inherits its descendants' orphans. So it need only kill its own children, again
-//! and again, and their ids cannot pass to a stranger before it has waited for them.
+//! A subreaper becomes the parent of every orphan among its descendants. So killing its children
+//! until it has none ends them all. The kernel does not reuse a child's id before its parent has
+//! waited for it, so no signal can reach an unrelated process.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -12,9 +13,10 @@ use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
+use tracing::debug;
 
-/// How long a process that outlives its launcher has to tidy up.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+/// The time between SIGTERM and SIGKILL, for a process that outlives its launcher.
+const KILL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Fields of `/proc/PID/stat`, counted from the one after the name.
 const STATE: usize = 0;
@@ -23,29 +25,33 @@ const PARENT: usize = 1;
 /// This process, as the parent of its descendants' orphans.
 pub(super) struct Reaper {
     /// Children from before the job, such as the `tee` of a shell's `> >(tee log)`.
-    spared: HashSet<Pid>,
+    preexisting: HashSet<Pid>,
 }
 
 impl Reaper {
     pub(super) fn new() -> Result<Self> {
         prctl::set_child_subreaper(true).context("cannot become the job's subreaper")?;
-        Ok(Self { spared: children() })
+        Ok(Self {
+            preexisting: children(),
+        })
     }
 
-    /// Asks whatever is left to end, and soon insists.
+    /// Sends SIGTERM to every descendant, and SIGKILL to those left after [`KILL_TIMEOUT`]. Returns
+    /// once all have gone.
     pub(super) fn end_descendants(&self) {
-        let deadline = Instant::now() + LAST_WORDS;
+        let deadline = Instant::now() + KILL_TIMEOUT;
         let mut asked = HashSet::new();
         loop {
-            let left = &children() - &self.spared;
+            let left = &children() - &self.preexisting;
             if left.is_empty() {
                 return;
             }
             for &child in &left {
                 if Instant::now() >= deadline {
+                    debug!(pid = %child, "sending SIGKILL");
                     let _ = kill(child, Signal::SIGKILL);
                 } else if asked.insert(child) {
-                    ask_to_end(child, Signal::SIGTERM);
+                    terminate(child, Signal::SIGTERM);
                 }
             }
             thread::sleep(Duration::from_millis(5));
@@ -57,7 +63,8 @@ impl Reaper {
 }
 
 /// Sends a signal, and wakes the process in case it is stopped.
-pub(super) fn ask_to_end(process: Pid, signal: Signal) {
+pub(super) fn terminate(process: Pid, signal: Signal) {
+    debug!(pid = %process, "sending {signal}");
     let _ = kill(process, signal);
     let _ = kill(process, Signal::SIGCONT);
 }

@@ -6,8 +6,9 @@ use std::{fs, thread};
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal::{self, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
+use tracing::debug;
 
-/// From now on, sends a message for SIGCHLD and for each signal that asks us to end.
+/// Starts a thread that passes SIGCHLD, and each signal that asks us to end, to `sender`.
 pub(super) fn forward<T: Send + 'static>(sender: Sender<T>, wrap: fn(Signal) -> T) -> Result<()> {
     let mut wanted = vec![SIGCHLD, SIGINT, SIGQUIT, SIGTERM];
     if !under_nohup() {
@@ -17,6 +18,7 @@ pub(super) fn forward<T: Send + 'static>(sender: Sender<T>, wrap: fn(Signal) -> 
         .context("cannot handle signals")?;
     thread::spawn(move || {
         for signal in signals.forever().flat_map(Signal::try_from) {
+            debug!(pid = std::process::id(), "received {signal}");
             let _ = sender.send(wrap(signal));
         }
     });

@@ -16,7 +16,7 @@ const CHECKPOINT: &str = "stats.json";
 
 /// Fails before the job starts, and not after it, if `path` cannot be written.
 pub(super) fn check_writable(path: &Path) -> Result<()> {
-    // A pipe's reader would take our closing it for the end.
+    // Opening and closing a pipe would give its reader an end of file before the counters.
     if is_stream(path) {
         return Ok(());
     }
@@ -38,15 +38,16 @@ pub(super) fn write(path: &Path, stats: &impl Serialize) -> Result<()> {
     fs::write(path, serde_json::to_string_pretty(stats)? + "\n").with_context(|| cannot_write(path))
 }
 
-/// Leaves the counters so far where the keeper finds them if this process is killed.
+/// Leaves the counters so far where the supervisor finds them if this process is killed.
 pub(super) fn checkpoint(folder: &Folder, stats: &impl Serialize) -> Result<()> {
     let draft = folder.path().join("stats.draft");
     write(&draft, stats)?;
     Ok(fs::rename(draft, folder.path().join(CHECKPOINT))?)
 }
 
-/// Writes the last checkpoint to `path`. Nobody would end a wait for a pipe's reader, so there is none.
-pub(super) fn rescue(folder: &Folder, path: &Path) -> Result<()> {
+/// Writes the last checkpoint to `path`. A pipe with no reader is an error and is not waited for,
+/// because the fabric's process is dead and nothing would interrupt the wait.
+pub(super) fn recover(folder: &Folder, path: &Path) -> Result<()> {
     let copy = || -> Result<()> {
         let stats = fs::read(folder.path().join(CHECKPOINT))?;
         let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC | OFlag::O_NONBLOCK;

@@ -13,7 +13,7 @@ use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, KeyCode, KeyEvent, KeyModifiers};
 
 use self::view::View;
-use crate::control::{Choice, Job, Request, Status};
+use crate::control::{Job, JobSelector, Request, Status};
 
 const REFRESH: Duration = Duration::from_millis(500);
 const PAGE: isize = 20;
@@ -23,7 +23,7 @@ const PAGE: isize = 20;
 #[command(after_help = "Example:\n  pioneer top\n  pioneer top --json --job 4711")]
 pub(crate) struct Args {
     #[command(flatten)]
-    job: Choice,
+    job: JobSelector,
     /// Print the tables once, as happens when the output is not a terminal
     #[arg(long)]
     once: bool,

@@ -17,6 +17,10 @@ const RTT_SYMBOL: &str = "_SEGGER_RTT";
 /// The memory of a running board.
 pub trait Memory {
     /// Fills `bytes` from `address` on.
+    ///
+    /// # Errors
+    ///
+    /// If the board cannot be reached, or has no memory there.
     fn read(&mut self, address: u32, bytes: &mut [u8]) -> io::Result<()>;
 }
 
@@ -28,6 +32,10 @@ pub struct LogReader {
 
 impl LogReader {
     /// A reader for a board that runs this image.
+    ///
+    /// # Errors
+    ///
+    /// If the image has no `defmt` table or no RTT ring, as when it was stripped.
     pub fn new(image: &Image) -> Result<Self, BoardError> {
         let fail = |cause: &dyn std::fmt::Display| BoardError::new("the firmware image", cause);
         let table = Table::parse(image.elf()).map_err(|error| fail(&error))?;
@@ -41,6 +49,10 @@ impl LogReader {
 
     /// The lines since the last call, or all that the board still holds. There are none until
     /// the firmware has started.
+    ///
+    /// # Errors
+    ///
+    /// If `memory` cannot be read.
     pub fn read(&mut self, memory: &mut impl Memory) -> Result<Vec<String>, BoardError> {
         let frames = self.cursor.advance(memory);
         let frames =

@@ -19,7 +19,7 @@ struct Snapshot {
 }
 
 impl Snapshot {
-    /// A snapshot that the next one bears out, with its history.
+    /// A snapshot and its [history](Self::history), which a second snapshot has confirmed.
     fn trusted(
         memory: &mut impl Memory,
         control_block: u32,
@@ -38,7 +38,7 @@ impl Snapshot {
         Ok(None)
     }
 
-    /// There is none until the firmware has started.
+    /// Copies the ring. Returns `None` until the firmware has set it up.
     fn take(memory: &mut impl Memory, control_block: u32) -> io::Result<Option<Self>> {
         let mut header = [0; RTT_HEADER];
         memory.read(control_block, &mut header)?;
@@ -61,8 +61,9 @@ impl Snapshot {
 
     /// The bytes before the write position, oldest first, as far back as they can be trusted.
     ///
-    /// What the board wrote during the copy lies where the oldest bytes were, and must not pass
-    /// for them. A `later` snapshot shows how far it got. A restart leaves nothing to trust.
+    /// While the ring was copied, the board may have overwritten its oldest bytes. A `later`
+    /// snapshot shows how many, and those are left out. Returns `None` if the rest differs between
+    /// the two, as after a restart, or is too short.
     fn history(&self, later: &Self) -> Option<Vec<u8>> {
         // The firmware stores each byte before it counts it.
         let overwritten = later.since(self.written) + 1;

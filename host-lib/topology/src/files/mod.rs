@@ -64,6 +64,11 @@ pub struct LoadOptions {
 /// assert_eq!(load("ring:5", &LoadOptions::default())?.switches().len(), 5);
 /// # Ok::<(), pioneer_topology::files::Error>(())
 /// ```
+///
+/// # Errors
+///
+/// If the shape is malformed or too large; if the file cannot be read, is in no known format or has
+/// a mistake, whose line is named; or if the topology does not fit `options`.
 pub fn load(name: impl AsRef<Path>, options: &LoadOptions) -> Result<Topology, Error> {
     let path = name.as_ref();
     let topology = match path.to_str() {

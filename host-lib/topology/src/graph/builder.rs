@@ -91,6 +91,10 @@ impl TopologyBuilder {
     ///
     /// Dumps list each cable from both of its ends, so the same cable may be given again: that
     /// returns the same id, and supplies the rate if it was unknown.
+    ///
+    /// # Errors
+    ///
+    /// If either port has another cable, or both ends are the same port.
     pub fn connect(
         &mut self,
         a: End,

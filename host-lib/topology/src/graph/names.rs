@@ -8,7 +8,7 @@ use super::{AdapterId, CableId, NodeId, SwitchId, Topology};
 const EXAMPLES: usize = 4;
 
 impl Topology {
-    /// The one switch called `name`.
+    /// The one switch called `name`. Fails if there is none, or several.
     #[doc(hidden)]
     pub fn switch_named(&self, name: &str) -> Result<SwitchId, String> {
         match self.switches_named(name).collect::<Vec<_>>()[..] {
@@ -26,7 +26,8 @@ impl Topology {
         }
     }
 
-    /// The cables between two nodes, given as in `s0-s1`. There is at least one.
+    /// The cables between two nodes, given as in `s0-s1`. Fails unless that names exactly one
+    /// pair of nodes, with at least one cable.
     #[doc(hidden)]
     pub fn cables_named(&self, between: &str) -> Result<Vec<CableId>, String> {
         // Names may hold hyphens too, so every hyphen is tried.

@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use pioneer::Endpoint;
+use tracing::info;
 
 use super::layout::Layout;
-use super::{MachineOptions, Roll, part};
+use super::{LocalRanks, MachineOptions, part};
 use crate::control::{self, Request};
 use crate::mpi;
-use crate::run::job::{JOIN_PATIENCE, Job};
+use crate::run::job::{JOIN_TIMEOUT, Job};
 use crate::run::launch::Launch;
 use crate::run::options::{FabricOptions, at_least_one};
 
@@ -49,6 +50,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let (this, ranks) = layout.locate(rank)?;
     let machine = args.machines.addresses[this].to_string();
     let launch = Launch::plan(&args.command, None, None)?;
+    info!(rank, machine, ?ranks, "joining");
     if rank != ranks.start {
         return attach(&launch, &args.command, machine, rank);
     }
@@ -68,7 +70,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         topology: topology.unwrap_or_else(|| "mesh".into()),
         stats: args.fabric.stats.map(|path| part(&path, this)),
         quiet: args.quiet,
-        roll: Some(Roll::new(machine, rank + 1..ranks.end)),
+        local_ranks: Some(LocalRanks::new(machine, rank + 1..ranks.end)),
     };
     job.run(config)
 }
@@ -80,7 +82,7 @@ fn attach(launch: &Launch, command: &[OsString], machine: String, rank: usize) -
         rank,
         process: process::id(),
     };
-    let deadline = Instant::now() + JOIN_PATIENCE;
+    let deadline = Instant::now() + JOIN_TIMEOUT;
     let (folder, socket): (PathBuf, PathBuf) = loop {
         if let Some(paths) = control::Job::all()
             .iter()

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use pioneer_runtime::network::Key;
 
 pub(super) const VARIABLE: &str = "PIONEER_KEY";
-const LONGEST: u64 = 4096;
+const MAX_BYTES: u64 = 4096;
 
 pub(super) fn generate() -> Result<String> {
     let mut secret = [0; 32];
@@ -28,7 +28,7 @@ pub(super) fn read(path: &Path) -> Result<Key> {
         "the key file {shown} is open to other users; run `chmod 600 {shown}`"
     );
     let mut secret = Vec::new();
-    file.take(LONGEST)
+    file.take(MAX_BYTES)
         .read_to_end(&mut secret)
         .with_context(|| shown.to_string())?;
     Key::new(secret.trim_ascii_end()).with_context(|| shown.to_string())

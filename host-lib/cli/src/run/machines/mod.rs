@@ -6,8 +6,8 @@
 pub(crate) mod join;
 mod key;
 mod layout;
+mod local_ranks;
 mod options;
-mod roll;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -21,10 +21,10 @@ use pioneer_runtime::network::Stats;
 
 pub(super) use self::layout::Address;
 use self::layout::Layout;
+pub(super) use self::local_ranks::LocalRanks;
 pub(super) use self::options::MachineOptions;
-pub(super) use self::roll::Roll;
-use super::keeper::Keeper;
 use super::launch::{self, Group, Process};
+use super::supervisor::Supervisor;
 use super::{Args, reaper, signals, stats_file};
 use crate::folder::Folder;
 use crate::logging;
@@ -32,7 +32,7 @@ use crate::logging;
 /// `pioneer run --machines`: has the launcher start every rank in its place.
 pub(super) fn launch(args: &Args, ranks: usize, groups: &[Group]) -> Result<ExitCode> {
     let layout = Layout::new(&args.machines.addresses, &args.fabric, ranks)?;
-    // A mistake in a file is told once here, and not by every machine.
+    // Read the files here first, so that a mistake is reported once and not by every machine.
     args.fabric.config(layout.topology.clone(), Some(ranks))?;
     let (launcher, family) = launch::remote_launcher(&args.command, args.launcher.as_deref())?;
     let mut exported = match &args.machines.key_file {
@@ -59,9 +59,9 @@ pub(super) fn launch(args: &Args, ranks: usize, groups: &[Group]) -> Result<Exit
         .filter_map(|at| Some(part(stats?, at)))
         .collect();
     stats.map(stats_file::check_writable).transpose()?;
-    // Those of an earlier job must not be taken for ours.
+    // Files that an earlier job left would be added to this job's counters.
     remove(&parts);
-    let status = keep(process, exported)?;
+    let status = supervise(process, exported)?;
     if let Some(stats) = stats {
         merge(&parts, stats)?;
     }
@@ -80,19 +80,19 @@ fn join_command(args: &Args, ranks: usize, command: &[OsString]) -> Result<Vec<O
     Ok(words)
 }
 
-fn keep(launcher: Process, environment: Vec<(&str, OsString)>) -> Result<u8> {
+fn supervise(launcher: Process, environment: Vec<(&str, OsString)>) -> Result<u8> {
     let (sender, signals) = mpsc::channel();
     signals::forward(sender, |signal| signal)?;
     let folder = Folder::create()?;
-    let mut keeper = Keeper::spawn(&folder, &[launcher], environment, None)?;
+    let mut supervisor = Supervisor::spawn(&folder, &[launcher], environment, None)?;
     let mut interrupted = None;
     loop {
         let signal = signals.recv()?;
         if signal != Signal::SIGCHLD {
             interrupted.get_or_insert(reaper::killed_by(signal));
-            keeper.signal(signal);
-        } else if let Some(status) = keeper.status()? {
-            keeper.dismiss(folder);
+            supervisor.signal(signal);
+        } else if let Some(status) = supervisor.status()? {
+            supervisor.shut_down(folder);
             return Ok(interrupted.unwrap_or(status));
         }
     }

@@ -73,7 +73,9 @@ fn killed_fabric_process_ends_the_job() {
         kill(job.id(), Signal::SIGKILL).unwrap();
         let killed = Instant::now();
         assert_eq!(job.wait(), None);
-        wait_until("the keeper has tidied up", || job.leftovers().is_empty());
+        wait_until("the supervisor has tidied up", || {
+            job.leftovers().is_empty()
+        });
         assert!(killed.elapsed() < DEADLINE);
         assert!(
             job.read("stderr")
@@ -91,7 +93,9 @@ fn orphan_with_a_pipe<T>(open_pipe: impl FnOnce(&Path) -> T) -> (Job, T) {
     job.wait_for("the job starts", |_| folder.join("started").exists());
     let reader = open_pipe(&folder.join("stats.json"));
     kill(job.id(), Signal::SIGKILL).unwrap();
-    wait_until("the keeper has tidied up", || job.leftovers().is_empty());
+    wait_until("the supervisor has tidied up", || {
+        job.leftovers().is_empty()
+    });
     (job, reader)
 }
 
@@ -111,7 +115,7 @@ fn orphaned_job_does_not_wait_for_a_pipe_that_nothing_reads() {
 }
 
 #[test]
-fn killed_keeper_ends_the_job() {
+fn killed_supervisor_ends_the_job() {
     let mut job = Job::start(run("").args(["sh", "-c", "kill -9 $PPID; sleep 1000"]));
     assert_eq!(job.wait(), Some(137));
     assert_tidy(&job);

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use crate::support::{Mpi, pioneer};
 
 /// Generous, for a machine that is busy with other tests.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// `traffic.c`, built for `mpi`.
 pub(crate) fn traffic(mpi: Mpi) -> PathBuf {
@@ -23,7 +23,7 @@ pub(crate) fn traffic(mpi: Mpi) -> PathBuf {
 }
 
 pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !holds() {
         assert!(Instant::now() < deadline, "waited in vain until {what}");
         thread::sleep(Duration::from_millis(25));

@@ -1,8 +1,9 @@
-//! The keeper: a small process between the fabric's process and the job.
+//! The supervisor: a small process between the fabric's process and the job.
 //!
 //! It starts the job, ends all of it when one part fails or when told to, and reports the job's
-//! status. It stays until it is dismissed, so that whenever the fabric's process is killed, the
-//! keeper is there to do that one's tidying up.
+//! status. It lives until the fabric's process kills it as its last step. So if that process is
+//! killed at any earlier point, the supervisor ends the job, writes the counters and removes the
+//! job's folder.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -19,6 +20,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpgrp, getppid, setpgid};
 use serde::{Deserialize, Serialize};
+use tracing::info;
 
 use super::launch::Process;
 use super::reaper::{self, Reaper};
@@ -27,72 +29,73 @@ use crate::folder::Folder;
 use crate::{logging, programs};
 
 /// How long a job has to end by itself once it is asked to.
-const GRACE: Duration = Duration::from_secs(2);
-const ORDERS: &str = "orders.json";
+const GRACE_PERIOD: Duration = Duration::from_secs(2);
+const SPEC_FILE: &str = "spec.json";
 /// One byte: the job's exit status.
-const REPORT: &str = "status";
+const STATUS_FILE: &str = "status";
 
-/// What the fabric's process leaves in the job's folder for the keeper.
+/// What the fabric's process leaves in the job's folder for the supervisor.
 #[derive(Serialize, Deserialize)]
-struct Orders {
+struct JobSpec {
     fabric: i32,
     processes: Vec<Process>,
     stats: Option<OsString>,
 }
 
-/// A keeper, as its parent sees it.
-pub(super) struct Keeper {
+/// A supervisor, as its parent sees it.
+pub(super) struct Supervisor {
     child: Child,
-    report: PathBuf,
-    /// Inherits the job if the keeper is killed.
+    status_file: PathBuf,
+    /// Inherits the job if the supervisor is killed.
     reaper: Reaper,
 }
 
-impl Keeper {
-    /// Starts a keeper, which starts `processes` with `environment`.
+impl Supervisor {
+    /// Starts a supervisor, which starts `processes` with `environment`.
     pub(super) fn spawn(
         folder: &Folder,
         processes: &[Process],
         environment: Vec<(&str, OsString)>,
         stats: Option<&Path>,
     ) -> Result<Self> {
-        let orders = Orders {
+        let spec = JobSpec {
             fabric: Pid::this().as_raw(),
             processes: processes.to_vec(),
             stats: stats.map(Into::into),
         };
-        fs::write(folder.path().join(ORDERS), serde_json::to_vec(&orders)?)
+        fs::write(folder.path().join(SPEC_FILE), serde_json::to_vec(&spec)?)
             .with_context(|| format!("cannot write in {}", folder.path().display()))?;
         let reaper = Reaper::new()?;
         let child = Command::new(env::current_exe().context("cannot find the pioneer program")?)
-            .arg("keep")
+            .arg("supervise")
             .arg(folder.path())
             .envs(environment)
             .envs(logging::variable())
             .spawn()
-            .context("cannot start the job's keeper")?;
-        let report = folder.path().join(REPORT);
+            .context("cannot start the job's supervisor")?;
+        let status_file = folder.path().join(STATUS_FILE);
         Ok(Self {
             child,
-            report,
+            status_file,
             reaper,
         })
     }
 
-    /// Has the keeper pass `signal` on, and end the job.
+    /// Has the supervisor pass `signal` on, and end the job.
     pub(super) fn signal(&self, signal: Signal) {
-        reaper::ask_to_end(Pid::from_raw(self.child.id().cast_signed()), signal);
+        reaper::terminate(Pid::from_raw(self.child.id().cast_signed()), signal);
     }
 
-    /// The job's exit status, once it has ended. A SIGCHLD says when to ask.
+    /// The job's exit status, once it has ended. This process gets a SIGCHLD when there is one.
     pub(super) fn status(&mut self) -> Result<Option<u8>> {
         let own = self.child.try_wait()?.map(programs::exit_code);
-        let reported = fs::read(&self.report).unwrap_or_default();
+        let reported = fs::read(&self.status_file).unwrap_or_default();
         Ok(reported.first().copied().or(own))
     }
 
-    /// Removes the job's folder and ends the keeper, in an order that a kill cannot spoil.
-    pub(super) fn dismiss(mut self, folder: Folder) {
+    /// Removes the job's folder, and only then kills the supervisor. If this process is killed in
+    /// between or before, the supervisor is still there to remove the folder.
+    pub(super) fn shut_down(mut self, folder: Folder) {
         if let Ok(Some(_)) = self.child.try_wait() {
             self.reaper.end_descendants();
         }
@@ -102,44 +105,45 @@ impl Keeper {
     }
 }
 
-/// Keep a job for `pioneer run`
+/// Supervise a job for `pioneer run`
 #[derive(clap::Args)]
 pub(crate) struct Args {
     folder: PathBuf,
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let orders =
-        fs::read(args.folder.join(ORDERS)).context("only `pioneer run` starts a keeper")?;
-    let orders: Orders = serde_json::from_slice(&orders)?;
-    let folder = Folder::claim(args.folder)?;
-    let fabric = Pid::from_raw(orders.fabric);
+    let spec =
+        fs::read(args.folder.join(SPEC_FILE)).context("only `pioneer run` starts a supervisor")?;
+    let spec: JobSpec = serde_json::from_slice(&spec)?;
+    let folder = Folder::lock(args.folder)?;
+    let fabric = Pid::from_raw(spec.fabric);
     let reaper = Reaper::new()?;
     let (sender, signals) = mpsc::channel();
     signals::forward(sender, |signal| signal)?;
-    // Ending the job takes seconds, and the keeper of a job across machines waits only for one.
-    // So the counters go first, unless a pipe's reader could keep the job alive by that.
-    let mut stats = orders.stats;
-    let mut rescue_if_orphaned = |job_has_ended: bool| {
+    // If the fabric's process is killed, the counters are written before the job is ended. Ending
+    // it can take three seconds, and in a job across machines the outer supervisor kills this one
+    // after one. A pipe is written only afterwards, so that a slow reader cannot keep the job alive.
+    let mut stats = spec.stats;
+    let mut recover_if_orphaned = |job_has_ended: bool| {
         let is_safe = |path: &Path| job_has_ended || !stats_file::is_stream(path);
         if let Some(stats) = stats.take_if(|path| getppid() != fabric && is_safe(path.as_ref()))
-            && let Err(error) = stats_file::rescue(&folder, stats.as_ref())
+            && let Err(error) = stats_file::recover(&folder, stats.as_ref())
         {
             note!("{error:#}");
         }
     };
-    let outcome = start_job(&orders.processes, fabric).map(|job| match job {
-        Some(job) => job.wait(&signals, || rescue_if_orphaned(false)),
+    let outcome = start_job(&spec.processes, fabric).map(|job| match job {
+        Some(job) => job.wait(&signals, || recover_if_orphaned(false)),
         None => reaper::killed_by(Signal::SIGTERM),
     });
-    rescue_if_orphaned(false);
+    recover_if_orphaned(false);
     reaper.end_descendants();
     let status = outcome.unwrap_or_else(|error| {
         note!("{error:#}");
         crate::BAD_INPUT
     });
-    if fs::write(folder.path().join(REPORT), [status]).is_err() {
-        // The disk is full or the folder is gone. Our own exit status carries the news.
+    if fs::write(folder.path().join(STATUS_FILE), [status]).is_err() {
+        // The disk is full or the folder is gone. The parent then takes our exit status.
         return Ok(status.into());
     }
     while getppid() == fabric {
@@ -147,17 +151,18 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         signals.recv()?;
     }
     note!("the fabric's process was killed, so the job was ended");
-    rescue_if_orphaned(true);
+    recover_if_orphaned(true);
     Ok(status.into())
 }
 
-/// There is no job if the fabric's process has gone already.
+/// Starts the processes, or returns `None` if the fabric's process has died already.
 fn start_job(processes: &[Process], fabric: Pid) -> Result<Option<Job>> {
     prctl::set_pdeathsig(Signal::SIGTERM)?;
     if getppid() != fabric {
         return Ok(None);
     }
-    // The job stays in the terminal's process group. We leave, to outlive a kill of that group.
+    // The job stays in the terminal's process group. The supervisor takes a group of its own, so
+    // that it survives a SIGKILL of the job's group and can clean up.
     let group = getpgrp();
     setpgid(Pid::this(), Pid::this())?;
     let started = processes
@@ -187,6 +192,7 @@ fn start(process: &Process, ranks: usize, group: Pid) -> Result<Pid> {
     let child = command
         .spawn()
         .with_context(|| format!("cannot start {}", process.program.display()))?;
+    info!(pid = child.id(), process.rank, ?process.program, ?process.arguments, "started");
     Ok(Pid::from_raw(child.id().cast_signed()))
 }
 
@@ -199,16 +205,19 @@ struct Job {
 }
 
 impl Job {
-    fn wait(mut self, signals: &Receiver<Signal>, mut on_waking: impl FnMut()) -> u8 {
+    fn wait(mut self, signals: &Receiver<Signal>, mut on_wake: impl FnMut()) -> u8 {
         while !self.running.is_empty() {
-            on_waking();
-            let patience = self.deadline.map_or(Duration::MAX, |deadline| {
+            on_wake();
+            let timeout = self.deadline.map_or(Duration::MAX, |deadline| {
                 deadline.saturating_duration_since(Instant::now())
             });
-            match signals.recv_timeout(patience) {
+            match signals.recv_timeout(timeout) {
                 Ok(Signal::SIGCHLD) => self.reap(),
-                Ok(signal) => self.ask_to_end(signal),
-                Err(_) => return self.failure.unwrap_or(reaper::killed_by(Signal::SIGKILL)),
+                Ok(signal) => self.terminate(signal),
+                Err(_) => {
+                    info!(left = self.running.len(), "the grace period is over");
+                    return self.failure.unwrap_or(reaper::killed_by(Signal::SIGKILL));
+                }
             }
         }
         self.failure.unwrap_or(0)
@@ -221,6 +230,7 @@ impl Job {
             let Some(rank) = self.running.remove(&pid) else {
                 continue;
             };
+            info!(%pid, rank, status = code, "exited");
             if code == 0 || self.failure.is_some() {
                 continue;
             }
@@ -233,14 +243,16 @@ impl Job {
                 }
             }
             self.failure = Some(code);
-            self.ask_to_end(Signal::SIGTERM);
+            self.terminate(Signal::SIGTERM);
         }
     }
 
-    fn ask_to_end(&mut self, signal: Signal) {
-        self.deadline.get_or_insert_with(|| Instant::now() + GRACE);
+    fn terminate(&mut self, signal: Signal) {
+        info!(%signal, "ending the job");
+        self.deadline
+            .get_or_insert_with(|| Instant::now() + GRACE_PERIOD);
         for &process in self.running.keys() {
-            reaper::ask_to_end(process, signal);
+            reaper::terminate(process, signal);
         }
     }
 }

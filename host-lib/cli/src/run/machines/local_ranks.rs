@@ -8,14 +8,14 @@ use nix::unistd::Pid;
 
 use crate::run::reaper;
 
-pub(in crate::run) struct Roll {
+pub(in crate::run) struct LocalRanks {
     /// The machine's address, which no two running jobs can share.
     pub(in crate::run) machine: String,
     /// The process of each rank that has joined.
     ranks: BTreeMap<usize, Option<Pid>>,
 }
 
-impl Roll {
+impl LocalRanks {
     pub(super) fn new(machine: String, ranks: Range<usize>) -> Self {
         Self {
             machine,
@@ -23,7 +23,12 @@ impl Roll {
         }
     }
 
-    pub(in crate::run) fn admit(&mut self, machine: &str, rank: usize, process: u32) -> Result<()> {
+    pub(in crate::run) fn register(
+        &mut self,
+        machine: &str,
+        rank: usize,
+        process: u32,
+    ) -> Result<()> {
         let is_awaited = machine == self.machine && self.ranks.get(&rank) == Some(&None);
         ensure!(is_awaited, "this job awaits no rank {rank} on {machine}");
         self.ranks
@@ -32,7 +37,7 @@ impl Roll {
     }
 
     /// A rank that has not joined yet.
-    pub(in crate::run) fn absentee(&self) -> Option<usize> {
+    pub(in crate::run) fn missing(&self) -> Option<usize> {
         self.ranks
             .iter()
             .find_map(|(&rank, process)| process.is_none().then_some(rank))
