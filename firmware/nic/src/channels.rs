@@ -2,20 +2,29 @@
 //!
 //! [`pioneer_protocol::token`] gives the rules that this follows.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::time::Duration;
+use core::time::Duration;
 
 use pioneer_protocol::token::{ChannelId, Reason, Request};
 use pioneer_protocol::{Epoch, Generation, HostId, Instant, LaneId, Token};
 
-use super::{Counters, Routing};
+use crate::peers::PeerMap;
+use crate::storage::{Full, List, Queue, Storage};
+use crate::{Counters, Routing};
 
-/// A refusal under the current epoch is retried after this long, doubling up to the most.
-const LEAST_BACKOFF: Duration = Duration::from_millis(1);
-const MOST_BACKOFF: Duration = Duration::from_millis(100);
+/// A refusal under the current epoch is retried after this long, doubling up to the maximum.
+const MIN_BACKOFF: Duration = Duration::from_millis(1);
+const MAX_BACKOFF: Duration = Duration::from_millis(100);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The most steps that a lane gives until the next token is taken: `AwaitFirstFrame`, its cancel
+/// token and `Ended`. A token is taken only if this many for each lane still fit behind its own
+/// step, so no other call can find `steps` full.
+const STEPS_PER_LANE: usize = 3;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Peer {
+    /// Only just entered in the table.
+    #[default]
+    New,
     /// In `queue` or `parked`.
     Waiting,
     OnLane(LaneId),
@@ -44,7 +53,7 @@ struct Open {
     active_at: Instant,
     frames: u32,
     /// It makes way for another peer at its first frame, or when its hold time is over.
-    is_doomed: bool,
+    is_evicting: bool,
     /// The peer was asked for after the grant, perhaps by one who saw the gate close before we did.
     is_wanted_again: bool,
 }
@@ -69,66 +78,69 @@ pub enum Step {
 
 /// The channels of one NIC. After any call, call [`serve`](Self::serve) and take the steps.
 #[derive(Debug)]
-pub struct Channels {
+pub struct Channels<S: Storage> {
     host: HostId,
     hold: Duration,
-    lanes: Vec<Lane>,
-    free: Vec<LaneId>,
-    /// Lanes that are closing or doomed.
+    lanes: S::PerLane<Lane>,
+    free: S::PerLane<LaneId>,
+    /// Lanes that are closing or being evicted.
     coming_free: usize,
-    doomed: Vec<(LaneId, Instant)>,
+    /// The lanes that are being evicted, and when each one's hold time ends.
+    evicting: S::PerLane<(LaneId, Instant)>,
     /// One for each lane of the link, so empty while it is down.
-    incoming: Vec<Option<(Generation, HostId)>>,
-    /// The peers that are wanted or have a lane: a few of what may be thousands.
-    peers: BTreeMap<HostId, Peer>,
-    queue: VecDeque<HostId>,
+    incoming: S::PerLane<Option<(Generation, HostId)>>,
+    /// The peers that are wanted or have a lane. Each is in at most one of `queue` and `parked`.
+    peers: PeerMap<S, Peer>,
+    queue: S::PeerQueue,
     /// Wanted peers that were refused or have no route.
-    parked: Vec<HostId>,
+    parked: S::PerPeer<HostId>,
     retry_at: Option<Instant>,
     backoff: Duration,
     pub(super) epoch: Epoch,
-    steps: VecDeque<Step>,
+    steps: S::Events<Step>,
     pub(super) counters: Counters,
 }
 
-impl Channels {
+impl<S: Storage> Channels<S> {
     /// The channels of `host`, whose link is down. One that has carried nothing is kept for `hold`.
     pub fn new(host: HostId, hold: Duration) -> Self {
         Self {
             host,
             hold,
-            lanes: Vec::new(),
-            free: Vec::new(),
+            lanes: Default::default(),
+            free: Default::default(),
             coming_free: 0,
-            doomed: Vec::new(),
-            incoming: Vec::new(),
-            peers: BTreeMap::new(),
-            queue: VecDeque::new(),
-            parked: Vec::new(),
+            evicting: Default::default(),
+            incoming: Default::default(),
+            peers: PeerMap::new(),
+            queue: Default::default(),
+            parked: Default::default(),
             retry_at: None,
-            backoff: LEAST_BACKOFF,
+            backoff: MIN_BACKOFF,
             epoch: Epoch(0),
-            steps: VecDeque::new(),
+            steps: Default::default(),
             counters: Counters::default(),
         }
     }
 
     /// Forgets every channel, and starts again with `count` lanes: none if the link is down.
+    /// It uses no more than [`Storage::LANES`].
     pub fn reset(&mut self, count: u8) {
+        let count = count.min(S::LANES);
         for lane in 0..self.lanes.len() {
-            match std::mem::take(&mut self.lanes[lane].stage) {
+            match core::mem::take(&mut self.lanes[lane].stage) {
                 Stage::Asked(peer, _) => self.park(peer),
                 Stage::Open(open) => self.forget(open, false),
                 Stage::Free | Stage::Closing => {}
             }
         }
         // Generations go on counting, so an engine never takes a new gate for its old one.
-        self.lanes
-            .resize(self.lanes.len().max(count.into()), Lane::default());
+        let added = self.lanes.len()..count.into();
+        self.lanes.extend(added.map(|_| Lane::default()));
         self.free = (0..count).rev().map(LaneId).collect();
-        self.incoming = vec![None; count.into()];
+        self.incoming = (0..count).map(|_| None).collect();
         self.coming_free = 0;
-        self.doomed.clear();
+        self.evicting.truncate(0);
         self.steps.retain(|step| matches!(step, Step::Ended { .. }));
         self.unpark();
     }
@@ -136,24 +148,29 @@ impl Channels {
     /// There are new routes, so peers that were refused or had none are tried again.
     pub fn set_epoch(&mut self, epoch: Epoch) {
         self.epoch = epoch;
-        self.backoff = LEAST_BACKOFF;
+        self.backoff = MIN_BACKOFF;
         self.unpark();
     }
 
     /// Asks for a channel to `peer`, who stays wanted until it is granted.
-    pub fn want(&mut self, peer: HostId) {
-        match self.peers.get(&peer) {
-            None => {
-                self.peers.insert(peer, Peer::Waiting);
+    ///
+    /// # Errors
+    ///
+    /// If the table of peers is full. A peer leaves it when its channel ends.
+    pub fn try_want(&mut self, peer: HostId) -> Result<(), Full> {
+        match self.peers.get_or_default(peer)? {
+            state @ Peer::New => {
+                *state = Peer::Waiting;
                 self.queue.push_back(peer);
             }
-            Some(Peer::Waiting) => {}
-            Some(Peer::OnLane(lane)) => {
+            Peer::Waiting => {}
+            Peer::OnLane(lane) => {
                 if let Stage::Open(open) = &mut self.lanes[lane.index()].stage {
                     open.is_wanted_again = true;
                 }
             }
         }
+        Ok(())
     }
 
     /// The next thing to do.
@@ -168,7 +185,7 @@ impl Channels {
 
     /// The lane of the open channel to `peer`, and whether it has yet to carry a frame.
     pub(super) fn open_to(&self, peer: HostId) -> Option<(LaneId, bool)> {
-        let Peer::OnLane(lane) = *self.peers.get(&peer)? else {
+        let Peer::OnLane(lane) = *self.peers.get(peer)? else {
             return None;
         };
         let Stage::Open(open) = self.lanes[lane.index()].stage else {
@@ -203,7 +220,7 @@ impl Channels {
             .lanes
             .iter()
             .filter(|lane| matches!(lane.stage, Stage::Asked(..)));
-        self.queue.len() + self.parked.len() + asked.count()
+        self.queue.count() + self.parked.len() + asked.count()
     }
 
     /// A frame has left on `lane`.
@@ -215,7 +232,7 @@ impl Channels {
         {
             open.frames = open.frames.wrapping_add(1);
             open.active_at = now;
-            if open.is_doomed {
+            if open.is_evicting {
                 self.cancel(lane, true);
             }
         }
@@ -228,11 +245,23 @@ impl Channels {
         }
     }
 
+    /// Whether [`try_handle_token`](Self::try_handle_token) would take a token now.
+    pub(super) fn can_take_token(&self) -> bool {
+        self.steps.room() > STEPS_PER_LANE * usize::from(S::LANES)
+    }
+
     /// A token has come from the switch.
-    pub fn handle_token(&mut self, now: Instant, token: Token) {
+    ///
+    /// # Errors
+    ///
+    /// If too many steps wait. Take them, and offer the token again.
+    pub fn try_handle_token(&mut self, now: Instant, token: &Token) -> Result<(), Full> {
+        if !self.can_take_token() {
+            return Err(Full);
+        }
         let channel @ ChannelId { lane, generation } = token.channel();
         if lane.index() >= self.incoming.len() {
-            return;
+            return Ok(());
         }
         let Lane {
             generation: current,
@@ -249,7 +278,7 @@ impl Channels {
             _ if generation != current => {}
             (Token::Grant(_), Stage::Asked(peer, _)) => self.granted(now, peer, channel),
             (Token::Refuse(..), Stage::Asked(peer, epoch)) => self.refused(now, peer, epoch, lane),
-            (Token::Closed { reason, frames, .. }, Stage::Open(open)) => {
+            (&Token::Closed { reason, frames, .. }, Stage::Open(open)) => {
                 let is_revoked = reason == Reason::Revoked;
                 self.counters.channels_revoked += u64::from(is_revoked);
                 self.cancel(lane, is_revoked && frames == open.frames);
@@ -262,11 +291,12 @@ impl Channels {
             // It crossed our cancel token.
             _ => {}
         }
+        Ok(())
     }
 
     /// When [`serve`](Self::serve) next has work of its own.
     pub fn next_timeout(&self) -> Option<Instant> {
-        self.doomed
+        self.evicting
             .iter()
             .map(|&(_, at)| at)
             .chain(self.retry_at)
@@ -278,7 +308,7 @@ impl Channels {
         if self.retry_at.is_some_and(|at| at <= now) {
             self.unpark();
         }
-        while let Some(&(lane, _)) = self.doomed.iter().find(|&&(_, at)| at <= now) {
+        while let Some(&(lane, _)) = self.evicting.iter().find(|&&(_, at)| at <= now) {
             self.cancel(lane, true);
         }
         while let Some(&lane) = self.free.last()
@@ -289,8 +319,8 @@ impl Channels {
                 None => self.park(peer),
             }
         }
-        while self.queue.len() > self.coming_free
-            && let Some((lane, open)) = self.least_useful()
+        while self.queue.count() > self.coming_free
+            && let Some((lane, open)) = self.least_recently_used()
         {
             self.evict(now, lane, open);
         }
@@ -303,7 +333,7 @@ impl Channels {
             generation,
             stage: Stage::Asked(peer, request.epoch),
         };
-        self.peers.insert(peer, Peer::OnLane(lane));
+        self.set_state(peer, Peer::OnLane(lane));
         self.steps
             .push_back(Step::Send(Token::Pioneer(self.channel(lane), request)));
     }
@@ -313,12 +343,12 @@ impl Channels {
             peer,
             active_at: now,
             frames: 0,
-            is_doomed: false,
+            is_evicting: false,
             is_wanted_again: false,
         };
         self.lanes[channel.lane.index()].stage = Stage::Open(open);
         self.counters.channels_opened += 1;
-        self.backoff = LEAST_BACKOFF;
+        self.backoff = MIN_BACKOFF;
         self.steps.push_back(Step::Granted(peer, channel));
     }
 
@@ -332,15 +362,15 @@ impl Channels {
             // Hosts that timed out together would only deadlock again if they retried together.
             let stagger = self.backoff * (self.host.0 % 16) / 16;
             self.retry_at = Some(now + self.backoff + stagger);
-            self.backoff = MOST_BACKOFF.min(2 * self.backoff);
+            self.backoff = MAX_BACKOFF.min(2 * self.backoff);
         }
     }
 
-    fn least_useful(&self) -> Option<(LaneId, Open)> {
+    fn least_recently_used(&self) -> Option<(LaneId, Open)> {
         let open = (0..=u8::MAX)
-            .zip(&self.lanes)
+            .zip(self.lanes.iter())
             .filter_map(|(number, lane)| match lane.stage {
-                Stage::Open(open) if !open.is_doomed => Some((LaneId(number), open)),
+                Stage::Open(open) if !open.is_evicting => Some((LaneId(number), open)),
                 _ => None,
             });
         open.min_by_key(|(_, open)| open.active_at)
@@ -353,11 +383,11 @@ impl Channels {
             return self.cancel(lane, true);
         }
         self.lanes[lane.index()].stage = Stage::Open(Open {
-            is_doomed: true,
+            is_evicting: true,
             ..open
         });
         self.coming_free += 1;
-        self.doomed.push((lane, held_until));
+        self.evicting.push((lane, held_until));
         self.steps.push_back(Step::AwaitFirstFrame(lane));
     }
 
@@ -365,41 +395,43 @@ impl Channels {
         self.coming_free += 1;
         self.steps
             .push_back(Step::Send(Token::Cancel(self.channel(lane))));
-        let stage = std::mem::replace(&mut self.lanes[lane.index()].stage, Stage::Closing);
+        let stage = core::mem::replace(&mut self.lanes[lane.index()].stage, Stage::Closing);
         if let Stage::Open(open) = stage {
-            if open.is_doomed {
+            if open.is_evicting {
                 self.coming_free -= 1;
-                self.doomed.retain(|&(doomed, _)| doomed != lane);
+                self.evicting.retain(|&(other, _)| other != lane);
             }
             self.forget(open, is_clean);
         }
     }
 
-    fn forget(
-        &mut self,
-        Open {
-            peer,
-            is_wanted_again,
-            ..
-        }: Open,
-        is_clean: bool,
-    ) {
-        self.peers.remove(&peer);
+    fn forget(&mut self, open: Open, is_clean: bool) {
+        let peer = open.peer;
         self.steps.push_back(Step::Ended { peer, is_clean });
-        if is_wanted_again {
-            self.want(peer);
+        if open.is_wanted_again {
+            self.set_state(peer, Peer::Waiting);
+            self.queue.push_back(peer);
+        } else {
+            self.peers.remove(peer);
+        }
+    }
+
+    /// `peer` is in the table, since it is wanted or has a lane.
+    fn set_state(&mut self, peer: HostId, state: Peer) {
+        if let Some(entry) = self.peers.get_mut(peer) {
+            *entry = state;
         }
     }
 
     fn park(&mut self, peer: HostId) {
-        self.peers.insert(peer, Peer::Waiting);
+        self.set_state(peer, Peer::Waiting);
         self.parked.push(peer);
     }
 
     /// Parked peers have waited longer than any in the queue, so they go to its front.
     fn unpark(&mut self) {
         self.retry_at = None;
-        for peer in self.parked.drain(..).rev() {
+        while let Some(peer) = self.parked.pop() {
             self.queue.push_front(peer);
         }
     }

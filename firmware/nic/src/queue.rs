@@ -1,13 +1,15 @@
 //! A queue of bytes whose contents are always one slice.
 
+use crate::storage::List;
+
 /// Bytes in first-in, first-out order.
 #[derive(Debug, Default)]
-pub(super) struct ByteQueue {
-    bytes: Vec<u8>,
+pub(super) struct ByteQueue<B> {
+    bytes: B,
     head: usize,
 }
 
-impl ByteQueue {
+impl<B: List<u8> + for<'a> Extend<&'a u8>> ByteQueue<B> {
     pub(super) fn as_slice(&self) -> &[u8] {
         &self.bytes[self.head..]
     }
@@ -16,13 +18,16 @@ impl ByteQueue {
         self.bytes.len() - self.head
     }
 
+    /// The caller keeps the length within what `B` holds.
     pub(super) fn push(&mut self, bytes: &[u8]) {
         // Moving only what is no longer than the gap keeps the cost per byte constant.
-        if self.head >= self.len() {
-            self.bytes.drain(..self.head);
+        let len = self.len();
+        if self.head >= len || bytes.len() > B::CAPACITY - self.bytes.len() {
+            self.bytes.copy_within(self.head.., 0);
+            self.bytes.truncate(len);
             self.head = 0;
         }
-        self.bytes.extend_from_slice(bytes);
+        self.bytes.extend(bytes);
     }
 
     /// Drops up to `count` bytes from the front, and says how many.

@@ -5,21 +5,13 @@
 //! channel, and every new channel starts from the first unacknowledged byte. The receiver thus
 //! never needs to hold a frame that is out of order.
 
-use std::time::Duration;
-
 use pioneer_protocol::Instant;
 
-use super::queue::ByteQueue;
+use crate::queue::ByteQueue;
+use crate::rtt::RttEstimator;
+use crate::storage::Storage;
 
-/// The bytes that a receiver holds for each sender, and so the sender's first credit.
-pub(super) const WINDOW: usize = 128 << 10;
-
-/// The wait before the first probe, while the round trip is unknown.
-const FIRST_PATIENCE: Duration = Duration::from_millis(20);
-const LEAST_PATIENCE: Duration = Duration::from_millis(2);
-const MOST_PATIENCE: Duration = Duration::from_secs(1);
-
-/// Probes in a row that are answered with no news, after which a sender resends what an earlier
+/// Probes in a row that are answered with no progress, after which a sender resends what an earlier
 /// channel should have delivered.
 const ANSWERS_BEFORE_NEW_CHANNEL: u32 = 3;
 /// The same for the channel that it has. Only a switch that damages a stored frame makes this
@@ -48,35 +40,36 @@ pub(super) struct Segment<'a> {
 }
 
 #[derive(Debug)]
-pub(super) struct Sender {
-    unacked: ByteQueue,
+pub(super) struct Sender<S: Storage> {
+    unacked: ByteQueue<S::Bytes>,
     /// The offset of the first byte of `unacked`. The four counts below start there.
     acked: u64,
     sent_on_channel: usize,
-    /// Sent on a channel that ended in good order, so not worth a new channel unless no ack comes.
-    travelling: usize,
+    /// Sent on a channel that has since closed cleanly. These bytes are still on their way, so the
+    /// sender asks for no new channel on their account, unless probes show that they never came.
+    in_flight: usize,
     sent_ever: usize,
     credit: usize,
     /// The end of one frame that was sent only once, and when: its ack times the round trip.
     timed: Option<(u64, Instant)>,
-    round_trip: Option<Duration>,
+    rtt: RttEstimator,
     probe_at: Option<Instant>,
-    /// Probes since the last news, and how many of them were answered.
+    /// Probes since the last progress, and how many of them were answered.
     probes: u32,
     answers: u32,
 }
 
-impl Default for Sender {
+impl<S: Storage> Default for Sender<S> {
     fn default() -> Self {
         Self {
             unacked: ByteQueue::default(),
             acked: 0,
             sent_on_channel: 0,
-            travelling: 0,
+            in_flight: 0,
             sent_ever: 0,
-            credit: WINDOW,
+            credit: S::WINDOW,
             timed: None,
-            round_trip: None,
+            rtt: RttEstimator::default(),
             probe_at: None,
             probes: 0,
             answers: 0,
@@ -84,9 +77,9 @@ impl Default for Sender {
     }
 }
 
-impl Sender {
+impl<S: Storage> Sender<S> {
     pub(super) fn room(&self) -> usize {
-        WINDOW - self.unacked.len()
+        S::WINDOW - self.unacked.len()
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -98,7 +91,7 @@ impl Sender {
     }
 
     pub(super) fn needs_channel(&self) -> bool {
-        self.travelling < self.sendable()
+        self.in_flight < self.sendable()
     }
 
     pub(super) fn probe_at(&self) -> Option<Instant> {
@@ -108,7 +101,7 @@ impl Sender {
     pub(super) fn write(&mut self, now: Instant, bytes: &[u8]) -> usize {
         let count = bytes.len().min(self.room());
         self.unacked.push(&bytes[..count]);
-        self.keep_timer(now);
+        self.arm_timer(now);
         count
     }
 
@@ -122,7 +115,7 @@ impl Sender {
         }
         self.sent_on_channel = end;
         self.sent_ever = self.sent_ever.max(end);
-        self.keep_timer(now);
+        self.arm_timer(now);
         Segment {
             offset: self.offset(start),
             bytes: &self.unacked.as_slice()[start..end],
@@ -132,7 +125,7 @@ impl Sender {
 
     /// The channel is gone, and unless it ended cleanly, so are some of its frames.
     pub(super) fn start_over(&mut self, is_clean: bool) {
-        self.travelling = if is_clean { self.sent_on_channel } else { 0 };
+        self.in_flight = if is_clean { self.sent_on_channel } else { 0 };
         self.sent_on_channel = 0;
         self.timed = None;
     }
@@ -143,22 +136,18 @@ impl Sender {
         let Some(arrived) = arrived else { return false };
         let credit = distance(progress.received, progress.limit)
             .unwrap_or(0)
-            .min(WINDOW);
+            .min(S::WINDOW);
         let old_credit = self.credit - arrived;
 
         self.unacked.pop(arrived);
         self.acked = progress.received;
         self.sent_on_channel = self.sent_on_channel.saturating_sub(arrived);
-        self.travelling = self.travelling.saturating_sub(arrived);
+        self.in_flight = self.in_flight.saturating_sub(arrived);
         self.sent_ever -= arrived;
         self.credit = old_credit.max(credit);
 
         if let Some((_, since)) = self.timed.take_if(|(end, _)| *end <= self.acked) {
-            let sample = now - since;
-            self.round_trip = Some(
-                self.round_trip
-                    .map_or(sample, |mean| (7 * mean + sample) / 8),
-            );
+            self.rtt.update(now - since);
         }
         if arrived > 0 || credit > old_credit {
             (self.probes, self.answers, self.probe_at) = (0, 0, None);
@@ -167,10 +156,10 @@ impl Sender {
             if self.answers.is_multiple_of(ANSWERS_BEFORE_RESEND) {
                 self.start_over(false);
             } else if self.answers >= ANSWERS_BEFORE_NEW_CHANNEL {
-                self.travelling = 0;
+                self.in_flight = 0;
             }
         }
-        self.keep_timer(now);
+        self.arm_timer(now);
         arrived > 0
     }
 
@@ -180,16 +169,15 @@ impl Sender {
             return false;
         }
         self.probes += 1;
-        self.keep_timer(now);
+        self.arm_timer(now);
         true
     }
 
-    fn keep_timer(&mut self, now: Instant) {
+    /// The probe timer runs whenever bytes are unacknowledged or wait for credit.
+    fn arm_timer(&mut self, now: Instant) {
         let awaits_ack = self.sent_ever > 0 || self.unacked.len() > self.credit;
         if awaits_ack && self.probe_at.is_none() {
-            let patience = self.round_trip.map_or(FIRST_PATIENCE, |mean| 3 * mean);
-            let backed_off = patience.max(LEAST_PATIENCE) * (1 << self.probes.min(16));
-            self.probe_at = Some(now + backed_off.min(MOST_PATIENCE.max(patience)));
+            self.probe_at = Some(now + self.rtt.rto(self.probes));
         }
     }
 
@@ -202,14 +190,24 @@ impl Sender {
     }
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Receiver {
-    unread: ByteQueue,
+#[derive(Debug)]
+pub(super) struct Receiver<S: Storage> {
+    unread: ByteQueue<S::Bytes>,
     received: u64,
     read_since_ack: usize,
 }
 
-impl Receiver {
+impl<S: Storage> Default for Receiver<S> {
+    fn default() -> Self {
+        Self {
+            unread: ByteQueue::default(),
+            received: 0,
+            read_since_ack: 0,
+        }
+    }
+}
+
+impl<S: Storage> Receiver<S> {
     pub(super) fn peek(&self) -> &[u8] {
         self.unread.as_slice()
     }
@@ -217,14 +215,14 @@ impl Receiver {
     /// Drops bytes that were read, and says whether the sender should hear of the new room.
     pub(super) fn consume(&mut self, count: usize) -> bool {
         self.read_since_ack += self.unread.pop(count);
-        self.read_since_ack >= WINDOW / 4
+        self.read_since_ack >= S::WINDOW / 4
     }
 
     /// Keeps whatever is new in a frame, and says whether anything was.
     pub(super) fn accept(&mut self, offset: u64, bytes: &[u8]) -> bool {
         let fresh = distance(offset, self.received).and_then(|known| bytes.get(known..));
         let fresh = fresh.unwrap_or_default();
-        let fresh = &fresh[..fresh.len().min(WINDOW - self.unread.len())];
+        let fresh = &fresh[..fresh.len().min(S::WINDOW - self.unread.len())];
         self.unread.push(fresh);
         self.received += fresh.len() as u64;
         !fresh.is_empty()
@@ -232,7 +230,7 @@ impl Receiver {
 
     pub(super) fn report(&mut self) -> Progress {
         self.read_since_ack = 0;
-        let room = (WINDOW - self.unread.len()) as u64;
+        let room = (S::WINDOW - self.unread.len()) as u64;
         Progress {
             received: self.received,
             limit: self.received + room,
@@ -240,10 +238,17 @@ impl Receiver {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "alloc"))]
 mod tests {
-    use super::*;
+    use core::time::Duration;
 
+    use super::*;
+    use crate::heap::Heap;
+
+    type Sender = super::Sender<Heap>;
+    type Receiver = super::Receiver<Heap>;
+
+    const WINDOW: usize = Heap::WINDOW;
     const START: Instant = Instant::ZERO;
 
     fn deliver_all(sender: &mut Sender, receiver: &mut Receiver, payload: usize) {

@@ -4,7 +4,8 @@
 
 use std::time::Duration;
 
-use pioneer_nic::{self as port, Channels, Step};
+use pioneer_nic::heap::Channels;
+use pioneer_nic::{self as port, Step};
 use pioneer_protocol::token::{ChannelId, Request};
 use pioneer_protocol::{Epoch, HostId, Instant, LaneId, Token};
 

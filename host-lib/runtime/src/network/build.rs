@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use pioneer_fabric::{CableId, Fault, SwitchId};
 use pioneer_firmware::switch;
-use pioneer_nic::{Channels, Port};
+use pioneer_nic::heap::{Channels, Port};
 use pioneer_protocol::management::Name;
 use pioneer_protocol::token::Role;
 use pioneer_protocol::{Frame, HostId, Instant, link};

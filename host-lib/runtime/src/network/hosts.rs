@@ -1,6 +1,7 @@
 //! What the hosts ask of the network: channels for direct pairs, and streams for framed ones.
 
-use pioneer_nic::{Channels, Notice, Port, Step};
+use pioneer_nic::heap::{Channels, Port};
+use pioneer_nic::{Notice, Step};
 use pioneer_protocol::HostId;
 use pioneer_protocol::datagram::Path;
 use pioneer_protocol::management::Query;

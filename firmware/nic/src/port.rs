@@ -1,7 +1,7 @@
 //! A NIC on a byte link: it cuts each peer's stream into frames, and joins them up again.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::time::Duration;
+use core::ops::DerefMut;
+use core::time::Duration;
 
 use pioneer_protocol::datagram::{Message, Path};
 use pioneer_protocol::frame::Header;
@@ -10,8 +10,10 @@ use pioneer_protocol::management::{Identity, Name, Query, Release, Reply};
 use pioneer_protocol::token::{ChannelId, Role};
 use pioneer_protocol::{Datagram, Frame, HostId, Instant, LaneId, PortId};
 
-use super::stream::{self, Progress, Receiver, Sender};
-use super::{Channels, Routing, Step};
+use crate::peers::PeerMap;
+use crate::storage::{Full, Queue, Storage};
+use crate::stream::{Progress, Receiver, Sender};
+use crate::{Channels, Routing, Step};
 
 /// What a [`Port`] tells its owner.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,67 +33,86 @@ pub enum Notice {
 /// The link side of a NIC on a byte link. After any call, call [`transmit`](Self::transmit).
 ///
 /// Whatever is written for a peer reaches it once and in order, however many channels that takes.
+/// `M` is the link's memory, as for [`Link`].
 #[derive(Debug)]
-pub struct Port {
+pub struct Port<S: Storage, M> {
     host: HostId,
     name: Name,
     lanes: u8,
-    link: Link<Vec<u8>>,
-    channels: Channels,
-    senders: BTreeMap<HostId, Sender>,
+    link: Link<M>,
+    channels: Channels<S>,
+    senders: PeerMap<S, Sender<S>>,
     /// The peers whose senders are not idle, in the order in which they take turns.
-    busy: VecDeque<HostId>,
-    receivers: BTreeMap<HostId, Receiver>,
-    acks_due: BTreeSet<HostId>,
-    notices: VecDeque<Notice>,
+    busy: S::PeerQueue,
+    receivers: PeerMap<S, Receiver<S>>,
+    /// Each of these peers has a receiver, so they all fit.
+    acks_due: PeerMap<S, ()>,
+    notices: S::Events<Notice>,
 }
 
-impl Port {
-    /// The port of `host`. `link` and `seed` are as for [`Link::new`], and `hold` as for
-    /// [`Channels::new`].
-    pub fn new(host: HostId, name: Name, link: link::Config, seed: u32, hold: Duration) -> Self {
+impl<S: Storage, M: DerefMut<Target = [u8]>> Port<S, M> {
+    /// The port of `host`. `link`, `seed` and `memory` are as for [`Link::new`], and `hold` as for
+    /// [`Channels::new`]. The link offers no more than [`Storage::LANES`].
+    ///
+    /// # Panics
+    ///
+    /// As [`Link::new`] does.
+    pub fn with_memory(
+        host: HostId,
+        name: Name,
+        mut link: link::Config,
+        seed: u32,
+        hold: Duration,
+        memory: M,
+    ) -> Self {
+        link.lanes = link.lanes.min(S::LANES);
         Self {
             host,
             name,
             lanes: link.lanes,
-            link: Link::new(link, vec![0; link.memory()], seed),
+            link: Link::new(link, memory, seed),
             channels: Channels::new(host, hold),
-            senders: BTreeMap::new(),
-            busy: VecDeque::new(),
-            receivers: BTreeMap::new(),
-            acks_due: BTreeSet::new(),
-            notices: VecDeque::new(),
+            senders: PeerMap::new(),
+            busy: Default::default(),
+            receivers: PeerMap::new(),
+            acks_due: PeerMap::new(),
+            notices: Default::default(),
         }
     }
 
     /// Its link, for the state and the counters.
-    pub fn link(&self) -> &Link<Vec<u8>> {
+    pub fn link(&self) -> &Link<M> {
         &self.link
     }
 
     /// Its channels.
-    pub fn channels(&self) -> &Channels {
+    pub fn channels(&self) -> &Channels<S> {
         &self.channels
     }
 
     /// Its channels, for the epoch and for peers whose data goes by a crosspoint.
-    pub fn channels_mut(&mut self) -> &mut Channels {
+    pub fn channels_mut(&mut self) -> &mut Channels<S> {
         &mut self.channels
     }
 
-    /// The next thing that the owner should know.
+    /// The next thing that the owner should know. A port whose notices are full holds back tokens
+    /// until they are taken and [`transmit`](Self::transmit) is called again.
     pub fn next_notice(&mut self) -> Option<Notice> {
         self.notices.pop_front()
     }
 
-    /// How many bytes [`write`](Self::write) would take now.
+    /// How many bytes [`write`](Self::write) would take now: none for a new peer, if the table of
+    /// peers is full.
     pub fn room(&self, peer: HostId) -> usize {
-        self.senders.get(&peer).map_or(stream::WINDOW, Sender::room)
+        let when_new = if self.senders.is_full() { 0 } else { S::WINDOW };
+        self.senders.get(peer).map_or(when_new, Sender::room)
     }
 
     /// Adds to the stream for `peer` as much of `bytes` as fits, and says how much.
     pub fn write(&mut self, now: Instant, peer: HostId, bytes: &[u8]) -> usize {
-        let sender = self.senders.entry(peer).or_default();
+        let Ok(sender) = self.senders.get_or_default(peer) else {
+            return 0;
+        };
         if sender.is_idle() && !bytes.is_empty() {
             self.busy.push_back(peer);
         }
@@ -100,22 +121,22 @@ impl Port {
 
     /// Whether `peer` has acknowledged all that was written for it.
     pub fn is_idle(&self, peer: HostId) -> bool {
-        self.senders.get(&peer).is_none_or(Sender::is_idle)
+        self.senders.get(peer).is_none_or(Sender::is_idle)
     }
 
     /// All that has arrived from `peer` and is not yet consumed.
     pub fn peek(&self, peer: HostId) -> &[u8] {
-        self.receivers.get(&peer).map_or(&[], Receiver::peek)
+        self.receivers.get(peer).map_or(&[], Receiver::peek)
     }
 
     /// Drops `count` bytes from the front of [`peek`](Self::peek), which gives `peer` credit.
     pub fn consume(&mut self, peer: HostId, count: usize) {
         if self
             .receivers
-            .get_mut(&peer)
+            .get_mut(peer)
             .is_some_and(|receiver| receiver.consume(count))
         {
-            self.acks_due.insert(peer);
+            self.owe_ack(peer);
         }
     }
 
@@ -133,14 +154,29 @@ impl Port {
         self.channels.reset(0);
     }
 
-    /// Takes bytes from the cable. `tap` sees every frame among them, before it is checked.
-    pub fn receive(&mut self, now: Instant, mut bytes: &[u8], tap: &mut dyn FnMut(&[u8])) {
+    /// Takes the cable's bytes off the front of `bytes`. `tap` sees every frame among them, before it
+    /// is checked.
+    ///
+    /// # Errors
+    ///
+    /// If too many steps or notices wait. Call [`transmit`](Self::transmit), take the notices, and
+    /// offer what is left of `bytes` again.
+    pub fn try_receive(
+        &mut self,
+        now: Instant,
+        bytes: &mut &[u8],
+        tap: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), Full> {
         while !bytes.is_empty() {
-            match self.link.receive(now, &mut bytes) {
+            // The next packet may be a token, or give one notice.
+            if !self.channels.can_take_token() || self.notices.room() == 0 {
+                return Err(Full);
+            }
+            match self.link.receive(now, bytes) {
                 None => {}
                 Some(Event::Up(terms)) => self.channels.reset(terms.lanes),
                 Some(Event::Down) => self.channels.reset(0),
-                Some(Event::Token(token)) => self.channels.handle_token(now, token),
+                Some(Event::Token(token)) => self.channels.try_handle_token(now, &token)?,
                 Some(Event::Datagram(datagram)) => self.handle_datagram(now, &datagram),
                 Some(Event::Frame(lane, frame)) => {
                     tap(frame);
@@ -148,12 +184,12 @@ impl Port {
                         && let header = frame.header()
                         && header.destination == self.host
                         && self.channels.source_on(lane) == Some(header.source)
+                        && let Ok(receiver) = self.receivers.get_or_default(header.source)
                     {
-                        self.acks_due.insert(header.source);
-                        let receiver = self.receivers.entry(header.source).or_default();
                         if receiver.accept(header.offset, frame.payload()) {
                             self.notify(Notice::Readable(header.source));
                         }
+                        self.owe_ack(header.source);
                     } else {
                         self.channels.counters.rejected_frames += 1;
                     }
@@ -161,6 +197,7 @@ impl Port {
                 }
             }
         }
+        Ok(())
     }
 
     /// Does all that is due, and hands `wire` the bytes for the cable.
@@ -192,7 +229,7 @@ impl Port {
         let probes = self
             .busy
             .iter()
-            .filter_map(|peer| self.senders[peer].probe_at());
+            .filter_map(|&peer| self.senders.get(peer)?.probe_at());
         probes
             .chain(self.link.next_timeout())
             .chain(self.channels.next_timeout())
@@ -208,7 +245,7 @@ impl Port {
                 received,
                 limit,
             } if destination == self.host => {
-                let Some(sender) = self.senders.get_mut(&source) else {
+                let Some(sender) = self.senders.get_mut(source) else {
                     return;
                 };
                 if sender.acknowledge(now, Progress { received, limit }) {
@@ -222,7 +259,7 @@ impl Port {
                 source,
                 destination,
             } if destination == self.host => {
-                self.acks_due.insert(source);
+                self.owe_ack(source);
             }
             Message::Query(number, query) => {
                 let _ = self
@@ -254,11 +291,13 @@ impl Port {
     /// Says whether any channel ended, whose peer may need another.
     fn take_steps(&mut self) -> bool {
         let mut any_ended = false;
-        while let Some(step) = self.channels.next_step() {
+        while self.notices.room() > 0
+            && let Some(step) = self.channels.next_step()
+        {
             match step {
                 Step::Send(token) => self.link.send_token(&token),
                 Step::AwaitFirstFrame(lane) => self.notify(Notice::AwaitFirstFrame(lane)),
-                Step::Granted(peer, channel) => match self.senders.get(&peer) {
+                Step::Granted(peer, channel) => match self.senders.get(peer) {
                     None => self.notify(Notice::Granted(peer, channel)),
                     // An ack made it needless, and unused it would block others for the hold time.
                     Some(sender) if !sender.has_frame() => self.channels.close(peer),
@@ -266,9 +305,9 @@ impl Port {
                 },
                 Step::Ended { peer, is_clean } => {
                     any_ended = true;
-                    self.senders
-                        .entry(peer)
-                        .and_modify(|sender| sender.start_over(is_clean));
+                    if let Some(sender) = self.senders.get_mut(peer) {
+                        sender.start_over(is_clean);
+                    }
                 }
             }
         }
@@ -276,21 +315,25 @@ impl Port {
     }
 
     fn want_channels(&mut self) {
-        for &peer in &self.busy {
-            if self.senders[&peer].needs_channel() && self.channels.open_to(peer).is_none() {
-                self.channels.want(peer);
+        for &peer in self.busy.iter() {
+            if self.senders.get(peer).is_some_and(Sender::needs_channel)
+                && self.channels.open_to(peer).is_none()
+            {
+                // A peer that finds the table full is asked for again by the next `transmit`.
+                let _ = self.channels.try_want(peer);
             }
         }
     }
 
     /// Gives each peer a frame in turn, until none has both a frame and credit.
     fn send_frames(&mut self, now: Instant) {
-        let mut untried = self.busy.len();
-        while untried > 0 {
-            let peer = self.busy[0];
-            self.busy.rotate_left(1);
+        let mut untried = self.busy.count();
+        while untried > 0
+            && let Some(peer) = self.busy.pop_front()
+        {
+            self.busy.push_back(peer);
             untried = if self.send_frame(now, peer).is_some() {
-                self.busy.len()
+                self.busy.count()
             } else {
                 untried - 1
             };
@@ -305,7 +348,7 @@ impl Port {
             .filter(|&(lane, _)| self.link.can_send_frame(lane))?;
         let sender = self
             .senders
-            .get_mut(&peer)
+            .get_mut(peer)
             .filter(|sender| sender.has_frame())?;
         let segment = sender.next_segment(now, self.link.terms()?.payload.into());
         let header = Header {
@@ -323,13 +366,22 @@ impl Port {
         Some(())
     }
 
+    /// A peer for whom there is no room gets no ack, so it keeps its bytes.
+    fn owe_ack(&mut self, peer: HostId) {
+        if self.receivers.get_or_default(peer).is_ok() {
+            let _ = self.acks_due.get_or_default(peer);
+        }
+    }
+
     /// An ack that finds the link full stays due. One with no route is left for a probe to ask for.
     fn send_acks(&mut self, routing: &dyn Routing) {
-        self.acks_due.retain(|&peer| {
-            let Some(path) = path(routing, self.host, peer) else {
+        self.acks_due.retain(|peer| {
+            let (Some(path), Some(receiver)) =
+                (path(routing, self.host, peer), self.receivers.get_mut(peer))
+            else {
                 return false;
             };
-            let Progress { received, limit } = self.receivers.entry(peer).or_default().report();
+            let Progress { received, limit } = receiver.report();
             let message = Message::Ack {
                 source: self.host,
                 destination: peer,
@@ -343,10 +395,10 @@ impl Port {
     }
 
     fn send_probes(&mut self, now: Instant, routing: &dyn Routing) {
-        for &peer in &self.busy {
+        for &peer in self.busy.iter() {
             if self
                 .senders
-                .get_mut(&peer)
+                .get_mut(peer)
                 .is_some_and(|sender| sender.take_probe(now))
                 && let Some(path) = path(routing, self.host, peer)
             {
@@ -359,8 +411,9 @@ impl Port {
         }
     }
 
+    /// The caller has checked that there is room for a notice.
     fn notify(&mut self, notice: Notice) {
-        if self.notices.back() != Some(&notice) {
+        if self.notices.iter().next_back() != Some(&notice) {
             self.notices.push_back(notice);
         }
     }
@@ -370,12 +423,13 @@ fn path(routing: &dyn Routing, source: HostId, destination: HostId) -> Option<Pa
     Some(Path::from(&routing.request(source, destination)?.route))
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "alloc"))]
 mod tests {
     use pioneer_protocol::Token;
     use pioneer_protocol::token::Request;
 
     use super::*;
+    use crate::heap::Port;
 
     const NOW: Instant = Instant::ZERO;
 
