@@ -31,9 +31,9 @@ mod traffic;
 use std::fmt::Display;
 
 pub use bench::{SerialBench, Trunks};
+pub use pioneer_fabric::discovery::{Map, MappedSwitch};
+pub use pioneer_fabric::managed::{Impairment, Stats};
 pub use pioneer_fabric::{CableId, Topology};
-pub use pioneer_runtime::discovery::{Map, MappedSwitch};
-pub use pioneer_runtime::network::{Impairment, Stats};
 pub use rig::Rig;
 pub use setup::{Setup, topology};
 

@@ -6,18 +6,18 @@ use std::sync::MutexGuard;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use pioneer_fabric::discovery::{self, Map};
+use pioneer_fabric::managed::{Impairment, Stats};
 use pioneer_fabric::{CableId, SwitchId, Topology};
 use pioneer_protocol::{HostId, PortId};
-use pioneer_rig::Board;
-use pioneer_runtime::discovery::{self, LiveNetwork, Map};
-use pioneer_runtime::network::{Impairment, Network, Stats};
+use pioneer_rig::{Board, LiveNetwork};
 
 use crate::evidence::Evidence;
 use crate::traffic::Traffic;
 use crate::{Setup, must};
 
 /// Only a failing scenario waits this long, so it can allow for a machine that is very busy.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Boards, with this process as their hosts and their cables.
 ///
@@ -42,13 +42,13 @@ impl Rig {
     }
 
     pub(crate) fn new(
-        network: Network,
+        live: LiveNetwork,
         evidence: Evidence,
         turn: Option<MutexGuard<'static, ()>>,
     ) -> Self {
         Self {
-            hosts: network.topology().hosts().len(),
-            live: LiveNetwork::new(network),
+            hosts: live.network.topology().hosts().len(),
+            live,
             traffic: Traffic::default(),
             old_logs: BTreeMap::new(),
             evidence,
@@ -74,7 +74,7 @@ impl Rig {
     #[track_caller]
     pub fn deliver(&mut self) {
         self.wait_until("every message has arrived", |rig| {
-            rig.traffic.is_delivered(rig.live.network())
+            rig.traffic.is_delivered(&rig.live.network)
         });
     }
 
@@ -82,13 +82,15 @@ impl Rig {
     #[track_caller]
     pub fn cancel(&mut self, from: u32, to: u32) {
         let (from, to) = self.pair(from, to);
-        self.live.network().close_channel(from, to);
+        self.live.network.close_channel(from, to);
     }
 
     /// Waits until every cable's link is up.
     #[track_caller]
     pub fn wait_for_links(&mut self) {
-        self.wait_until("every link is up", |rig| rig.live.network().is_ready());
+        self.wait_until("every link is up", |rig| {
+            rig.live.network.control().all_up()
+        });
     }
 
     /// Keeps the fabric going until `holds`. After two minutes it panics, naming the `condition`.
@@ -96,11 +98,11 @@ impl Rig {
     pub fn wait_until(&mut self, condition: &str, mut holds: impl FnMut(&mut Self) -> bool) {
         let start = Instant::now();
         loop {
-            must(self.traffic.exchange(self.live.network()));
+            must(self.traffic.exchange(&mut self.live.network));
             if holds(self) {
                 return;
             }
-            let is_in_time = start.elapsed() < PATIENCE;
+            let is_in_time = start.elapsed() < TIMEOUT;
             assert!(is_in_time, "gave up waiting until {condition}");
             must(self.live.step());
         }
@@ -118,26 +120,26 @@ impl Rig {
     /// Unplugs a cable, with whatever is on it. The boards find out by its silence.
     #[track_caller]
     pub fn cut(&mut self, cable: CableId) {
-        must(self.live.network().set_plugged(cable, false));
+        must(self.live.network.set_plugged(cable, false));
     }
 
     /// Plugs a cable in again.
     #[track_caller]
     pub fn repair(&mut self, cable: CableId) {
-        must(self.live.network().set_plugged(cable, true));
+        must(self.live.network.set_plugged(cable, true));
     }
 
     /// Makes a cable drop, corrupt, pace or delay what it carries.
     #[track_caller]
     pub fn impair(&mut self, cable: CableId, impairment: Impairment) {
-        must(self.live.network().impair(cable, impairment));
+        must(self.live.network.impair(cable, impairment));
     }
 
     /// Sends raw bytes into a port of a board, cabled or not.
     #[track_caller]
     pub fn inject(&mut self, board: &str, port: u8, bytes: &[u8]) {
         let switch = self.switch(board);
-        must(self.live.network().inject(switch, PortId(port), bytes));
+        must(self.live.inject(switch, PortId(port), bytes));
     }
 
     /// Restarts a board, which forgets everything.
@@ -173,7 +175,7 @@ impl Rig {
 impl Rig {
     /// The topology that the rig was started with.
     pub fn topology(&mut self) -> &Topology {
-        self.live.network().topology()
+        self.live.network.topology()
     }
 
     /// Asks the boards, by management datagrams, for their cabling and their counters.
@@ -184,7 +186,7 @@ impl Rig {
 
     /// What the hosts and cables have counted, as `pioneer run --stats` writes it.
     pub fn stats(&mut self) -> Stats {
-        self.live.network().stats()
+        self.live.network.stats()
     }
 
     /// What a board has logged since it last started.
@@ -215,7 +217,7 @@ impl Rig {
     }
 
     fn board(&mut self, switch: SwitchId) -> &mut Board {
-        let board = self.live.network().board(switch);
+        let board = self.live.board(switch);
         board.expect("every switch of a rig is a board")
     }
 
@@ -228,7 +230,7 @@ impl Rig {
             let log = self.board(switch).log();
             lines.extend(log.unwrap_or_else(|error| vec![format!("({error})")]));
         }
-        let capture = self.live.network().flush_capture();
+        let capture = self.live.flush_capture();
         lines.extend(capture.err().map(|error| error.to_string()));
         lines
     }

@@ -4,9 +4,9 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use pioneer_fabric::managed::{Boards, Config};
 use pioneer_fabric::{Topology, files};
-use pioneer_rig::BoardSource;
-use pioneer_runtime::network::{Boards, Config, Network};
+use pioneer_rig::{BoardSource, LiveNetwork};
 
 use crate::evidence::Evidence;
 use crate::{Rig, must};
@@ -71,7 +71,7 @@ impl Setup {
         let evidence = must(Evidence::new());
         self.config.boards = self.rig_file.map_or(Boards::Qemu, Boards::Rig);
         self.config.capture = Some(evidence.capture());
-        let mut rig = Rig::new(must(Network::new(self.config)), evidence, turn);
+        let mut rig = Rig::new(must(LiveNetwork::start(self.config)), evidence, turn);
         rig.wait_for_links();
         rig
     }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use pioneer_fabric::managed::ManagedNetwork;
 use pioneer_protocol::HostId;
-use pioneer_runtime::network::Network;
 
 #[derive(Default)]
 pub(crate) struct Traffic {
@@ -33,7 +33,7 @@ impl Traffic {
     }
 
     /// Feeds the senders and empties the receivers, of every pair, so that a stray byte shows.
-    pub(crate) fn exchange(&mut self, network: &mut Network) -> Result<(), String> {
+    pub(crate) fn exchange(&mut self, network: &mut ManagedNetwork) -> Result<(), String> {
         for from in network.topology().host_ids() {
             for to in network.topology().host_ids().filter(|&to| to != from) {
                 let stream = self.streams.entry((from, to)).or_default();
@@ -51,7 +51,7 @@ impl Traffic {
     }
 
     /// Whether everything has arrived, and its sender knows it.
-    pub(crate) fn is_delivered(&self, network: &Network) -> bool {
+    pub(crate) fn is_delivered(&self, network: &ManagedNetwork) -> bool {
         self.streams.iter().all(|(&(from, to), stream)| {
             stream.arrived == stream.bytes.len() && network.stream_is_idle(from, to)
         })

@@ -2,13 +2,11 @@
 
 use std::fs;
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
 
 use pioneer_fabric::{End, TopologyBuilder};
 use pioneer_hil::{SerialBench, Setup, Trunks, topology};
 use pioneer_protocol::PortId;
-use pioneer_rig::BoardSource;
-use pioneer_runtime::discovery::{SerialNics, discover};
+use pioneer_rig::{BoardSource, RigMapper};
 
 use crate::support::{cabling, send_random};
 
@@ -54,18 +52,14 @@ fn unknown_wiring_is_mapped_and_a_wrong_rig_file_pointed_out() {
     fs::write(bench.rig_file(), text.replace("ports.3", "ports.2")).unwrap();
 
     let source = BoardSource::rig(&bench.rig_file()).unwrap();
-    let mut nics = SerialNics::connect(&source).unwrap();
+    let mut mapper = RigMapper::connect(&bench.rig_file()).unwrap();
     assert_eq!(
-        nics.wiring_mistakes().unwrap(),
+        mapper.wiring_mistakes().unwrap(),
         ["the rig file's port 2 of s0 leads to port 3 of s0"]
     );
     let in_use = source.start("s0").unwrap_err().to_string();
     assert!(in_use.ends_with("it is already in use"), "{in_use}");
-    // The board without a host may be slower to boot.
-    let start = Instant::now();
-    let mut map = || cabling(discover(&mut nics).unwrap().topology());
-    while map() != cabling(&wiring) && start.elapsed() < Duration::from_secs(60) {}
-    assert_eq!(map(), cabling(&wiring));
+    assert_eq!(cabling(mapper.map().unwrap().topology()), cabling(&wiring));
 }
 
 #[test]

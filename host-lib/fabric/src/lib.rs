@@ -3,10 +3,13 @@
 #![forbid(unsafe_code)]
 
 mod check;
+#[doc(hidden)]
+pub mod discovery;
 mod draw;
-mod fault;
 pub mod files;
 mod lfts;
+#[doc(hidden)]
+pub mod managed;
 mod manager;
 mod progress;
 mod routing;
@@ -16,9 +19,9 @@ pub use check::{
     CreditLoop, LinkLoad, LoopHop, NamedPort, Report, SlowCable, UnreachablePair, check,
 };
 pub use draw::Drawing;
-pub use fault::{Fault, FaultError};
 pub use lfts::{LftError, write_lfts};
 pub use manager::Manager;
+pub use pioneer_net::{Fault, FaultError};
 pub use pioneer_topology::{
     AdapterId, BuildError, Builtin, BuiltinError, Cable, CableId, End, Host, Node, NodeId,
     SwitchId, Topology, TopologyBuilder,

@@ -6,6 +6,7 @@
 mod emulator;
 mod error;
 mod image;
+mod live;
 #[cfg(feature = "logs")]
 mod log;
 #[cfg(feature = "logs")]
@@ -18,11 +19,13 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::{fs, io};
 
+pub use pioneer_fabric::managed::{BOARD_LANES as LANES, BOARD_PORTS as PORTS};
 use pioneer_protocol::PortId;
 
 use emulator::Emulator;
 pub use error::BoardError;
 pub use image::{Image, Segment};
+pub use live::{LiveNetwork, RigMapper, write_some};
 #[cfg(feature = "logs")]
 pub use log::{LogReader, Memory};
 #[cfg(feature = "logs")]
@@ -30,11 +33,6 @@ pub use monitor::Monitor;
 pub use port::BoardPort;
 use rig_file::RigFile;
 use serial::SerialBoard;
-
-/// The ports of a board: the chip's six UARTs.
-pub const PORTS: u8 = 6;
-/// The lanes of a board's link, in each direction.
-pub const LANES: u8 = 4;
 
 /// Where boards come from.
 #[derive(Debug)]

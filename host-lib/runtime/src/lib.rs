@@ -1,13 +1,20 @@
-//! Pioneer's switch firmware on a host, with cables and fault injection.
+//! The fabric process of a job: it runs the network in real time, between the NICs of its ranks and
+//! the cables to other machines.
 //!
-//! This crate serves the other Pioneer crates. Programs use `pioneer`, and tests of boards use
-//! `pioneer-hil`, which exports the few types from here that they need.
+//! This crate serves the other Pioneer crates. Programs use `pioneer`.
 
 #![forbid(unsafe_code)]
 
-pub mod discovery;
-pub mod network;
-mod runtime;
+mod crosspoints;
+mod fabric;
+mod jobs;
+mod machines;
+mod nics;
+mod ranks;
+mod server;
+mod streams;
+mod traffic;
 
-pub use network::{Boards, Config};
-pub use runtime::Fabric;
+pub use fabric::Fabric;
+pub use machines::{Key, Machine, Machines};
+pub use pioneer_fabric::managed::{Boards, Config};

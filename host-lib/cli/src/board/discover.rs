@@ -7,12 +7,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use pioneer_fabric::discovery::{Map, MappedSwitch, discover};
 use pioneer_fabric::files::{self, LoadOptions};
+use pioneer_fabric::managed::{Boards, Config};
 use pioneer_fabric::{End, SwitchId};
 use pioneer_protocol::management::PortReport;
-use pioneer_rig::BoardSource;
-use pioneer_runtime::discovery::{LiveNetwork, Map, MappedSwitch, SerialNics, discover};
-use pioneer_runtime::network::{Boards, Config, Network};
+use pioneer_rig::{LiveNetwork, RigMapper};
 
 /// Long enough for QEMU to start on a busy machine.
 const LINKS_UP_WITHIN: Duration = Duration::from_secs(30);
@@ -63,11 +63,11 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn map_rig(rig_file: &Path) -> Result<Map> {
-    let mut nics = SerialNics::connect(&BoardSource::rig(rig_file)?)?;
-    for mistake in nics.wiring_mistakes()? {
+    let mut mapper = RigMapper::connect(rig_file)?;
+    for mistake in mapper.wiring_mistakes()? {
         note!("warning: {mistake}");
     }
-    Ok(discover(&mut nics)?)
+    Ok(mapper.map()?)
 }
 
 fn map_network(args: &Args, topology: &Path) -> Result<Map> {
@@ -75,8 +75,8 @@ fn map_network(args: &Args, topology: &Path) -> Result<Map> {
     options.hosts_per_switch = args.hosts_per_switch;
     let mut config = Config::new(files::load(topology, &options)?);
     config.boards = args.boards.clone();
-    let mut live = LiveNetwork::new(Network::new(config)?);
-    if !live.run_until(LINKS_UP_WITHIN, |live| live.network().is_ready())? {
+    let mut live = LiveNetwork::start(config)?;
+    if !live.run_until(LINKS_UP_WITHIN, |network| network.control().all_up())? {
         note!("warning: some links have not come up");
     }
     Ok(discover(&mut live)?)

@@ -12,7 +12,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result, anyhow, bail};
-use pioneer_runtime::network::Stats;
+use pioneer_fabric::managed::Stats;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use indicatif::HumanBytes;
 use nix::sys::signal::Signal;
-use pioneer_runtime::Fabric;
-use pioneer_runtime::network::{Config, Error, Network, Stats};
+use pioneer_fabric::managed::{Config, Error, ManagedNetwork, Stats};
+use pioneer_runtime::{Fabric, Machines};
 use tracing::{debug, info};
 
 use super::launch::Launch;
@@ -46,14 +46,14 @@ enum Input {
 }
 
 impl Job<'_> {
-    pub(super) fn run(mut self, config: Config) -> Result<ExitCode> {
+    pub(super) fn run(mut self, config: Config, machines: Option<Machines>) -> Result<ExitCode> {
         if let Some(path) = &self.stats {
             stats_file::check_writable(path)?;
         }
         let (sender, inputs) = mpsc::channel();
         signals::forward(sender.clone(), Input::Signal)?;
         let folder = Folder::create()?;
-        let fabric = Fabric::start(config, folder.path())?;
+        let fabric = Fabric::start_part(config, machines, folder.path())?;
         info!(socket = %fabric.socket().display(), "the fabric is up");
         control::listen(folder.path(), sender, Input::Request)?;
 
@@ -67,7 +67,7 @@ impl Job<'_> {
         };
         let mut supervisor = running.start()?;
         let status = running.supervise(&mut supervisor);
-        let capture = running.fabric.with_network(Network::flush_capture);
+        let capture = running.fabric.flush_capture();
         let stats = running.fabric.stop();
         let written = self
             .stats
@@ -81,7 +81,7 @@ impl Job<'_> {
             stats.frames, stats.payload_bytes, "the job has ended"
         );
         self.summarise(&stats, status);
-        if let Ok(Err(error)) = capture {
+        if let Err(error) = capture {
             note!("warning: {error}");
         }
         Ok(status.into())
@@ -178,10 +178,13 @@ impl Running<'_, '_> {
             self.poll(POLL_INTERVAL / 10);
         }
         if self.forced_status.is_none() {
-            self.fabric.with_network(Network::finish)?;
+            self.fabric
+                .with_network(|network| network.control_mut().finish())?;
         }
         while self.forced_status.is_none()
-            && !self.fabric.with_network(|network| network.all_finished())?
+            && !self
+                .fabric
+                .with_network(|network| network.control().all_finished())?
         {
             self.poll(POLL_INTERVAL / 10);
         }
@@ -223,7 +226,11 @@ impl Running<'_, '_> {
         }
     }
 
-    fn inject(&self, act: fn(&mut Network, &str) -> Result<(), Error>, name: &str) -> Result<()> {
+    fn inject(
+        &self,
+        act: fn(&mut ManagedNetwork, &str) -> Result<(), Error>,
+        name: &str,
+    ) -> Result<()> {
         let name = name.to_owned();
         Ok(self
             .fabric
@@ -246,9 +253,9 @@ impl Running<'_, '_> {
                     stats: self.fabric.stats(),
                 }));
             }
-            Request::Cut(cable) => pending.reply(self.inject(Network::cut, cable)),
-            Request::Repair(cable) => pending.reply(self.inject(Network::repair, cable)),
-            Request::Reboot(switch) => pending.reply(self.inject(Network::reboot, switch)),
+            Request::Cut(cable) => pending.reply(self.inject(ManagedNetwork::cut, cable)),
+            Request::Repair(cable) => pending.reply(self.inject(ManagedNetwork::repair, cable)),
+            Request::Reboot(switch) => pending.reply(self.inject(ManagedNetwork::reboot, switch)),
             Request::Join {
                 machine,
                 rank,

@@ -88,5 +88,5 @@ pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
         quiet: args.quiet,
         local_ranks: None,
     };
-    job.run(config)
+    job.run(config, None)
 }

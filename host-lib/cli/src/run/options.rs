@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use pioneer_fabric::files;
+use pioneer_fabric::managed::{Boards, Config};
 use pioneer_fabric::{Builtin, Engine, Fault, Topology};
-use pioneer_runtime::network::{Boards, Config};
 
 use crate::fabric_files::{ChassisFolders, EngineFiles};
 

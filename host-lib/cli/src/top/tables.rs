@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use indicatif::HumanBytes;
-use pioneer_runtime::network::{LinkStats, Stats};
+use pioneer_fabric::managed::{LinkStats, Stats};
 
 pub(super) struct Table {
     pub(super) title: &'static str,

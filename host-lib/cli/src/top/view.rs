@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::{fmt, mem};
 
 use indicatif::HumanBytes;
-use pioneer_runtime::network::Stats;
+use pioneer_fabric::managed::Stats;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};

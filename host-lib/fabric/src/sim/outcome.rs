@@ -1,22 +1,11 @@
 //! What a simulation found.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use pioneer_firmware::router::Counters;
-use pioneer_protocol::Instant;
 use serde::Serialize;
 
-use super::links::{LinkId, Station};
-use super::world::World;
-use crate::{CableId, End, Fault};
-
-const HOTTEST_LINKS: usize = 5;
 const WAITING_LINKS_SHOWN: usize = 10;
-/// Latencies keep this many significant bits, which bounds the memory that they take.
-const LATENCY_BITS: u32 = 16;
 
 /// The result of a simulation. It prints as a report, and serializes with these field names.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -86,127 +75,6 @@ pub struct LinkUse {
     pub bytes: u64,
     /// The share of the time that it was sending, from 0 to 1.
     pub utilisation: f64,
-}
-
-#[derive(Default)]
-pub(super) struct Tally {
-    pub(super) sent: u64,
-    pub(super) unreachable: u64,
-    pub(super) resent: u64,
-    pub(super) last_delivery: Instant,
-    delivered: u64,
-    /// How many messages took each number of nanoseconds.
-    latencies: BTreeMap<u64, u64>,
-    opened: u64,
-    revoked: u64,
-}
-
-impl Tally {
-    pub(super) fn finished(&self) -> u64 {
-        self.delivered + self.unreachable
-    }
-
-    pub(super) fn add_delivery(&mut self, latency: Duration) {
-        let nanos = latency.as_nanos() as u64;
-        let dropped_bits = (u64::BITS - nanos.leading_zeros()).saturating_sub(LATENCY_BITS);
-        *self
-            .latencies
-            .entry(nanos >> dropped_bits << dropped_bits)
-            .or_default() += 1;
-        self.delivered += 1;
-    }
-
-    pub(super) fn add_counters(&mut self, counters: &Counters) {
-        self.opened += counters.granted;
-        self.revoked += counters.revoked;
-    }
-
-    fn latency(&self) -> Option<Latency> {
-        let per_mille = |share: u64| {
-            let (rank, mut seen) = ((self.delivered * share).div_ceil(1000), 0);
-            self.latencies.iter().find_map(|(&nanos, count)| {
-                seen += count;
-                (seen >= rank).then_some(nanos)
-            })
-        };
-        Some(Latency {
-            min: per_mille(0)?,
-            p50: per_mille(500)?,
-            p90: per_mille(900)?,
-            p99: per_mille(990)?,
-            p999: per_mille(999)?,
-            max: per_mille(1000)?,
-        })
-    }
-}
-
-impl World<'_> {
-    pub(super) fn outcome(mut self, planned: u64) -> Outcome {
-        self.switches
-            .iter()
-            .for_each(|switch| self.tally.add_counters(switch.router.counters()));
-        let cables = (0..self.topology.cables().len() as u32).map(CableId);
-        let mut links: Vec<_> = cables
-            .flat_map(LinkId::both)
-            .zip(self.links.all())
-            .collect();
-
-        let is_unfinished = self.tally.finished() < planned;
-        let blocked = links.iter().filter(|(_, link)| {
-            matches!(link.from, Station::Switch(switch, port) if is_unfinished
-                && self.switches[switch.index()].router.port_status(port).waiting > 0)
-        });
-        let blocked_links: Vec<_> = blocked.map(|&(id, _)| self.link_use(id)).collect();
-        links.retain(|(_, link)| link.bytes > 0);
-        links.sort_by_key(|(_, link)| Reverse(link.busy));
-
-        let fault_clock = self.faults.started.map(|start| self.agenda.now() - start);
-        let not_reached = self.options.faults.iter().filter(|fault| {
-            matches!(fault, Fault::Cut { at, .. } | Fault::Reboot { at, .. } if Some(*at) > fault_clock)
-        });
-        let elapsed_ns = self.tally.last_delivery.as_nanos();
-        let bytes = self.tally.delivered as f64 * f64::from(self.options.size);
-        Outcome {
-            messages_planned: planned,
-            messages_sent: self.tally.sent,
-            messages_delivered: self.tally.delivered,
-            messages_unreachable: self.tally.unreachable,
-            deadlocked: !blocked_links.is_empty(),
-            blocked_links,
-            elapsed_ns,
-            bytes_per_second: bytes * 1e9 / elapsed_ns.max(1) as f64,
-            latency_ns: self.tally.latency(),
-            hottest_links: links
-                .iter()
-                .take(HOTTEST_LINKS)
-                .map(|&(id, _)| self.link_use(id))
-                .collect(),
-            channels_opened: self.tally.opened,
-            channels_revoked: self.tally.revoked,
-            retransmits: self.links.retransmits + self.tally.resent,
-            reroutes: self.epoch.0,
-            faults_not_reached: not_reached.map(Fault::to_string).collect(),
-        }
-    }
-
-    fn link_use(&self, id: LinkId) -> LinkUse {
-        let [mut from, mut to] = self.topology.cable(id.cable()).ends();
-        if LinkId::leaving(self.topology, from) != Some(id) {
-            (from, to) = (to, from);
-        }
-        let name = |end: End| self.topology.node(end.node).name().to_owned();
-        let link = &self.links.all()[id.index()];
-        let elapsed = (self.tally.last_delivery - Instant::ZERO).max(link.busy);
-        LinkUse {
-            from: name(from),
-            port: from.port.0,
-            to: name(to),
-            bytes: link.bytes,
-            utilisation: link
-                .busy
-                .div_duration_f64(elapsed.max(Duration::from_nanos(1))),
-        }
-    }
 }
 
 impl fmt::Display for LinkUse {

@@ -57,7 +57,6 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let key = args.machines.key()?;
     let machines = layout.machines(this, key)?;
     let mut config = args.fabric.config(layout.topology, Some(args.ranks))?;
-    config.machines = Some(machines);
     config.capture = config.capture.map(|path| part(&path, this));
     let topology = args
         .fabric
@@ -72,7 +71,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         quiet: args.quiet,
         local_ranks: Some(LocalRanks::new(machine, rank + 1..ranks.end)),
     };
-    job.run(config)
+    job.run(config, Some(machines))
 }
 
 /// Waits for the machine's fabric, and becomes the rank's program.

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use pioneer_runtime::network::Key;
+use pioneer_runtime::Key;
 
 pub(super) const VARIABLE: &str = "PIONEER_KEY";
 const MAX_BYTES: u64 = 4096;

@@ -9,7 +9,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, bail, ensure};
 use pioneer_fabric::{End, SwitchId, Topology, TopologyBuilder};
 use pioneer_protocol::PortId;
-use pioneer_runtime::network::{Key, Machine, Machines};
+use pioneer_runtime::{Key, Machine, Machines};
 
 use crate::run::options::FabricOptions;
 

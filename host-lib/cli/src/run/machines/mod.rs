@@ -17,7 +17,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
-use pioneer_runtime::network::Stats;
+use pioneer_fabric::managed::Stats;
 
 pub(super) use self::layout::Address;
 use self::layout::Layout;

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pioneer_runtime::network::Key;
+use pioneer_runtime::Key;
 
 use super::{Address, key};
 

@@ -1,0 +1,387 @@
+//! Gathers what is known of the cables, here and on other machines, and has the manager route them.
+//!
+//! Each machine keeps one [`Report`] of the cables that it sees down, and passes on every report
+//! that it knows. The epoch is the sum of the reports' change counts, so machines that know the
+//! same reports agree on the epoch and the routes with no leader.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pioneer_nic::Routing;
+use pioneer_protocol::token::Request;
+use pioneer_protocol::{Epoch, HostId, Instant, Route};
+use serde::{Deserialize, Serialize};
+
+use super::config::{Boards, Config, Placement};
+use super::error::{Alert, Error};
+use crate::{CableId, End, Manager, RouteOptions, SwitchId, Topology};
+
+/// How long hosts may be cut off before [`Alert::Unreachable`].
+pub const UNREACHABLE_AFTER: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Report {
+    changes: u32,
+    down: BTreeSet<u32>,
+    /// Its ranks have all ended, so nobody needs to reach them.
+    is_finished: bool,
+}
+
+/// One machine's view of the cables, and the routes that follow from it.
+pub struct ControlPlane {
+    topology: Arc<Topology>,
+    manager: Manager,
+    hosts: usize,
+    placement: Placement,
+    has_crosspoints: bool,
+    /// The pairs on this machine, lower host first, whose first routes pass through another.
+    detours: BTreeSet<(HostId, HostId)>,
+    reports: Vec<Report>,
+    /// Cables that have yet to come up. They count as working until `starting_until`, so that
+    /// routes do not depend on the order in which boards and machines start.
+    starting: BTreeSet<CableId>,
+    starting_until: Instant,
+    downs: Vec<u64>,
+    /// This machine's report has changed since the last epoch.
+    has_changed: bool,
+    /// Other machines may not know all of `reports`.
+    has_updates: bool,
+    epoch: Epoch,
+    reroutes: u64,
+    split_deadline: Option<Instant>,
+}
+
+impl ControlPlane {
+    pub(super) fn new(config: &Config, topology: Arc<Topology>, lanes: u8) -> Result<Self, Error> {
+        let mut options = RouteOptions::new(config.engine, lanes.into());
+        options.roots.clone_from(&config.roots);
+        options.torus_config.clone_from(&config.torus_config);
+        if let Some(Placement { of_switch, .. }) = &config.placement {
+            options.machines = of_switch.iter().map(|&machine| machine as u32).collect();
+        }
+        let placement = config.placement.clone().unwrap_or_else(|| Placement {
+            of_switch: vec![0; topology.switches().len()],
+            machines: 1,
+            this: 0,
+        });
+        let manager = match config.unchecked_routes.clone() {
+            Some(routes) => Manager::with_unchecked_routes(topology.clone(), options, routes),
+            None => Manager::new(topology.clone(), options).map_err(Error::new)?,
+        };
+        let mut control = Self {
+            downs: vec![0; topology.cables().len()],
+            topology,
+            manager,
+            hosts: config.hosts,
+            has_crosspoints: config.boards == Boards::Crosspoint,
+            detours: BTreeSet::new(),
+            reports: vec![Report::default(); placement.machines],
+            placement,
+            starting: BTreeSet::new(),
+            starting_until: Instant::ZERO,
+            has_changed: false,
+            has_updates: true,
+            epoch: Epoch(0),
+            reroutes: 0,
+            split_deadline: None,
+        };
+        control.detours = control.pairs_that_leave().collect();
+        match control.split().filter(|_| config.is_cabling_known) {
+            Some((_, message)) => Err(Error::new(format!(
+                "the topology is not connected: {message}"
+            ))),
+            None => Ok(control),
+        }
+    }
+
+    /// The epoch of the installed routes.
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    pub(super) fn reroutes(&self) -> u64 {
+        self.reroutes
+    }
+
+    /// The machine that runs `switch`.
+    pub fn machine_of(&self, switch: SwitchId) -> usize {
+        self.placement.of_switch[switch.index()]
+    }
+
+    /// Whether `switch` is this machine's.
+    pub fn runs(&self, switch: SwitchId) -> bool {
+        self.machine_of(switch) == self.placement.this
+    }
+
+    /// Whether `host` has a NIC on this machine.
+    pub fn is_local(&self, host: HostId) -> bool {
+        host.index() < self.hosts && self.runs(self.topology.host(host).switch)
+    }
+
+    /// Whether the data of two hosts goes by crosspoints, and not by streams. It never changes, and
+    /// is the same in both directions.
+    pub fn is_direct(&self, a: HostId, b: HostId) -> bool {
+        self.has_crosspoints
+            && self.is_local(a)
+            && self.is_local(b)
+            && !self.detours.contains(&(a.min(b), a.max(b)))
+    }
+
+    /// Whether `cable` has come up and not gone down since.
+    pub(super) fn is_up(&self, cable: CableId) -> bool {
+        !self.starting.contains(&cable)
+            && !self.reports[self.placement.this].down.contains(&cable.0)
+    }
+
+    /// Whether every cable that ends on this machine is up.
+    pub fn all_up(&self) -> bool {
+        self.starting.is_empty() && self.reports[self.placement.this].down.is_empty()
+    }
+
+    pub(super) fn downs(&self, cable: CableId) -> u64 {
+        self.downs[cable.index()]
+    }
+
+    /// Gives `cable` until `limit` after the start to come up.
+    pub(super) fn await_cable(&mut self, cable: CableId, limit: Duration) {
+        self.starting.insert(cable);
+        self.starting_until = self.starting_until.max(Instant::ZERO + limit);
+    }
+
+    /// Notes how an end of `cable` stands.
+    pub(super) fn observe(&mut self, cable: CableId, is_up: bool) {
+        // Machines that leave at the end of a job are no fault.
+        if self.all_finished() {
+            return;
+        }
+        let down = &mut self.reports[self.placement.this].down;
+        if is_up {
+            self.starting.remove(&cable);
+            self.has_changed |= down.remove(&cable.0);
+        } else if !self.starting.contains(&cable) && down.insert(cable.0) {
+            self.downs[cable.index()] += 1;
+            self.has_changed = true;
+        }
+    }
+
+    /// Notes that `cable` is dead, even if it never came up.
+    pub(super) fn give_up_on(&mut self, cable: CableId) {
+        self.starting.remove(&cable);
+        self.observe(cable, false);
+    }
+
+    /// A board remembers `epoch`, perhaps from an earlier job, and refuses anything older.
+    pub fn rise_above(&mut self, epoch: Epoch) {
+        if epoch > self.epoch {
+            self.reports[self.placement.this].changes = epoch.0.saturating_add(1);
+        }
+    }
+
+    /// Tells the other machines that this one's ranks have ended, so that losing it is no fault.
+    pub fn finish(&mut self) {
+        self.reports[self.placement.this].is_finished = true;
+        self.has_updates = true;
+    }
+
+    /// Whether every machine has called [`finish`](Self::finish). Until then, others may need this
+    /// one's switches and acks.
+    pub fn all_finished(&self) -> bool {
+        self.reports.iter().all(|report| report.is_finished)
+    }
+
+    /// Takes in the reports that another machine knows.
+    pub fn merge(&mut self, bytes: &[u8]) {
+        let heard: Vec<Report> = postcard::from_bytes(bytes).unwrap_or_default();
+        for (known, heard) in self.reports.iter_mut().zip(heard) {
+            if (heard.changes, heard.is_finished) > (known.changes, known.is_finished) {
+                *known = heard;
+                self.has_updates = true;
+            }
+        }
+    }
+
+    /// The reports, if other machines may not know them yet.
+    pub fn take_updates(&mut self) -> Option<Vec<u8>> {
+        std::mem::take(&mut self.has_updates)
+            .then(|| postcard::to_extend(&self.reports, Vec::new()).ok())?
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        if self.has_changed || (self.has_updates && self.reports.len() > 1) {
+            return Some(Instant::ZERO);
+        }
+        let starting = (!self.starting.is_empty()).then_some(self.starting_until);
+        starting.into_iter().chain(self.split_deadline).min()
+    }
+
+    /// Gives up on the cables whose time to come up is over, and warns of them.
+    pub(super) fn end_start(&mut self, now: Instant) -> Option<Alert> {
+        let &first = self
+            .starting
+            .first()
+            .filter(|_| now >= self.starting_until)?;
+        let more = match self.starting.len() - 1 {
+            0 => String::new(),
+            count => format!(", nor have {count} more"),
+        };
+        for cable in std::mem::take(&mut self.starting) {
+            self.give_up_on(cable);
+        }
+        let [a, b] = self
+            .topology
+            .cable(first)
+            .ends()
+            .map(|end| self.topology.describe(end.node));
+        let seconds = (self.starting_until - Instant::ZERO).as_secs();
+        Some(Alert::Warning(format!(
+            "the cable from {a} to {b} has not come up in {seconds} s{more}"
+        )))
+    }
+
+    /// Routes what is left under a new epoch, if anything has changed.
+    pub(super) fn reroute(&mut self, now: Instant) -> Option<Epoch> {
+        if std::mem::take(&mut self.has_changed) {
+            let changes = &mut self.reports[self.placement.this].changes;
+            *changes = changes.saturating_add(1);
+            self.has_updates = true;
+        }
+        let epoch = Epoch(
+            self.reports
+                .iter()
+                .map(|report| report.changes)
+                .fold(0, u32::saturating_add),
+        );
+        if epoch == self.epoch {
+            return None;
+        }
+        for cable in 0..self.topology.cables().len() as u32 {
+            let is_down = self
+                .reports
+                .iter()
+                .any(|report| report.down.contains(&cable));
+            self.manager.set_cable_up(CableId(cable), !is_down);
+        }
+        self.reroutes += u64::from(self.manager.reroute().is_some());
+        self.epoch = epoch;
+        let deadline = self.split_deadline.unwrap_or(now + UNREACHABLE_AFTER);
+        self.split_deadline = self.split().map(|_| deadline);
+        Some(epoch)
+    }
+
+    /// The alert for a fabric that has stayed split too long.
+    pub(super) fn take_split_alert(&mut self, now: Instant) -> Option<Alert> {
+        self.split_deadline.take_if(|deadline| *deadline <= now)?;
+        let (hosts, cause) = self.split()?;
+        let seconds = UNREACHABLE_AFTER.as_secs();
+        Some(Alert::Unreachable {
+            hosts,
+            message: format!("the fabric has been split for {seconds} s: {cause}"),
+        })
+    }
+
+    /// The ports by which `route` leaves each switch, starting from `source`.
+    pub(super) fn exits<'a>(
+        &'a self,
+        source: HostId,
+        route: &'a Route,
+    ) -> impl Iterator<Item = End> + 'a {
+        route
+            .iter()
+            .scan(Some(self.topology.host(source).switch), |switch, hop| {
+                let exit = End::new((*switch)?, hop.port);
+                *switch = self.topology.peer(exit).and_then(End::switch);
+                Some(exit)
+            })
+    }
+
+    fn leaves_machine(&self, source: HostId, route: &Route) -> bool {
+        self.reports.len() > 1
+            && self
+                .exits(source, route)
+                .filter_map(End::switch)
+                .any(|switch| !self.runs(switch))
+    }
+
+    /// The direct pairs, lower host first, whose route one way or the other leaves this machine.
+    fn pairs_that_leave(&self) -> impl Iterator<Item = (HostId, HostId)> + '_ {
+        let hosts = if self.reports.len() > 1 {
+            self.hosts as u32
+        } else {
+            0
+        };
+        let leaves = |a, b| {
+            self.manager
+                .routes()
+                .route(a, b)
+                .is_ok_and(|route| self.leaves_machine(a, &route))
+        };
+        (0..hosts)
+            .flat_map(|b| (0..b).map(move |a| (HostId(a), HostId(b))))
+            .filter(move |&(a, b)| self.is_direct(a, b) && (leaves(a, b) || leaves(b, a)))
+    }
+
+    /// The hosts of the job that are cut off from its largest group, and a phrase that says so.
+    fn split(&self) -> Option<(Vec<HostId>, String)> {
+        // Our own hosts always count, or we would wait for ever for a machine that has died.
+        let is_working = |&host: &HostId| {
+            let machine = self.machine_of(self.topology.host(host).switch);
+            machine == self.placement.this || !self.reports[machine].is_finished
+        };
+        let mut groups: Vec<Vec<HostId>> = Vec::new();
+        for host in (0..self.hosts as u32).map(HostId).filter(is_working) {
+            let reaches =
+                |group: &&mut Vec<HostId>| self.manager.routes().route(host, group[0]).is_ok();
+            match groups.iter_mut().find(reaches) {
+                Some(group) => group.push(host),
+                None => groups.push(vec![host]),
+            }
+        }
+        groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
+        // Shared memory cannot follow a route through another machine.
+        if let (1, Some((a, b))) = (groups.len(), self.pairs_that_leave().next()) {
+            groups = vec![vec![a], vec![b]];
+        }
+        let (largest, rest) = groups.split_first().filter(|(_, rest)| !rest.is_empty())?;
+        let mut lost = rest.concat();
+        lost.sort();
+        let verb = if lost.len() == 1 { "is" } else { "are" };
+        let phrase = format!(
+            "{} {verb} unreachable from {}",
+            name_hosts(&lost),
+            name_hosts(largest)
+        );
+        Some((lost, phrase))
+    }
+}
+
+impl Routing for ControlPlane {
+    fn request(&self, source: HostId, destination: HostId) -> Option<Request> {
+        let routes = self.manager.routes();
+        let route = routes.route(source, destination).ok()?;
+        if self.leaves_machine(source, &route) && self.is_direct(source, destination) {
+            return None;
+        }
+        Some(Request {
+            source,
+            destination,
+            epoch: self.epoch,
+            classes: routes.classes() as u8,
+            route,
+        })
+    }
+}
+
+/// `host 3`, or `hosts 0-2, 5`.
+fn name_hosts(hosts: &[HostId]) -> String {
+    let runs = hosts.chunk_by(|a, b| a.0 + 1 == b.0).map(|run| match run {
+        [first, _, .., last] => format!("{first}-{last}"),
+        _ => run
+            .iter()
+            .map(HostId::to_string)
+            .collect::<Vec<_>>()
+            .join(", "),
+    });
+    let noun = if hosts.len() == 1 { "host" } else { "hosts" };
+    format!("{noun} {}", runs.collect::<Vec<_>>().join(", "))
+}

@@ -1,0 +1,67 @@
+//! What crosses a simulated link. Millions are in flight, so each takes 16 bytes.
+
+use pioneer_net::cable::Length;
+use pioneer_protocol::token::ChannelId;
+use pioneer_protocol::{HostId, LaneId, Token};
+
+/// A token with its framing, and each hop of a route that it carries.
+const TOKEN_BYTES: u64 = 16;
+const HOP_BYTES: u64 = 2;
+
+/// A piece of a message. It has a length and no content.
+#[derive(Clone, Copy)]
+pub(super) struct Frame {
+    pub(super) source: HostId,
+    /// Which of the source's messages it belongs to.
+    pub(super) message: u32,
+    pub(super) payload: u16,
+}
+
+pub(super) enum Packet {
+    Frame(LaneId, Frame),
+    /// A token that names only its channel, with the variant of [`Token`] that it is.
+    ShortToken(fn(ChannelId) -> Token, ChannelId),
+    /// A [`Token`] has room for a whole route, which few of them need.
+    LongToken(Box<Token>),
+}
+
+impl Packet {
+    pub(super) fn token(token: &Token) -> Self {
+        match *token {
+            Token::Grant(channel) => Self::ShortToken(Token::Grant, channel),
+            Token::Revoke(channel) => Self::ShortToken(Token::Revoke, channel),
+            Token::Cancel(channel) => Self::ShortToken(Token::Cancel, channel),
+            Token::Released(channel) => Self::ShortToken(Token::Released, channel),
+            _ => Self::LongToken(Box::new(token.clone())),
+        }
+    }
+
+    /// The token that it is, or else the frame.
+    pub(super) fn unpack(self) -> Result<Token, (LaneId, Frame)> {
+        match self {
+            Self::Frame(lane, frame) => Err((lane, frame)),
+            Self::ShortToken(variant, channel) => Ok(variant(channel)),
+            Self::LongToken(token) => Ok(*token),
+        }
+    }
+
+    pub(super) fn lane(&self) -> LaneId {
+        match self {
+            Self::Frame(lane, _) => *lane,
+            Self::ShortToken(_, channel) => channel.lane,
+            Self::LongToken(token) => token.channel().lane,
+        }
+    }
+}
+
+impl Length for Packet {
+    fn bytes(&self) -> u64 {
+        match self {
+            Self::Frame(_, frame) => pioneer_protocol::Frame::len_for(frame.payload.into()) as u64,
+            Self::LongToken(token) if let Token::Pioneer(_, request) = &**token => {
+                TOKEN_BYTES + HOP_BYTES * request.route.len() as u64
+            }
+            Self::ShortToken(..) | Self::LongToken(_) => TOKEN_BYTES,
+        }
+    }
+}

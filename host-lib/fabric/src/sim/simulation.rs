@@ -1,0 +1,349 @@
+//! Drives a network of simulated switches and hosts, in virtual time.
+
+use std::cmp::Reverse;
+use std::hint::black_box;
+use std::time::Duration;
+
+use pioneer_firmware::router::PortLane;
+use pioneer_net::cable::{Retrying, Timed};
+use pioneer_net::{Attachment, FaultPlan, Impairment, LinkId, Links, Network, NodeRef};
+use pioneer_protocol::{Epoch, Instant, LaneId};
+
+use super::context::Context;
+use super::counters::Counters;
+use super::host::Host;
+use super::lanes::Lanes;
+use super::options::{Error, Options, validate};
+use super::outcome::{LinkUse, Outcome};
+use super::packet::{Frame, Packet};
+use super::routing::Routing;
+use super::switch::Switch;
+use crate::{CableId, End, Fault, Progress, Topology};
+
+const REBOOT_TIME: Duration = Duration::from_millis(1);
+/// From a change in the cabling until every switch and NIC has the new epoch.
+const REROUTE_TIME: Duration = Duration::from_micros(50);
+/// NICs retry a refused route for ever, so a run ends after this long with no frame delivered.
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
+const BATCHES_PER_PROGRESS: u64 = 1 << 10;
+const HOTTEST_LINKS: usize = 5;
+
+/// Runs until every message is delivered, or nothing more can be. The same input always gives the
+/// same outcome.
+///
+/// # Errors
+///
+/// If the options are out of range, do not fit the topology or the routes, or have a fault that
+/// names nothing in the fabric.
+pub fn simulate(
+    topology: &Topology,
+    routing: &mut dyn Routing,
+    options: &Options,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<Outcome, Error> {
+    validate(topology, routing.classes(), options).map_err(Error)?;
+    let mut simulation = Simulation::new(topology, routing, options).map_err(Error)?;
+    let planned = simulation.run(progress);
+    Ok(simulation.outcome(planned))
+}
+
+enum Alarm {
+    /// The link has finished sending, and frames are waiting.
+    LinkFree(LinkId),
+    /// The source learns that a frame was dropped.
+    Resend(Frame),
+    Reroute,
+}
+
+type Event = pioneer_net::Event<Packet, Alarm>;
+
+struct Simulation<'a> {
+    topology: &'a Topology,
+    network: Network<Switch, Host, Retrying<Packet>, Alarm>,
+    context: Context<'a>,
+    last_fault: Instant,
+    is_reroute_due: bool,
+}
+
+impl<'a> Simulation<'a> {
+    fn new(
+        topology: &'a Topology,
+        routing: &'a mut dyn Routing,
+        options: &'a Options,
+    ) -> Result<Self, String> {
+        let cables_named = |between: &str| topology.cables_named(between);
+        let plan = FaultPlan::new(topology, &options.faults, REBOOT_TIME, cables_named)?;
+        let error_rate = Impairment::of(&options.faults).error_rate();
+        let hosts = topology.hosts().len();
+        let links = Links::new(topology, hosts, !options.seed, |link| {
+            let rate = topology.cable(link.cable()).rate().unwrap_or_default();
+            let mut timed = Timed::default();
+            timed.set_speed(Some(rate.bits_per_second()), options.link_delay);
+            Retrying {
+                timed,
+                error_rate,
+                retransmits: 0,
+            }
+        });
+        let switches = (topology.switches().iter())
+            .map(|switch| Switch::new(switch.port_span() as u8, options.lanes));
+        let hosts = Host::all(hosts as u32, options);
+        Ok(Self {
+            topology,
+            network: Network::new(switches.collect(), hosts, links, plan),
+            context: Context {
+                options,
+                routing,
+                epoch: Epoch(0),
+                is_settled: true,
+                lanes: Lanes::new(2 * topology.cables().len(), options.lanes.into()),
+                counters: Counters::default(),
+                delivered: None,
+                dropped: Vec::new(),
+            },
+            last_fault: Instant::ZERO,
+            is_reroute_due: false,
+        })
+    }
+
+    /// Gives the number of messages that the traffic asked for.
+    fn run(&mut self, progress: &mut dyn FnMut(Progress)) -> u64 {
+        let hosts = self.network.hosts().iter();
+        let total = hosts.map(|host| host.unposted.len() as u64).sum();
+        for cable in (0..self.topology.cables().len() as u32).map(CableId) {
+            self.network.set_connected(cable, true, &mut self.context);
+        }
+        for id in self.topology.host_ids() {
+            (self.network).with_host(id, &mut self.context, |host, ports, x| host.post(ports, x));
+        }
+        let mut batches = 0;
+        while self.context.counters.finished() < total
+            && let Some(mut batch) = self.next_batch()
+            && !self.is_stalled(&batch)
+        {
+            self.prefetch(&batch);
+            batch.drain(..).for_each(|event| self.handle(event));
+            self.network.recycle(batch);
+            batches += 1;
+            if batches % BATCHES_PER_PROGRESS == 0 {
+                progress(Progress {
+                    stage: "simulating",
+                    done: self.context.counters.finished(),
+                    total,
+                });
+            }
+        }
+        total
+    }
+
+    fn next_batch(&mut self) -> Option<Vec<Event>> {
+        self.network.set_time(self.network.next_deadline()?);
+        self.network.pop_due()
+    }
+
+    fn is_stalled(&self, batch: &[Event]) -> bool {
+        let since = self.context.counters.last_delivery.max(self.last_fault);
+        self.network.links.now() - since > STALL_TIMEOUT
+            && (batch.iter()).all(|event| matches!(event, Event::Timer(NodeRef::Host(_))))
+    }
+
+    /// Reads what the events are about to need. A large fabric is far larger than the processor's
+    /// cache, and in these short loops the misses overlap, where in the handlers they would queue.
+    fn prefetch(&mut self, batch: &[Event]) {
+        let (links, lanes) = (&self.network.links, &mut self.context.lanes);
+        let arrivals = batch.iter().filter_map(|event| match event {
+            Event::Arrival { link, signal, .. } => Some((*link, signal.lane())),
+            _ => None,
+        });
+        let touch_slot = |end, lane| {
+            if let Attachment::Switch(switch, port) = end {
+                let router = &self.network.switches()[switch.index()].router;
+                black_box(router.crosspoint(PortLane { port, lane }).is_some());
+            }
+        };
+        for (link, lane) in arrivals.clone() {
+            black_box([link, link.reverse()].map(|link| links.get(link).generation()));
+            black_box(lanes.lane(link, lane).downstream);
+            black_box(lanes.lane(link.reverse(), lane).upstream);
+        }
+        for (link, lane) in arrivals.clone() {
+            touch_slot(links.get(link).to, lane);
+            touch_slot(links.get(link).to, LaneId(0));
+        }
+        for (link, lane) in arrivals {
+            let onward = lanes.lane(link, lane).downstream;
+            let back = lanes.lane(link.reverse(), lane).upstream;
+            let back = back.map(|(link, lane)| (link.reverse(), lane));
+            for (link, lane) in onward.into_iter().chain(back) {
+                touch_slot(links.get(link).from, lane);
+            }
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        let (network, context) = (&mut self.network, &mut self.context);
+        match event {
+            Event::Arrival {
+                link,
+                generation,
+                signal: Packet::Frame(_, frame),
+            } if generation != network.links.get(link).generation() => context.lose(frame),
+            Event::Alarm(Alarm::LinkFree(link)) => {
+                context.lanes.arbiter(link).awaits_link = false;
+                context.lanes.ready.push(link);
+            }
+            Event::Alarm(Alarm::Resend(frame)) => {
+                network.with_host(frame.source, context, |host, ports, context| {
+                    host.resend(frame, ports, context);
+                });
+            }
+            Event::Alarm(Alarm::Reroute) => self.reroute(),
+            Event::Fault(change) => {
+                network.apply(change, context);
+                (self.last_fault, context.is_settled) = (network.links.now(), false);
+                if !std::mem::replace(&mut self.is_reroute_due, true) {
+                    (network.links).set_alarm(self.last_fault + REROUTE_TIME, Alarm::Reroute);
+                }
+            }
+            event => network.handle(event, context),
+        }
+        self.follow_up();
+    }
+
+    /// Does what the nodes leave to the simulation: acks, flow control and news of lost frames.
+    fn follow_up(&mut self) {
+        let now = self.network.links.now();
+        if let Some(frame) = self.context.delivered.take() {
+            self.context.counters.last_delivery = now;
+            (self.network).with_host(frame.source, &mut self.context, |host, ports, context| {
+                host.acknowledge(frame, ports, context);
+            });
+        }
+        while let Some(link) = self.context.lanes.ready.pop() {
+            self.start_frames(link);
+        }
+        if !self.context.dropped.is_empty() {
+            for (delay, frame) in self.context.dropped.drain(..) {
+                (self.network.links).set_alarm(now + delay, Alarm::Resend(frame));
+            }
+        }
+    }
+
+    /// Gives the lanes of a link their turns until it is busy, and sets an alarm if any are left.
+    fn start_frames(&mut self, id: LinkId) {
+        let (network, context) = (&mut self.network, &mut self.context);
+        loop {
+            let link = network.links.get(id);
+            let free_at = link.cable.timed.free_at();
+            if free_at > network.links.now() {
+                let arbiter = context.lanes.arbiter(id);
+                if !arbiter.requests.is_empty()
+                    && !std::mem::replace(&mut arbiter.awaits_link, true)
+                {
+                    network.links.set_alarm(free_at, Alarm::LinkFree(id));
+                }
+                return;
+            }
+            let Some(lane) = context.lanes.next_turn(id) else {
+                return;
+            };
+            match link.from {
+                _ if !link.has_carrier() => {}
+                Attachment::Switch(switch, port) => {
+                    if let Some((input, input_lane)) = context.lanes.lane(id, lane).upstream
+                        && let Attachment::Switch(_, input_port) = network.links.get(input).to
+                    {
+                        let [from, to] = [(input_port, input_lane), (port, lane)]
+                            .map(|(port, lane)| PortLane { port, lane });
+                        network.with_switch(switch, context, |switch, ports, context| {
+                            switch.forward(from, to, ports, context);
+                        });
+                    }
+                }
+                Attachment::Host(host) => {
+                    if network.with_host(host, context, |h, ports, x| h.send_frame(lane, ports, x))
+                    {
+                        network.start_fault_clock();
+                    }
+                }
+                Attachment::Unused => {}
+            }
+        }
+    }
+
+    fn reroute(&mut self) {
+        let (network, context) = (&mut self.network, &mut self.context);
+        self.is_reroute_due = false;
+        context.is_settled = network.booting().is_empty();
+        let cables = network.links.iter().step_by(2);
+        let is_up: Vec<_> = cables.map(|(_, link)| link.has_carrier()).collect();
+        context.routing.cables_changed(&is_up);
+        context.epoch.0 += 1;
+        let epoch = context.epoch;
+        for id in self.topology.switch_ids() {
+            network.with_switch(id, context, |switch, ports, context| {
+                switch.drive(ports, context, |router, out| router.set_epoch(epoch, out));
+            });
+        }
+        for id in self.topology.host_ids() {
+            network.with_host(id, context, |host, ports, x| host.adopt_epoch(ports, x));
+        }
+    }
+
+    fn outcome(mut self, planned: u64) -> Outcome {
+        for switch in self.network.switches() {
+            self.context.counters.add_router(switch.router.counters());
+        }
+        let (links, counters) = (&self.network.links, &self.context.counters);
+        let blocked = links.iter().filter(|(_, link)| {
+            matches!(link.from, Attachment::Switch(switch, port) if counters.finished() < planned
+                && self.network.switches()[switch.index()].router.port_status(port).waiting > 0)
+        });
+        let blocked_links: Vec<_> = blocked.map(|(id, _)| self.link_use(id)).collect();
+        let used = links
+            .iter()
+            .filter(|(_, link)| link.cable.timed.bytes() > 0);
+        let mut hottest: Vec<_> = used.map(|(id, _)| id).collect();
+        hottest.sort_by_key(|&id| Reverse(links.get(id).cable.timed.busy()));
+        hottest.truncate(HOTTEST_LINKS);
+        let link_retransmits: u64 = links.iter().map(|(_, link)| link.cable.retransmits).sum();
+
+        let fault_clock = (self.network.first_frame_at()).map(|start| links.now() - start);
+        let not_reached = self.context.options.faults.iter().filter(|fault| {
+            matches!(fault, Fault::Cut { at, .. } | Fault::Reboot { at, .. } if Some(*at) > fault_clock)
+        });
+        let elapsed_ns = counters.last_delivery.as_nanos();
+        let bytes = counters.delivered as f64 * f64::from(self.context.options.size);
+        Outcome {
+            messages_planned: planned,
+            messages_sent: counters.sent,
+            messages_delivered: counters.delivered,
+            messages_unreachable: counters.unreachable,
+            deadlocked: !blocked_links.is_empty(),
+            blocked_links,
+            elapsed_ns,
+            bytes_per_second: bytes * 1e9 / elapsed_ns.max(1) as f64,
+            latency_ns: counters.latency(),
+            hottest_links: hottest.into_iter().map(|id| self.link_use(id)).collect(),
+            channels_opened: counters.opened,
+            channels_revoked: counters.revoked,
+            retransmits: link_retransmits + counters.resent,
+            reroutes: self.context.epoch.0,
+            faults_not_reached: not_reached.map(Fault::to_string).collect(),
+        }
+    }
+
+    fn link_use(&self, id: LinkId) -> LinkUse {
+        let [from, to] = id.ends(self.topology);
+        let name = |end: End| self.topology.node(end.node).name().to_owned();
+        let cable = &self.network.links.get(id).cable.timed;
+        let elapsed = (self.context.counters.last_delivery - Instant::ZERO).max(cable.busy());
+        LinkUse {
+            from: name(from),
+            port: from.port.0,
+            to: name(to),
+            bytes: cable.bytes(),
+            utilisation: (cable.busy()).div_duration_f64(elapsed.max(Duration::from_nanos(1))),
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! A simulated switch: the firmware's router, on a board that stores and forwards frames.
+
+use pioneer_firmware::router::{Action, Config, PortLane, Router, Slot};
+use pioneer_net::{LinkId, Node, Ports};
+use pioneer_protocol::token::Role;
+use pioneer_protocol::{Instant, LaneId, PortId};
+
+use super::context::Context;
+use super::packet::{Frame, Packet};
+
+pub(super) struct Switch {
+    pub(super) router: Router<Vec<Slot>>,
+}
+
+impl Switch {
+    pub(super) fn new(ports: u8, lanes: u8) -> Self {
+        let mut config = Config::new(ports, lanes);
+        // The time-out would break a deadlock, and so hide it.
+        config.setup_timeout = None;
+        Self {
+            router: Router::new(config),
+        }
+    }
+
+    /// Gives the router an input, and does what it asks.
+    pub(super) fn drive(
+        &mut self,
+        ports: &mut impl Ports<Packet>,
+        context: &mut Context<'_>,
+        input: impl FnOnce(&mut Router<Vec<Slot>>, &mut dyn FnMut(Action)),
+    ) {
+        input(&mut self.router, &mut |action| match action {
+            Action::Send(port, ref token) => ports.send(port, Packet::token(token)),
+            Action::SetCrosspoint { from, to } => {
+                let input = outgoing(ports, from.port).reverse();
+                let output = outgoing(ports, to.port);
+                context.lanes.lane(input, from.lane).downstream = Some((output, to.lane));
+                context.lanes.lane(output, to.lane).upstream = Some((input, from.lane));
+            }
+            Action::ClearCrosspoint(PortLane { port, lane }) => {
+                let input = outgoing(ports, port).reverse();
+                if let Some((output, lane)) = context.lanes.lane(input, lane).downstream.take() {
+                    context.lanes.lane(output, lane).upstream = None;
+                }
+                while let Some(frame) = context.lanes.take_stored(input, lane) {
+                    context.lose(frame);
+                }
+            }
+            // On a board that stores frames the router itself guards the gates.
+            Action::OpenGate(..) | Action::CloseGate(_) | Action::AwaitFirstFrame(_) => {}
+        });
+    }
+
+    /// It is the turn of the outgoing lane `to`, whose crosspoint leads from `from`.
+    pub(super) fn forward(
+        &mut self,
+        from: PortLane,
+        to: PortLane,
+        ports: &mut impl Ports<Packet>,
+        context: &mut Context<'_>,
+    ) {
+        let input = outgoing(ports, from.port).reverse();
+        let Some(frame) = context.lanes.take_stored(input, from.lane) else {
+            return;
+        };
+        ports.send(to.port, Packet::Frame(to.lane, frame));
+        if !context.lanes.lane(input, from.lane).stored.is_empty() {
+            (context.lanes).request_turn(outgoing(ports, to.port), to.lane);
+        }
+        self.drive(ports, context, |router, out| {
+            router.frame_forwarded(from, out);
+        });
+    }
+
+    fn store(
+        &mut self,
+        port: PortId,
+        (lane, frame): (LaneId, Frame),
+        ports: &impl Ports<Packet>,
+        context: &mut Context<'_>,
+    ) {
+        if self.router.admit_frame(PortLane { port, lane }) {
+            let lane = context.lanes.lane(outgoing(ports, port).reverse(), lane);
+            lane.stored.push(frame);
+            if let Some((output, lane)) = lane.downstream {
+                context.lanes.request_turn(output, lane);
+            }
+        } else if ports.peer(port) == Some(Role::Nic) {
+            // The token that closed the gate tells the NIC how many of its frames had passed.
+            context.dropped.push((context.options.link_delay, frame));
+        } else {
+            context.lose(frame);
+        }
+    }
+}
+
+fn outgoing(ports: &impl Ports<Packet>, port: PortId) -> LinkId {
+    (ports.link(port)).expect("a router acts only on ports that came up")
+}
+
+impl Node<Context<'_>> for Switch {
+    type Signal = Packet;
+
+    fn receive(
+        &mut self,
+        port: PortId,
+        packet: Packet,
+        ports: &mut impl Ports<Packet>,
+        context: &mut Context<'_>,
+    ) {
+        let now = ports.now();
+        match packet.unpack() {
+            Ok(token) => self.drive(ports, context, |router, out| {
+                router.handle_token(now, port, token, out);
+            }),
+            Err(frame) => self.store(port, frame, ports, context),
+        }
+    }
+
+    fn carrier_changed(
+        &mut self,
+        port: PortId,
+        ports: &mut impl Ports<Packet>,
+        context: &mut Context<'_>,
+    ) {
+        let (peer, lanes) = (ports.peer(port), context.options.lanes);
+        self.drive(ports, context, |router, out| match peer {
+            Some(peer) => router.link_up(port, peer, lanes, out),
+            None => router.link_down(port, out),
+        });
+    }
+
+    fn poll(&mut self, ports: &mut impl Ports<Packet>, context: &mut Context<'_>) {
+        let now = ports.now();
+        self.drive(ports, context, |router, out| {
+            router.handle_timeout(now, out)
+        });
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.router.next_timeout()
+    }
+
+    fn reboot(&mut self, context: &mut Context<'_>) {
+        context.counters.add_router(self.router.counters());
+        self.router = Router::new(*self.router.config());
+    }
+}

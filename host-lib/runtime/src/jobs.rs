@@ -1,0 +1,182 @@
+//! Sees ranks in and out: gives them NICs, sends what they leave behind, and clears up between jobs.
+
+use std::io;
+use std::num::NonZero;
+
+use pioneer_fabric::managed::ManagedNetwork;
+use pioneer_protocol::HostId;
+use pioneer_protocol::nic::Loss;
+use pioneer_soft_nic::refuse;
+use tracing::{debug, info};
+
+use crate::nics::Nics;
+use crate::ranks::{PendingAttach, RankState, Ranks};
+
+pub(crate) struct Jobs {
+    pub(crate) ranks: Ranks,
+    /// Ranks that have exited, each with the peers that have not heard of it yet.
+    exited: Vec<(HostId, Vec<HostId>)>,
+    /// Set while the last job's streams drain, before the next job gets the NICs.
+    is_draining: bool,
+    /// How many ranks the job has, or zero if its launcher does not say.
+    size: u32,
+    cores: usize,
+}
+
+impl Jobs {
+    pub(crate) fn new(ranks: Ranks) -> Self {
+        Self {
+            ranks,
+            exited: Vec::new(),
+            is_draining: false,
+            size: 0,
+            cores: std::thread::available_parallelism().map_or(1, NonZero::get),
+        }
+    }
+
+    /// Deals with exits and attach requests, and steps the NICs of ranks that are away.
+    pub(crate) fn tick(&mut self, nics: &mut Nics, network: &mut ManagedNetwork) -> io::Result<()> {
+        self.note_exits(nics, network);
+        self.announce_exits(nics, network);
+        self.attach_pending(nics, network)?;
+        let mut attached = 0;
+        for host in self.ranks.hosts_in(RankState::Attached) {
+            attached += 1;
+            let backplane = &nics.backplane;
+            // A rank that only sends to other peers is away from its backlog too.
+            if backplane.has_backlog(host) || (nics.is_away(host) && backplane.is_ringing(host)) {
+                backplane.serve(host, true);
+            }
+            nics.activity[host.index()] = Some(backplane.rank_activity(host));
+        }
+        nics.backplane.set_crowded(attached > self.cores);
+        Ok(())
+    }
+
+    fn note_exits(&mut self, nics: &mut Nics, network: &mut ManagedNetwork) {
+        let exits = std::mem::take(&mut self.ranks.exits);
+        for &host in &exits {
+            debug!(%host, "a rank has exited");
+            nics.activity[host.index()] = None;
+            nics.discards[host.index()] = true;
+            nics.backplane.evict_rank(host);
+            nics.backplane.serve(host, true);
+            let peers = nics.hosts().filter(|&peer| peer != host);
+            self.exited.push((host, peers.collect()));
+        }
+        if !exits.is_empty() {
+            restart_stalled_streams(nics, network);
+        }
+    }
+
+    /// Tells each peer of an exit once it has been sent all that the rank left for it.
+    fn announce_exits(&mut self, nics: &mut Nics, network: &mut ManagedNetwork) {
+        for &mut (host, ref mut peers) in &mut self.exited {
+            peers.retain(|&peer| {
+                let has_undelivered = || {
+                    nics.backplane.has_queued(host, peer)
+                        || !(network.control().is_direct(host, peer)
+                            || nics.is_drained(network, host, peer))
+                };
+                if self.ranks.state(peer) != RankState::Exited && has_undelivered() {
+                    return true;
+                }
+                if network.control().is_local(peer) {
+                    nics.backplane.lose(peer, host, Loss::Exited);
+                } else {
+                    nics.streams.say_farewell(host, peer);
+                    nics.send_stream(network, host, peer);
+                }
+                false
+            });
+        }
+        self.exited.retain(|(_, peers)| !peers.is_empty());
+    }
+
+    fn attach_pending(&mut self, nics: &mut Nics, network: &mut ManagedNetwork) -> io::Result<()> {
+        let is_on_one_machine = nics.hosts().all(|host| network.control().is_local(host));
+        let is_new = |rank: &PendingAttach| self.starts_next_job(nics, rank.request.host);
+        if self.is_draining || (is_on_one_machine && self.ranks.pending.iter().any(is_new)) {
+            self.is_draining = true;
+            nics.discards.fill(true);
+            restart_stalled_streams(nics, network);
+            let mut pairs = nics.streams.pairs().into_iter();
+            if !pairs.all(|(from, to)| nics.is_drained(network, from, to)) {
+                return Ok(());
+            }
+            info!("the next job gets the NICs");
+            nics.reset(network)?;
+            self.ranks.forget_exits();
+            self.exited.clear();
+            self.is_draining = false;
+        }
+        for rank in std::mem::take(&mut self.ranks.pending) {
+            let host = rank.request.host;
+            let refusal = match self.ranks.state(host) {
+                _ if !network.control().is_local(host) => "its switch runs on another machine",
+                RankState::Attached => {
+                    "another process has this host's NIC; is each rank's number set?"
+                }
+                RankState::Exited if is_on_one_machine => {
+                    // It is early for the next job.
+                    self.ranks.pending.push(rank);
+                    continue;
+                }
+                RankState::Exited => {
+                    "a fabric on several machines runs one job, and this rank has ended"
+                }
+                RankState::Absent => {
+                    self.attach(nics, network, rank)?;
+                    continue;
+                }
+            };
+            debug!(%host, refusal, "a rank is refused");
+            refuse(&rank.socket, refusal);
+        }
+        Ok(())
+    }
+
+    /// Whether a rank for `host` belongs to a new job, and is not a late one of the last.
+    fn starts_next_job(&self, nics: &Nics, host: HostId) -> bool {
+        let any = |state: RankState| self.ranks.hosts_in(state).next().is_some();
+        let is_awaited = |late: HostId| {
+            nics.backplane.has_arrivals(late)
+                || self.exited.iter().any(|(_, peers)| peers.contains(&late))
+        };
+        let is_late = || match self.size {
+            0 => self.ranks.hosts_in(RankState::Absent).any(is_awaited),
+            size => host.0 < size,
+        };
+        any(RankState::Exited)
+            && !any(RankState::Attached)
+            && (self.ranks.state(host) == RankState::Exited || !is_late())
+    }
+
+    fn attach(
+        &mut self,
+        nics: &mut Nics,
+        network: &ManagedNetwork,
+        rank: PendingAttach,
+    ) -> io::Result<()> {
+        let (host, topology) = (rank.request.host, network.topology());
+        debug!(%host, "a rank attaches");
+        self.size = rank.request.ranks;
+        let rate = topology.cable(topology.host(host).cable).rate();
+        let is_framed = |peer: HostId| peer != host && !network.control().is_direct(host, peer);
+        // A rank that is gone before the answer shows as an exit.
+        let _ = (nics.backplane).admit(
+            &rank.socket,
+            rank.request,
+            rate.unwrap_or_default(),
+            is_framed,
+        );
+        self.ranks.attach(rank)
+    }
+}
+
+/// Restarts the streams that stalled on the ring of a rank that will never empty it.
+fn restart_stalled_streams(nics: &mut Nics, network: &mut ManagedNetwork) {
+    for (from, to) in nics.streams.stalled() {
+        nics.receive_stream(network, from, to);
+    }
+}

@@ -1,0 +1,153 @@
+//! One TCP connection: a handshake, then records of one kind byte, a length and a body.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use mio::net::TcpStream;
+use mio::{Interest, Registry, Token};
+use pioneer_fabric::CableId;
+use pioneer_protocol::Instant;
+
+use super::handshake::{Handshake, Introduction};
+use super::list::Key;
+
+/// The time in which a connection must finish its handshake, and later say anything at all.
+const SILENCE_LIMIT: Duration = Duration::from_secs(4);
+const HEADER: usize = 4;
+const READ_SIZE: usize = 64 << 10;
+
+#[derive(Clone, Copy)]
+pub(super) enum Record {
+    /// Bytes of the link layer.
+    Link = 0,
+    /// What the managers know of the links.
+    Reports = 1,
+}
+
+pub(super) struct Connection {
+    stream: TcpStream,
+    pub(super) address: SocketAddr,
+    /// Present until the peer has proved the key.
+    handshake: Option<Handshake>,
+    input: Vec<u8>,
+    output: Vec<u8>,
+    pub(super) deadline: Instant,
+}
+
+impl Connection {
+    pub(super) fn open(
+        now: Instant,
+        registry: &Registry,
+        (mut stream, address): (TcpStream, SocketAddr),
+        (key, own): (&Key, Introduction),
+        dialled: Option<CableId>,
+    ) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        registry.register(
+            &mut stream,
+            Token(0),
+            Interest::READABLE | Interest::WRITABLE,
+        )?;
+        let mut output = Vec::new();
+        let handshake = Some(Handshake::new(key, own, dialled, &mut output)?);
+        Ok(Self {
+            stream,
+            address,
+            handshake,
+            input: Vec::new(),
+            output,
+            deadline: now + SILENCE_LIMIT,
+        })
+    }
+
+    pub(super) fn is_trusted(&self) -> bool {
+        self.handshake.is_none()
+    }
+
+    /// Carries the handshake on. Nothing that follows it is looked at until it returns the peer.
+    pub(super) fn shake_hands(
+        &mut self,
+        now: Instant,
+    ) -> io::Result<Option<(CableId, Introduction)>> {
+        let refused = |why| io::Error::new(ErrorKind::PermissionDenied, why);
+        loop {
+            let read = self.read_once();
+            let Some(handshake) = &mut self.handshake else {
+                return Ok(None);
+            };
+            let has_read = match read {
+                Err(_) if handshake.awaits_verdict() => return Err(refused("it has another key")),
+                read => read?,
+            };
+            let peer = handshake
+                .advance(&mut self.input, &mut self.output)
+                .map_err(refused)?;
+            self.flush()?;
+            if peer.is_some() {
+                self.handshake = None;
+                self.deadline = now + SILENCE_LIMIT;
+                return Ok(peer);
+            }
+            if !has_read {
+                return self.check_deadline(now).map(|()| None);
+            }
+        }
+    }
+
+    /// Hands over every whole record that has arrived.
+    pub(super) fn receive(
+        &mut self,
+        now: Instant,
+        mut take: impl FnMut(Record, &[u8]),
+    ) -> io::Result<()> {
+        loop {
+            let mut rest = &self.input[..];
+            while let Some((&[kind, a, b, c], after)) = rest.split_first_chunk::<HEADER>()
+                && let Some((body, after)) =
+                    after.split_at_checked(u32::from_be_bytes([0, a, b, c]) as usize)
+            {
+                let known = [Record::Link, Record::Reports]
+                    .get(usize::from(kind))
+                    .copied();
+                take(known.ok_or(ErrorKind::InvalidData)?, body);
+                rest = after;
+            }
+            self.input.drain(..self.input.len() - rest.len());
+            if !self.read_once()? {
+                return self.check_deadline(now);
+            }
+            self.deadline = now + SILENCE_LIMIT;
+        }
+    }
+
+    /// Queues a record, whose body is under 16 MiB.
+    pub(super) fn send(&mut self, kind: Record, body: &[u8]) {
+        let [_, a, b, c] = (body.len() as u32).to_be_bytes();
+        self.output.extend_from_slice(&[kind as u8, a, b, c]);
+        self.output.extend_from_slice(body);
+    }
+
+    pub(super) fn flush(&mut self) -> io::Result<()> {
+        pioneer_rig::write_some(&mut self.stream, &mut self.output)
+    }
+
+    /// Says whether there was anything to read.
+    fn read_once(&mut self) -> io::Result<bool> {
+        let mut buffer = [0; READ_SIZE];
+        match self.stream.read(&mut buffer) {
+            Ok(0) => Err(io::Error::new(ErrorKind::UnexpectedEof, "it hung up")),
+            Ok(count) => self.input.write_all(&buffer[..count]).map(|()| true),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
+            Err(error) if error.kind() == ErrorKind::Interrupted => Ok(true),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn check_deadline(&self, now: Instant) -> io::Result<()> {
+        if now < self.deadline {
+            return Ok(());
+        }
+        Err(io::Error::new(ErrorKind::TimedOut, "it stayed silent"))
+    }
+}

@@ -1,0 +1,166 @@
+//! The loop of the fabric's thread: it waits for input, and gives each part its turn.
+
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+use std::time::Duration;
+
+use pioneer_fabric::managed::{Alert, Config, Error, Output, Stats};
+use pioneer_protocol::Instant;
+use pioneer_protocol::nic::MAX_HOSTS;
+use pioneer_rig::LiveNetwork;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tracing::{info, warn};
+
+use crate::jobs::Jobs;
+use crate::machines::{Machines, TcpCables};
+use crate::nics::Nics;
+use crate::ranks::Ranks;
+
+/// How often the fabric looks for ranks that have left messages behind in their NICs.
+const TICK: Duration = Duration::from_millis(5);
+
+pub(crate) struct Server {
+    pub(crate) live: LiveNetwork,
+    pub(crate) nics: Nics,
+    pub(crate) failure: Option<String>,
+    pub(crate) warnings: Vec<String>,
+    jobs: Jobs,
+    tcp: Option<TcpCables>,
+    /// Set if routes will change, so that direct traffic has to be booked to its links as it goes.
+    has_faults: bool,
+    bell_is_ringing: bool,
+    next_tick: Instant,
+    outputs: Vec<Output>,
+}
+
+impl Server {
+    pub(crate) fn new(
+        mut config: Config,
+        machines: Option<Machines>,
+        socket: &Path,
+    ) -> Result<Self, Error> {
+        let hosts = config.hosts;
+        if hosts > MAX_HOSTS {
+            return Err(Error::new(format!(
+                "a job has at most {MAX_HOSTS} ranks, not {hosts}"
+            )));
+        }
+        let nics = Nics::new(&config.topology, hosts).map_err(|error| {
+            Error::new(format!(
+                "cannot map the memory of {hosts} NICs: {error}; is `ulimit -v` or `ulimit -f` set?"
+            ))
+        })?;
+        let ranks = Ranks::listen(socket, hosts).map_err(|error| {
+            Error::new(format!("cannot listen at {}: {error}", socket.display()))
+        })?;
+        let tcp = machines.map(|machines| TcpCables::new(machines, &mut config));
+        Ok(Self {
+            tcp: tcp.transpose()?,
+            has_faults: !config.faults.is_empty(),
+            live: LiveNetwork::start(config)?,
+            nics,
+            jobs: Jobs::new(ranks),
+            failure: None,
+            warnings: Vec::new(),
+            bell_is_ringing: false,
+            next_tick: Instant::ZERO,
+            outputs: Vec::new(),
+        })
+    }
+
+    /// Waits until there is work. Says whether `commands` is readable.
+    pub(crate) fn wait(&mut self, commands: BorrowedFd<'_>) -> bool {
+        let backplane = &self.nics.backplane;
+        // The bell is cleared only now, so that whoever rang it did not have to wait for that.
+        if self.bell_is_ringing {
+            let _ = rustix::io::read(backplane.bell(), &mut [0; 8]);
+        }
+        let due =
+            (self.tcp.iter().map(TcpCables::next_deadline)).fold(self.next_tick, Instant::min);
+        let wait = match backplane.arm_bell() {
+            true => self.live.timeout().min(due - self.live.now()),
+            false => Duration::ZERO,
+        };
+        let (bell, ranks) = (backplane.bell(), self.jobs.ranks.descriptor());
+        // A fabric has boards or other machines, never both.
+        let cables = (self.tcp.as_ref()).map_or(self.live.descriptor(), TcpCables::descriptor);
+        let mut sources = [bell, ranks, commands, cables]
+            .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
+        // After a signal nothing is marked readable, and the caller simply comes back.
+        let _ = poll(&mut sources, Timespec::try_from(wait).ok().as_ref());
+        let [rung, sockets, commanded, _] = sources.map(|source| !source.revents().is_empty());
+        self.bell_is_ringing = rung;
+        if sockets {
+            self.next_tick = Instant::ZERO;
+            if let Err(error) = self.jobs.ranks.read_sockets() {
+                self.fail(format!(
+                    "cannot attach a rank: {error}; is `ulimit -n` too low?"
+                ));
+            }
+        }
+        commanded
+    }
+
+    pub(crate) fn stats(&mut self) -> Stats {
+        let mut stats = self.nics.stats(&mut self.live.network);
+        stats.turned_away = self.tcp.as_ref().map_or(0, TcpCables::turned_away);
+        stats
+    }
+
+    /// Does all that is due.
+    pub(crate) fn work(&mut self) {
+        let now = self.live.now();
+        self.advance(now);
+        // A step for a rank brings a call of its own, which need not cost another wait.
+        for _ in 0..2 {
+            if self.nics.answer_calls(&mut self.live.network) {
+                self.advance(now);
+            }
+        }
+        if now >= self.next_tick {
+            self.next_tick = now + TICK;
+            if self.has_faults {
+                self.nics.book_traffic(&mut self.live.network);
+            }
+            if let Err(error) = self.jobs.tick(&mut self.nics, &mut self.live.network) {
+                self.fail(format!("cannot give a rank its NIC: {error}"));
+            }
+            self.advance(now);
+        }
+    }
+
+    /// Runs the network until it rests, and carries out what it decides.
+    fn advance(&mut self, now: Instant) {
+        let epoch = self.live.network.control().epoch();
+        loop {
+            let tcp = &mut self.tcp;
+            (tcp.iter_mut()).for_each(|tcp| tcp.receive(&mut self.live.network, now));
+            self.live.advance(now);
+            (tcp.iter_mut()).for_each(|tcp| tcp.transmit(&mut self.live.network));
+            (self.outputs).extend(std::iter::from_fn(|| self.live.next_output()));
+            if self.outputs.is_empty() {
+                break;
+            }
+            self.nics.carry_out(&mut self.live.network, &self.outputs);
+            self.outputs.clear();
+        }
+        if self.live.network.control().epoch() != epoch {
+            info!(epoch = self.live.network.control().epoch().0, "new routes");
+        }
+        while let Some(alert) = self.live.network.next_alert() {
+            match alert {
+                Alert::Warning(message) => self.warnings.push(message),
+                Alert::Failed(message) => self.fail(message),
+                Alert::Unreachable { hosts, message } => {
+                    self.fail(message);
+                    self.nics.cut_off(self.live.network.topology(), &hosts);
+                }
+            }
+        }
+    }
+
+    fn fail(&mut self, message: String) {
+        warn!(message, "the fabric has failed");
+        self.failure.get_or_insert(message);
+    }
+}
