@@ -1,6 +1,7 @@
 //! The firmware image: where it is, and whether it is one.
 
 use std::env;
+use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,7 @@ use object::read::elf::{ElfFile32, FileHeader, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSymbol};
 use tracing::debug;
 
-use super::{BoardError, read_file};
+use super::{BoardError, open_file};
 
 const FILE_NAME: &str = "pioneer-stm32f405.elf";
 const PATH_VARIABLE: &str = "PIONEER_FIRMWARE";
@@ -78,8 +79,9 @@ impl Image {
     /// not Pioneer's firmware.
     pub fn open(path: &Path) -> Result<Self, BoardError> {
         let fail = |cause: String| BoardError::new(path.display(), cause);
-        let elf =
-            read_file(path).map_err(|error| fail(format!("cannot read the image: {error}")))?;
+        let mut elf = Vec::new();
+        let read = open_file(path).and_then(|mut file| file.read_to_end(&mut elf));
+        read.map_err(|error| fail(format!("cannot read the image: {error}")))?;
         let segments = flash_segments(&elf).map_err(fail)?;
         debug!(?path, bytes = elf.len(), "read the image");
         Ok(Self { elf, segments })

@@ -204,11 +204,11 @@ impl Board {
     }
 }
 
-/// Reads a whole file. A serial port is easily named in its place, and would never end.
-fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+/// Refuses a device: a serial port is easily named by mistake, and reading one never ends.
+fn open_file(path: &Path) -> io::Result<fs::File> {
     let kind = fs::metadata(path)?.file_type();
     if kind.is_char_device() || kind.is_block_device() {
         return Err(io::Error::other("it is a device, not a file"));
     }
-    fs::read(path)
+    fs::File::open(path)
 }

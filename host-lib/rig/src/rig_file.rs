@@ -6,13 +6,15 @@ use std::ops::Range;
 use std::path::{self, Path, PathBuf};
 
 use pioneer_protocol::{BoardConfig, PortId};
+use pioneer_topology::files;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 
-use super::{BoardError, PORTS, read_file};
+use super::{BoardError, PORTS, open_file};
 
 const VERSION: u32 = 1;
+const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(Debug)]
 pub(super) struct RigFile {
@@ -64,12 +66,15 @@ struct Entry {
 
 impl RigFile {
     pub(super) fn read(path: &Path) -> Result<Self, BoardError> {
-        let fail = |cause: &dyn Display| BoardError::new(path.display(), cause);
-        let bytes = read_file(path).map_err(|e| fail(&format!("cannot read the rig file: {e}")))?;
-        let text = String::from_utf8(bytes).ok().filter(|t| !t.contains('\0'));
-        let text = text.ok_or_else(|| fail(&"not UTF-8 text; save the rig file as UTF-8"))?;
-        let text = text.trim_start_matches('\u{feff}');
-        Parser { path, text }.rig()
+        let text = open_file(path).and_then(|file| files::read_to_string(file, MAX_BYTES));
+        let mut text = text.map_err(|error| {
+            BoardError::new(path.display(), format!("cannot read the rig file: {error}"))
+        })?;
+        // Cleaning changes strings too, and a valid file's commands and paths must stay as they are.
+        if text.parse::<toml::Table>().is_err() {
+            text = files::clean(&text);
+        }
+        Parser { path, text: &text }.rig()
     }
 
     pub(super) fn board(&self, name: &str) -> Result<&RigBoard, BoardError> {
@@ -204,17 +209,43 @@ name = "right"
         Parser { path, text }.rig()
     }
 
+    fn read(bytes: &[u8]) -> RigFile {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        RigFile::read(file.path()).unwrap()
+    }
+
     #[test]
-    fn version_1_opens_with_either_line_ending() {
-        for text in [VERSION_1, &VERSION_1.replace('\n', "\r\n")] {
-            let rig = parse(text).unwrap();
+    fn version_1_opens_however_it_is_saved() {
+        let marked = format!("\u{feff}{VERSION_1}");
+        let saved: [Vec<u8>; _] = [
+            VERSION_1.into(),
+            VERSION_1.replace('\n', "\r\n").into(),
+            VERSION_1.replace('\n', "\r").into(),
+            VERSION_1.replace("\nreset", "\rreset").into(),
+            VERSION_1.replace(' ', "\u{a0}").into(),
+            format!("```toml\n{VERSION_1}```\n").into(),
+            [b"# Z\xfcrich\n", VERSION_1.as_bytes()].concat(),
+            marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            marked.into(),
+        ];
+        for bytes in saved {
+            let rig = read(&bytes);
             let left = rig.board("left").unwrap();
             assert_eq!(left.baud, 115_200);
             assert_eq!(left.ports[&PortId(1)], Path::new("/dev/ttyUSB0"));
-            assert_eq!(left.ports[&PortId(2)], Path::new("/lab/tty/b"));
+            assert_eq!(left.ports[&PortId(2)], rig.path.with_file_name("tty/b"));
             assert_eq!(left.reset.as_deref(), Some("./reset left"));
             assert!(rig.board("right").unwrap().ports.is_empty());
         }
+    }
+
+    #[test]
+    fn a_valid_file_keeps_every_character_of_its_commands() {
+        let command = "echo “a\u{a0}b” –\tc\n  indented";
+        let text = VERSION_1.replace("\"./reset left\"", &format!("'{0}{command}{0}'", "''"));
+        let rig = read(text.as_bytes());
+        assert_eq!(rig.board("left").unwrap().reset.as_deref(), Some(command));
     }
 
     #[test]

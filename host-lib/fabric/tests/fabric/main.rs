@@ -8,5 +8,4 @@ mod files;
 mod manager;
 mod side_files;
 mod sim;
-mod topology;
 mod torus;

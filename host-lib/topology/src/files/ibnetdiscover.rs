@@ -14,7 +14,7 @@ use std::mem;
 
 use pioneer_protocol::{LinkRate, PortId};
 
-use super::Error;
+use super::error::Error;
 use super::netlist::{Kind, Netlist};
 use super::scan::{self, Scanner};
 use super::text::{Line, Text};

@@ -10,7 +10,7 @@ use std::collections::{HashMap, HashSet};
 
 use pioneer_protocol::{LinkRate, PortId};
 
-use super::Error;
+use super::error::Error;
 use super::ibdm::speed_name;
 use super::netlist::{Kind, Netlist};
 use super::scan::Scanner;

@@ -3,128 +3,24 @@
 //! [`load`] tells a topology's format from its content. Every reader takes files as people save
 //! them: in any common encoding, with any line ending, and amid a terminal's prompts and warnings.
 
+mod decode;
+mod error;
 mod ibdm;
 mod ibnetdiscover;
 mod link_list;
+mod load;
 mod netlist;
-#[doc(hidden)]
-pub mod scan;
-#[doc(hidden)]
-pub mod text;
+mod roots;
+mod scan;
+mod tables;
+mod text;
 mod toml;
+pub mod torus;
 
-use std::fmt::Display;
-use std::path::{Path, PathBuf};
-
-use self::text::Text;
+pub use self::decode::read_to_string;
+pub use self::error::Error;
+pub use self::load::{LoadOptions, load};
+pub use self::roots::read_roots;
+pub use self::tables::Tables;
+pub use self::text::clean;
 pub use self::toml::to_toml;
-use crate::{Builtin, BuiltinError, Topology};
-
-/// Why a file cannot be used. It prints as `file:line: cause`.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
-
-impl Error {
-    #[doc(hidden)]
-    pub fn in_file(path: &Path, cause: impl Display) -> Self {
-        Self(format!("{}: {cause}", path.display()))
-    }
-
-    #[doc(hidden)]
-    pub fn at(path: &Path, line: usize, cause: impl Display) -> Self {
-        Self(format!("{}:{line}: {cause}", path.display()))
-    }
-}
-
-impl From<BuiltinError> for Error {
-    fn from(error: BuiltinError) -> Self {
-        Self(error.to_string())
-    }
-}
-
-/// What [`load`] needs beyond a topology's name.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct LoadOptions {
-    /// The hosts on each switch of a built-in shape. A file places its own hosts.
-    pub hosts_per_switch: Option<usize>,
-    /// The hosts that the fabric must have. A built-in shape gets just enough on each switch.
-    pub min_hosts: Option<usize>,
-    /// More folders to search for the `.ibnl` chassis that a `.topo` file names.
-    pub ibnl_dirs: Vec<PathBuf>,
-}
-
-/// Makes the topology that a user names: a built-in shape such as `torus:4x4x2`, the path of a
-/// file, or `-` for standard input.
-///
-/// ```
-/// use pioneer_topology::files::{LoadOptions, load};
-///
-/// assert_eq!(load("ring:5", &LoadOptions::default())?.switches().len(), 5);
-/// # Ok::<(), pioneer_topology::files::Error>(())
-/// ```
-///
-/// # Errors
-///
-/// If the shape is malformed or too large; if the file cannot be read, is in no known format or has
-/// a mistake, whose line is named; or if the topology does not fit `options`.
-pub fn load(name: impl AsRef<Path>, options: &LoadOptions) -> Result<Topology, Error> {
-    let path = name.as_ref();
-    let topology = match path.to_str() {
-        Some(spec) if Builtin::is_spec(spec) && !path.exists() => build(spec.parse()?, options)?,
-        _ if options.hosts_per_switch.is_some() => {
-            let cause = "a file places its own hosts: --hosts-per-switch is for built-in shapes";
-            return Err(Error::in_file(path, cause));
-        }
-        _ => read(&Text::read(path)?, options)?,
-    };
-    let hosts = topology.hosts().len();
-    match options.min_hosts {
-        Some(wanted) if wanted > hosts => Err(Error::in_file(
-            path,
-            format!("it has room for {hosts} hosts, not {wanted}"),
-        )),
-        _ => Ok(topology),
-    }
-}
-
-fn build(shape: Builtin, options: &LoadOptions) -> Result<Topology, BuiltinError> {
-    shape.build(match (options.hosts_per_switch, options.min_hosts) {
-        (None, Some(hosts)) => Some(shape.hosts_per_switch_for(hosts)?),
-        (given, _) => given,
-    })
-}
-
-/// The first line that only one format could hold decides.
-fn read(text: &Text, options: &LoadOptions) -> Result<Topology, Error> {
-    for line in text.lines() {
-        if ibnetdiscover::recognises(line.text) {
-            return ibnetdiscover::read(text);
-        } else if let Some(list) = link_list::Format::of(line.text) {
-            return link_list::read(text, list);
-        } else if ibdm::recognises(line.text) {
-            return ibdm::read(text, &options.ibnl_dirs);
-        } else if toml::recognises(line.text) {
-            return toml::read(text);
-        } else if let Some(what) = other_kind_of_file(line.text) {
-            return Err(line.error(format!("this is {what}, not a topology")));
-        }
-    }
-    Err(text.error(match text.lines().next() {
-        None => "the file is empty",
-        Some(_) => {
-            "no topology found: expected ibnetdiscover output, an ibsim net, an IBDM .topo file, \
-             OpenSM's subnet.lst or Pioneer's TOML"
-        }
-    }))
-}
-
-fn other_kind_of_file(line: &str) -> Option<&'static str> {
-    match line.split_whitespace().next()? {
-        "Unicast" | "dump_ucast_routes:" => Some("a dump of forwarding tables (for --lfts)"),
-        "SYSTEM" | "TOPSYSTEM" => Some("an .ibnl chassis (for a .topo file to name)"),
-        "xp_link" | "yp_link" | "zp_link" => Some("a torus-2QoS.conf (for --torus-config)"),
-        _ => None,
-    }
-}

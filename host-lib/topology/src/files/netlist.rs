@@ -2,7 +2,7 @@
 
 use pioneer_protocol::LinkRate;
 
-use super::Error;
+use super::error::Error;
 use super::text::Text;
 use crate::{BuildError, CableId, End, NodeId, Topology, TopologyBuilder};
 

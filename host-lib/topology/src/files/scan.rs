@@ -2,19 +2,19 @@
 
 /// The rest of a line. A method that does not find what it looks for consumes nothing.
 #[derive(Clone, Copy)]
-pub struct Scanner<'a>(&'a str);
+pub(super) struct Scanner<'a>(&'a str);
 
 impl<'a> Scanner<'a> {
-    pub fn new(text: &'a str) -> Self {
+    pub(super) fn new(text: &'a str) -> Self {
         Self(text)
     }
 
-    pub fn rest(self) -> &'a str {
+    pub(super) fn rest(self) -> &'a str {
         self.0.trim()
     }
 
     /// Consumes `literal`, in any case.
-    pub fn eat(&mut self, literal: &str) -> bool {
+    pub(super) fn eat(&mut self, literal: &str) -> bool {
         match self.rest().split_at_checked(literal.len()) {
             Some((start, rest)) if start.eq_ignore_ascii_case(literal) => {
                 self.0 = rest;
@@ -25,26 +25,26 @@ impl<'a> Scanner<'a> {
     }
 
     /// Consumes everything up to the end of the next `literal`, and returns what came before it.
-    pub fn until(&mut self, literal: &str) -> Option<&'a str> {
+    pub(super) fn until(&mut self, literal: &str) -> Option<&'a str> {
         let (before, rest) = self.0.split_once(literal)?;
         self.0 = rest;
         Some(before)
     }
 
     /// Consumes `open`, anything, and `close`, and returns the middle.
-    pub fn enclosed(&mut self, open: &str, close: &str) -> Option<&'a str> {
+    pub(super) fn enclosed(&mut self, open: &str, close: &str) -> Option<&'a str> {
         let mut ahead = *self;
         let inside = ahead.eat(open).then(|| ahead.until(close))??;
         *self = ahead;
         Some(inside)
     }
 
-    pub fn decimal<T: TryFrom<u64>>(&mut self) -> Option<T> {
+    pub(super) fn decimal<T: TryFrom<u64>>(&mut self) -> Option<T> {
         self.number(10)
     }
 
     /// Consumes a hexadecimal number, with or without `0x`.
-    pub fn hex<T: TryFrom<u64>>(&mut self) -> Option<T> {
+    pub(super) fn hex<T: TryFrom<u64>>(&mut self) -> Option<T> {
         let mut ahead = *self;
         ahead.eat("0x");
         let value = ahead.number(16)?;
@@ -53,7 +53,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// What follows the next `label`, which stays unconsumed.
-    pub fn after(mut self, label: &str) -> Option<Self> {
+    pub(super) fn after(mut self, label: &str) -> Option<Self> {
         self.until(label).map(|_| self)
     }
 
@@ -72,7 +72,7 @@ impl<'a> Scanner<'a> {
 }
 
 /// A GUID that is all of `word`.
-pub fn guid(word: &str) -> Option<u64> {
+pub(super) fn guid(word: &str) -> Option<u64> {
     let mut scanner = Scanner::new(word);
     scanner.hex().filter(|_| scanner.rest().is_empty())
 }

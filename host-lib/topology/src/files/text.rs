@@ -1,80 +1,70 @@
-//! From the bytes that someone saved to the lines that they saw.
+//! A file's lines as a person saw them, without a terminal's or a word processor's marks.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::Error;
+use super::decode::{Lines, too_large};
+use super::error::Error;
 
 /// The limit on a file that is read whole. A full InfiniBand subnet dumps to about 30 MiB.
 const MAX_TEXT_BYTES: u64 = 256 << 20;
-const MAX_LINE_BYTES: u64 = 1 << 20;
-/// How much of a file is searched for signs of its encoding and its line ending.
-const SAMPLE_BYTES: u64 = 4096;
 
 /// A line without its surrounding space, and where it came from.
 #[derive(Clone, Copy)]
-pub struct Line<'a> {
+pub(super) struct Line<'a> {
     path: &'a Path,
-    pub number: usize,
-    pub text: &'a str,
+    pub(super) number: usize,
+    pub(super) text: &'a str,
 }
 
 impl<'a> Line<'a> {
-    pub fn error(self, cause: impl Display) -> Error {
+    pub(super) fn error(self, cause: impl Display) -> Error {
         Error::at(self.path, self.number, cause)
     }
 
     /// The text before any `#`.
-    pub fn uncommented(self) -> &'a str {
+    pub(super) fn uncommented(self) -> &'a str {
         uncommented(self.text)
     }
 }
 
-pub fn uncommented(text: &str) -> &str {
+pub(super) fn uncommented(text: &str) -> &str {
     text.split_once('#')
         .map_or(text, |(code, _)| code.trim_end())
 }
 
 /// A whole file, decoded and cleaned, with its lines where they were.
-pub struct Text {
+pub(super) struct Text {
     path: PathBuf,
     content: String,
 }
 
 impl Text {
-    pub fn read(path: &Path) -> Result<Self, Error> {
-        let mut content = String::new();
-        let mut interrupted = String::new();
+    pub(super) fn read(path: &Path) -> Result<Self, Error> {
+        let mut cleaner = Cleaner::default();
         for_each_line(path, MAX_TEXT_BYTES, |line| {
-            // A tool's warning can land in the middle of a line of its own output.
-            match line.text.find("ibwarn: [") {
-                Some(warning) => interrupted.push_str(&line.text[..warning]),
-                // A Markdown fence, around a file that was copied from a ticket.
-                None if line.text.starts_with("```") => {}
-                None => content.extend([&std::mem::take(&mut interrupted), line.text]),
-            }
-            content.push('\n');
+            cleaner.push(line.text);
             Ok(())
         })?;
-        content.push_str(&interrupted);
         Ok(Self {
             path: path.to_owned(),
-            content,
+            content: cleaner.finish(),
         })
     }
 
-    pub fn path(&self) -> &Path {
+    pub(super) fn path(&self) -> &Path {
         &self.path
     }
 
-    pub fn as_str(&self) -> &str {
+    pub(super) fn as_str(&self) -> &str {
         &self.content
     }
 
     /// The lines that are not blank.
-    pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
+    pub(super) fn lines(&self) -> impl Iterator<Item = Line<'_>> {
         (1..)
             .zip(self.content.lines())
             .filter(|(_, text)| !text.is_empty())
@@ -85,54 +75,70 @@ impl Text {
             })
     }
 
-    pub fn error(&self, cause: impl Display) -> Error {
+    pub(super) fn error(&self, cause: impl Display) -> Error {
         Error::in_file(&self.path, cause)
     }
 
-    pub fn error_at(&self, line: usize, cause: impl Display) -> Error {
+    pub(super) fn error_at(&self, line: usize, cause: impl Display) -> Error {
         Error::at(&self.path, line, cause)
     }
 }
 
+/// Cleans decoded text as a topology's is: no indentation, escape sequences or Markdown fences, and
+/// plain spaces, quotes and dashes. Every line keeps its number.
+pub fn clean(text: &str) -> String {
+    let mut cleaner = Cleaner::default();
+    for line in text.lines() {
+        cleaner.push(as_displayed(line).trim());
+    }
+    cleaner.finish()
+}
+
+/// Joins lines, and leaves out the ones that are no part of the file.
+#[derive(Default)]
+struct Cleaner {
+    content: String,
+    /// The start of a line that a warning has interrupted.
+    interrupted: String,
+}
+
+impl Cleaner {
+    fn push(&mut self, line: &str) {
+        // A tool's warning can land in the middle of a line of its own output.
+        match line.find("ibwarn: [") {
+            Some(warning) => self.interrupted.push_str(&line[..warning]),
+            // A Markdown fence, around a file that was copied from a ticket.
+            None if line.starts_with("```") => {}
+            None => (self.content).extend([&std::mem::take(&mut self.interrupted), line]),
+        }
+        self.content.push('\n');
+    }
+
+    fn finish(self) -> String {
+        self.content + &self.interrupted
+    }
+}
+
 /// Visits every line of a file of at most `limit` bytes, without holding the file in memory.
-pub fn for_each_line(
+pub(super) fn for_each_line(
     path: &Path,
     limit: u64,
     mut visit: impl FnMut(Line<'_>) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let unreadable = |error: io::Error| Error::in_file(path, error);
-    let (mut input, line_end) = open(path, limit).and_then(decode).map_err(unreadable)?;
-    let (mut bytes, mut total) = (Vec::new(), 0);
+    let lines = open(path, limit).and_then(|input| Lines::new(input, limit));
+    let mut lines = lines.map_err(|error| Error::in_file(path, error))?;
     for number in 1.. {
-        bytes.clear();
-        let mut bounded = input.by_ref().take(MAX_LINE_BYTES);
-        let length = bounded
-            .read_until(line_end, &mut bytes)
-            .map_err(unreadable)? as u64;
-        total += length;
-        match length {
-            0 => break,
-            MAX_LINE_BYTES => return Err(Error::at(path, number, "the line is over 1 MiB long")),
-            _ if total > limit => return Err(unreadable(too_large(limit))),
-            _ => {}
-        }
-        while bytes.pop_if(|last| matches!(last, b'\r' | b'\n')).is_some() {}
-        let is_plain = bytes.iter().all(|byte| matches!(byte, b' '..=b'~' | b'\t'));
-        let cleaned;
-        let text = match str::from_utf8(&bytes) {
-            Ok(text) if is_plain => text.trim(),
-            _ => {
-                cleaned = as_displayed(&bytes);
-                cleaned.trim()
-            }
+        let Some(line) = lines
+            .next()
+            .map_err(|error| Error::at(path, number, error))?
+        else {
+            break;
         };
+        let shown = as_displayed(&line);
+        let text = shown.trim();
         visit(Line { path, number, text })?;
     }
     Ok(())
-}
-
-fn too_large(limit: u64) -> io::Error {
-    io::Error::other(format!("the file is over the limit of {} MiB", limit >> 20))
 }
 
 fn open(path: &Path, limit: u64) -> io::Result<Box<dyn Read>> {
@@ -146,52 +152,11 @@ fn open(path: &Path, limit: u64) -> io::Result<Box<dyn Read>> {
     Ok(Box::new(file))
 }
 
-/// Returns the input without UTF-16, and the byte that ends its lines.
-fn decode(mut input: Box<dyn Read>) -> io::Result<(Box<dyn BufRead>, u8)> {
-    let mut start = Vec::new();
-    input.by_ref().take(SAMPLE_BYTES).read_to_end(&mut start)?;
-    if let Some(unit) = utf16_byte_order(&start) {
-        input
-            .by_ref()
-            .take(MAX_TEXT_BYTES)
-            .read_to_end(&mut start)?;
-        if start.len() as u64 > MAX_TEXT_BYTES {
-            return Err(too_large(MAX_TEXT_BYTES));
-        }
-        let units: Vec<u16> = start.as_chunks().0.iter().map(|pair| unit(*pair)).collect();
-        start = String::from_utf16_lossy(&units).into_bytes();
-    }
-    if start.starts_with(&[0x1f, 0x8b]) {
-        return Err(io::Error::other(
-            "the file is compressed: unpack it with gunzip",
-        ));
-    }
-    // A serial console leaves a stray zero here and there in text.
-    if 16 * start.iter().filter(|&&byte| byte == 0).count() > start.len() {
-        return Err(io::Error::other(
-            "the file is not text in UTF-8, UTF-16 or Latin-1",
-        ));
-    }
-    let only_returns = start.contains(&b'\r') && !start.contains(&b'\n');
-    let input = BufReader::with_capacity(1 << 16, Cursor::new(start).chain(input));
-    Ok((Box::new(input), if only_returns { b'\r' } else { b'\n' }))
-}
-
-/// Without a byte-order mark, mostly-ASCII UTF-16 shows as a zero in every other byte.
-fn utf16_byte_order(start: &[u8]) -> Option<fn([u8; 2]) -> u16> {
-    match start {
-        [0xff, 0xfe, ..] | [1..=127, 0, 1..=127, 0, ..] => Some(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=127, 0, 1..=127, ..] => Some(u16::from_be_bytes),
-        _ => None,
-    }
-}
-
 /// What a terminal would show of a line, with a word processor's punctuation made plain.
-fn as_displayed(bytes: &[u8]) -> String {
-    let text = match str::from_utf8(bytes) {
-        Ok(text) => text.to_owned(),
-        Err(_) => bytes.iter().copied().map(char::from).collect(),
-    };
+fn as_displayed(text: &str) -> Cow<'_, str> {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\t')) {
+        return text.into();
+    }
     let mut shown = String::new();
     let mut chars = text.chars();
     while let Some(character) = chars.next() {
@@ -209,7 +174,7 @@ fn as_displayed(bytes: &[u8]) -> String {
             _ => shown.push(character),
         }
     }
-    shown
+    shown.into()
 }
 
 fn skip_escape_sequence(chars: &mut impl Iterator<Item = char>) {

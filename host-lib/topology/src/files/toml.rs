@@ -16,9 +16,10 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::{Spanned, Value};
 
+use super::error::Error;
 use super::netlist::{Kind, Netlist};
+use super::scan;
 use super::text::Text;
-use super::{Error, scan};
 use crate::{End, Node, NodeId, Topology};
 
 const VERSION: &str = "1";

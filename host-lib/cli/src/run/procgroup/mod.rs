@@ -2,20 +2,20 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::Read;
 use std::net::{IpAddr, UdpSocket};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::gethostname;
 use pioneer_protocol::nic::MAX_HOSTS;
+use pioneer_topology::files;
 
 use super::launch::Group;
 use super::machines::Address;
 use crate::programs;
 
 /// Far more bytes than a line for each process of the largest job would take.
-const LONGEST_FILE: usize = 16 << 20;
+const MAX_BYTES: u64 = 16 << 20;
 
 /// One line of the file.
 #[derive(Debug, PartialEq, Eq)]
@@ -44,16 +44,10 @@ impl Procgroup {
     /// The master runs `command`, and the others their line's program with the same arguments.
     pub(super) fn read(path: &Path, command: &[OsString]) -> Result<Self> {
         let shown = path.display();
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(LONGEST_FILE as u64 + 1).read_to_end(&mut bytes))
+        let text = File::open(path)
+            .and_then(|file| files::read_to_string(file, MAX_BYTES))
             .with_context(|| format!("cannot read the procgroup file {shown}"))?;
-        ensure!(
-            bytes.len() <= LONGEST_FILE,
-            "{shown} is too long to be a procgroup file"
-        );
-        let entries =
-            parse(&decode(&bytes)).map_err(|error| anyhow::anyhow!("{shown}:{error:#}"))?;
+        let entries = parse(&text).map_err(|error| anyhow::anyhow!("{shown}:{error:#}"))?;
         let own_name = gethostname()?.to_string_lossy().into_owned();
         let is_here = |entry: &Entry| is_this_machine(&entry.host, &own_name);
         // Other machines cannot reach this one as `localhost`.
@@ -146,24 +140,11 @@ fn is_this_machine(host: &str, own_name: &str) -> bool {
     is_loopback(host) || labels.all(|(ours, theirs)| ours.eq_ignore_ascii_case(theirs))
 }
 
-/// Text as editors save it: UTF-8, or UTF-16 with its mark.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    }
-}
-
 /// An error begins with its line's number.
 fn parse(text: &str) -> Result<Vec<Entry>> {
     let (mut entries, mut total) = (Vec::new(), 1_usize);
-    let text = text.trim_end_matches('\x1a').replace("\r\n", "\n");
-    for (line, text) in (1..).zip(text.split(['\n', '\r'])) {
+    // DOS editors end a file with Ctrl-Z.
+    for (line, text) in (1..).zip(text.trim_end_matches(['\x1a', '\n']).lines()) {
         let words = text
             .split_whitespace()
             .take_while(|word| !word.starts_with('#'));

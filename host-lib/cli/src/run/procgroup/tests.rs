@@ -68,9 +68,11 @@ fn mistakes_are_named_with_their_line() {
 }
 
 #[test]
-fn endless_file_is_refused() {
+fn endless_and_huge_files_are_refused() {
     let error = Procgroup::read("/dev/zero".as_ref(), &["master".into()]).err();
-    assert!(error.unwrap().to_string().contains("too long"));
+    assert!(format!("{:#}", error.unwrap()).contains("is not text"));
+    let error = read(&b"# a remark\n".repeat(2 << 20)).err();
+    assert!(format!("{:#}", error.unwrap()).contains("over the limit of 16 MiB"));
 }
 
 /// The bytes that an editor saves: UTF-8 with or without its mark, or UTF-16 in either order.
@@ -124,7 +126,12 @@ proptest! {
         for (at, byte) in damage {
             bytes[at] = byte;
         }
-        match parse(&decode(&bytes)) {
+        let text = files::read_to_string(&bytes[..], MAX_BYTES).map_err(|error| error.to_string());
+        if let Err(error) = &text {
+            prop_assert!(error.contains("not text") || error.contains("compressed"), "{}", error);
+            return Ok(());
+        }
+        match parse(&text.unwrap()) {
             Ok(entries) => for entry in entries {
                 prop_assert!(entry.count < MAX_HOSTS && entry.host.parse::<Address>().is_ok());
             },

@@ -7,9 +7,9 @@ mod seeds;
 
 use std::ops::ControlFlow;
 
-use self::config::AXES;
+use pioneer_topology::files::torus::AXES;
+
 pub use self::config::TorusConfig;
-pub(crate) use self::config::{SeedLink, TorusSeed};
 use self::embed::Cabling;
 use self::grid::{Grid, Place, Size};
 use super::balance::TieBreak;
@@ -55,7 +55,7 @@ pub(crate) fn find<'a>(
             .ok_or_else(|| format!("its cabling does not fit the configured {size} torus"))?;
         if let Some(d) = size
             .dimensions()
-            .find(|&d| config.mesh[d] && torus.wraps(d))
+            .find(|&d| config.0.mesh[d] && torus.wraps(d))
         {
             return Err(format!(
                 "{} is configured as a mesh, but its cables form rings",

@@ -1,9 +1,10 @@
 //! From a torus configuration to pinned switches, and from a placed torus to a configuration.
 
-use super::config::AXES;
+use pioneer_topology::files::torus::{AXES, SeedLink, TorusFile, TorusSeed};
+
 use super::embed::Cabling;
 use super::grid::{Place, Size};
-use super::{SeedLink, Torus, TorusConfig, TorusSeed};
+use super::{Torus, TorusConfig};
 use crate::{SwitchId, Topology};
 
 /// What OpenSM allows in a port group unless its configuration says otherwise.
@@ -11,7 +12,7 @@ const OPENSM_PORT_GROUP: usize = 16;
 
 /// The configured size, if it suits a fabric of `switches`.
 pub(super) fn size(config: &TorusConfig, switches: usize) -> Result<Size, String> {
-    let size = Size(config.radices.map(|radix| radix as usize));
+    let size = Size(config.0.radices.map(|radix| radix as usize));
     let volume = size
         .0
         .iter()
@@ -32,7 +33,7 @@ pub(super) fn pins(
     size: Size,
 ) -> Result<Option<Vec<(usize, Place)>>, String> {
     let mut causes = Vec::new();
-    for seed in config.seeds.iter().filter(|seed| !seed.links.is_empty()) {
+    for seed in config.0.seeds.iter().filter(|seed| !seed.links.is_empty()) {
         match seed_pins(topology, cabling, seed, size) {
             Ok(pins) => return Ok(Some(pins)),
             Err(cause) => causes.push(cause),
@@ -132,12 +133,12 @@ impl Torus<'_> {
             .places()
             .flat_map(|at| size.dimensions().map(move |d| self.cables(at, d, 1)));
         let group = hosts.chain(bundles).max().unwrap_or(0) + 1;
-        TorusConfig {
+        TorusConfig(TorusFile {
             radices: size.0.map(|radix| radix as u32),
             mesh: std::array::from_fn(|d| self.is_open(d) && self.edge(d) == Some(0)),
             seeds,
             portgroup_max_ports: (group > OPENSM_PORT_GROUP).then_some(group as u32),
-        }
+        })
     }
 
     /// A seed at `place`, if its switch has the links. A ring of four needs both directions.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::arrow::StatedRate;
 use super::ibnl::{Board, Design, Part};
-use crate::files::Error;
+use crate::files::error::Error;
 use crate::files::netlist::Kind;
 use crate::files::text::Line;
 

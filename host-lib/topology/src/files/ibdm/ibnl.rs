@@ -15,7 +15,7 @@ use std::sync::LazyLock;
 use std::{env, fs};
 
 use super::arrow::Arrow;
-use crate::files::Error;
+use crate::files::error::Error;
 use crate::files::netlist::Kind;
 use crate::files::text::{Line, Text};
 

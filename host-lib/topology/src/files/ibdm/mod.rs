@@ -22,7 +22,7 @@ pub(super) use self::arrow::speed_name;
 use self::arrow::{Arrow, StatedRate};
 use self::chassis::{Chassis, Modifiers, Pin};
 use self::ibnl::Library;
-use super::Error;
+use super::error::Error;
 use super::netlist::Netlist;
 use super::text::{Line, Text, uncommented};
 use crate::{End, NodeId, Topology};

@@ -1,66 +1,88 @@
-//! The files that steer OpenSM's engines: root GUIDs and `torus-2QoS.conf`.
+//! A torus as OpenSM's `torus-2QoS.conf` describes it.
 
-use std::collections::HashMap;
+use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
-use crate::routing::torus::{SeedLink, TorusSeed};
-use crate::{Node, SwitchId, Topology, TorusConfig};
-use pioneer_topology::files::text::{Line, Text};
-use pioneer_topology::files::{Error, scan};
+use super::error::Error;
+use super::scan;
+use super::text::{Line, Text};
 
-/// Reads a list of root switches, one a line, each by its GUID or its name.
-///
-/// As in OpenSM, an adapter's GUID stands for the switch that it is cabled to.
-pub fn read_roots(path: impl AsRef<Path>, topology: &Topology) -> Result<Vec<SwitchId>, Error> {
-    let text = Text::read(path.as_ref())?;
-    let mut by_guid = HashMap::new();
-    for host in topology.hosts() {
-        let guids = host
-            .guid
-            .into_iter()
-            .chain(topology.node(host.adapter).guid());
-        by_guid.extend(guids.map(|guid| (guid, host.switch)));
-    }
-    by_guid.extend(
-        topology
-            .switch_ids()
-            .map(|switch| (topology.switch_guid(switch), switch)),
-    );
+/// The names of the dimensions.
+pub const AXES: [char; 3] = ['x', 'y', 'z'];
 
-    let mut roots = Vec::new();
-    for line in text.lines() {
-        let entry = line.uncommented();
-        let word = entry.split_whitespace().next().unwrap_or_default();
-        let named = roots.len();
-        roots.extend(topology.switches_named(entry));
-        // Several words that start like no GUID and no switch's name are a terminal's noise.
-        let starts_a_name = || {
-            let mut names = topology.switches().iter().map(Node::name);
-            names.any(|name| name.split_whitespace().next() == Some(word))
-        };
-        let is_guid = word.to_lowercase().starts_with("0x");
-        let is_entry = !word.is_empty() && (word == entry || is_guid || starts_a_name());
-        if roots.len() == named && is_entry {
-            let guids = [scan::guid(word), word.parse().ok()];
-            let root = guids.iter().flatten().find_map(|guid| by_guid.get(guid));
-            let unknown = if is_guid { word } else { entry };
-            let missing = || line.error(format!("the topology has no switch {unknown}"));
-            roots.push(*root.ok_or_else(missing)?);
+/// A torus's size and orientation. It displays as the text of a `torus-2QoS.conf`, which
+/// [`read`] reads.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TorusFile {
+    /// The switches in a ring along x, y and z. 1 leaves a dimension out.
+    pub radices: [u32; 3],
+    /// Whether each dimension is open, with no cables that wrap around.
+    pub mesh: [bool; 3],
+    /// Ways to tie the coordinates to switches. The first whose switches are all there is used.
+    pub seeds: Vec<TorusSeed>,
+    /// The most hosts on a switch, or cables between two, plus one. Only OpenSM needs it, and only
+    /// past 16.
+    pub portgroup_max_ports: Option<u32>,
+}
+
+/// One switch, and which of its neighbours lie in which direction.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TorusSeed {
+    /// Links that all start at the seed's switch.
+    pub links: Vec<SeedLink>,
+    /// Where the origin is, as seen from the seed's switch.
+    pub datelines: [i32; 3],
+}
+
+/// A line such as `xp_link 0x200000 0x200001`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SeedLink {
+    /// 0 for x, 1 for y, 2 for z.
+    pub dimension: usize,
+    /// Whether the coordinate rises along the link.
+    pub positive: bool,
+    /// The GUID of the seed's switch.
+    pub from: u64,
+    /// The GUID of its neighbour.
+    pub to: u64,
+}
+
+impl fmt::Display for TorusFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("torus")?;
+        for (radix, mesh) in self.radices.iter().zip(self.mesh) {
+            write!(f, " {radix}{}", if mesh { "m" } else { "" })?;
+        }
+        writeln!(f)?;
+        for (index, seed) in self.seeds.iter().enumerate() {
+            if index > 0 {
+                writeln!(f, "next_seed")?;
+            }
+            for link in &seed.links {
+                let axis = AXES[link.dimension];
+                let sign = if link.positive { 'p' } else { 'm' };
+                writeln!(f, "{axis}{sign}_link {:#x} {:#x}", link.from, link.to)?;
+            }
+            for (axis, dateline) in AXES.iter().zip(seed.datelines).filter(|&(_, at)| at != 0) {
+                writeln!(f, "{axis}_dateline {dateline}")?;
+            }
+        }
+        match self.portgroup_max_ports {
+            Some(ports) => writeln!(f, "portgroup_max_ports {ports}"),
+            None => Ok(()),
         }
     }
-    roots.sort();
-    roots.dedup();
-    if roots.is_empty() {
-        return Err(text.error("no roots found: expected a switch's GUID on each line"));
-    }
-    Ok(roots)
 }
 
 /// Reads OpenSM's `torus-2QoS.conf`.
-pub fn read_torus_config(path: impl AsRef<Path>) -> Result<TorusConfig, Error> {
+///
+/// # Errors
+///
+/// If the file cannot be read, has a malformed line, or does not give the shape exactly once.
+pub fn read(path: impl AsRef<Path>) -> Result<TorusFile, Error> {
     let text = Text::read(path.as_ref())?;
-    let mut config = TorusConfig::default();
+    let mut config = TorusFile::default();
     let mut seed = TorusSeed::default();
     let mut has_shape = false;
     for line in text.lines() {
@@ -127,7 +149,7 @@ fn shape(
     line: Line<'_>,
     is_mesh: bool,
     values: &[&str],
-    config: &mut TorusConfig,
+    config: &mut TorusFile,
 ) -> Result<(), Error> {
     let malformed = || line.error("expected three sizes of at least 1, as in `torus 4 4M 1`");
     for dimension in 0..3 {

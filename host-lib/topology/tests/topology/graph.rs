@@ -1,10 +1,8 @@
 //! The topology model and the built-in shapes.
 
-use pioneer_fabric::files::{LoadOptions, load};
-use pioneer_fabric::{Builtin, End, SwitchId, TopologyBuilder};
 use pioneer_protocol::PortId;
-
-use crate::fabrics::builtin;
+use pioneer_topology::files::{LoadOptions, load};
+use pioneer_topology::{Builtin, End, SwitchId, TopologyBuilder};
 
 #[test]
 fn built_ins_have_the_right_counts_and_no_spare_ports() {
@@ -18,7 +16,7 @@ fn built_ins_have_the_right_counts_and_no_spare_ports() {
         ("fattree:4x2", 6, 8, 16, 4),
         ("fattree:8x3", 80, 128, 384, 8),
     ] {
-        let t = builtin(spec);
+        let t = spec.parse::<Builtin>().unwrap().build(None).unwrap();
         assert_eq!(
             (t.switches().len(), t.hosts().len(), t.cables().len()),
             (switches, hosts, cables)

@@ -12,12 +12,10 @@ use std::path::Path;
 
 use pioneer_protocol::{HostId, PortId};
 
-use crate::progress::Meter;
-use crate::routing::table;
-use crate::{Progress, Routes, SwitchId, Topology};
-use pioneer_topology::files::Error;
-use pioneer_topology::files::scan::Scanner;
-use pioneer_topology::files::text::{Line, for_each_line};
+use super::error::Error;
+use super::scan::Scanner;
+use super::text::{Line, for_each_line};
+use crate::{SwitchId, Topology};
 
 /// OpenSM dumps a gigabyte for each 5,000 hosts or so.
 const MAX_DUMP_BYTES: u64 = 64 << 30;
@@ -39,39 +37,60 @@ struct Label {
     name: String,
 }
 
-/// Reads the forwarding tables of `topology`'s switches, as routes in one lane class.
-///
-/// Whatever the tables leave out, or hold in excess, is told in the routes' [`Routes::notes`].
-pub fn read_tables(
-    path: impl AsRef<Path>,
-    topology: &Topology,
-    progress: &mut dyn FnMut(Progress),
-) -> Result<Routes, Error> {
-    let path = path.as_ref();
-    table::Table::check_size(topology).map_err(|cause| Error::in_file(path, cause))?;
-    let mut dump = Dump::new(topology);
-    let mut meter = Meter::new(progress, "reading", topology.switches().len());
-    let mut last_line = 0;
-    for_each_line(path, MAX_DUMP_BYTES, |line| {
-        last_line = line.number;
-        let tables = dump.tables.len();
-        dump.take(line)?;
-        if dump.tables.len() > tables {
-            meter.advance();
+/// The forwarding tables of a dump, matched to a topology's switches and hosts.
+pub struct Tables {
+    tables: Vec<Table>,
+    /// The first LID of each host that the tables name.
+    lids: Vec<(HostId, u16)>,
+    /// Whatever the tables leave out, or hold in excess.
+    pub notes: Vec<String>,
+}
+
+impl Tables {
+    /// Reads a dump as a stream, and calls `on_table` as each switch's table starts.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read, holds no table, is cut off or damaged, contradicts itself, or
+    /// names a switch that `topology` lacks.
+    pub fn read(
+        path: &Path,
+        topology: &Topology,
+        mut on_table: impl FnMut(),
+    ) -> Result<Self, Error> {
+        let mut dump = Dump::new(topology);
+        let mut last_line = 0;
+        for_each_line(path, MAX_DUMP_BYTES, |line| {
+            last_line = line.number;
+            let tables = dump.tables.len();
+            dump.take(line)?;
+            if dump.tables.len() > tables {
+                on_table();
+            }
+            Ok(())
+        })?;
+        if dump.tables.is_empty() {
+            let cause = "no forwarding tables found: expected opensm-lfts.dump, opensm.fdbs, or \
+                         the output of ibroute or dump_fts";
+            return Err(Error::in_file(path, cause));
         }
-        Ok(())
-    })?;
-    if dump.tables.is_empty() {
-        let cause = "no forwarding tables found: expected opensm-lfts.dump, opensm.fdbs, or the \
-                     output of ibroute or dump_fts";
-        return Err(Error::in_file(path, cause));
+        if let Some(table) = dump.unfinished_table() {
+            let switch = topology.describe(table.switch);
+            let cause = format!("the table of {switch} stops short; is the file cut off?");
+            return Err(Error::at(path, last_line, cause));
+        }
+        Ok(dump.finish())
     }
-    if let Some(table) = dump.unfinished_table() {
-        let switch = topology.describe(table.switch);
-        let cause = format!("the table of {switch} stops short; is the file cut off?");
-        return Err(Error::at(path, last_line, cause));
+
+    /// Each switch's port toward each host, where its table has one.
+    pub fn entries(&self) -> impl Iterator<Item = (SwitchId, HostId, PortId)> {
+        self.lids.iter().flat_map(|&(host, lid)| {
+            self.tables.iter().filter_map(move |table| {
+                let port = *table.ports.get(usize::from(lid))?;
+                (port != NO_PORT).then_some((table.switch, host, PortId(port)))
+            })
+        })
     }
-    Ok(dump.routes())
 }
 
 struct Dump<'a> {
@@ -242,25 +261,17 @@ impl<'a> Dump<'a> {
             .collect()
     }
 
-    fn routes(&self) -> Routes {
-        let mut routes = Routes::empty(self.topology);
+    fn finish(self) -> Tables {
+        let mut lids = Vec::new();
         let mut is_routed = vec![false; self.topology.hosts().len()];
-        let (mut strangers, mut extra_lids) = (0, 0);
+        let (mut unknown_adapters, mut extra_lids) = (0, 0);
         for (lid, owner) in self.owners() {
             match owner {
-                None => strangers += usize::from(self.labels.contains_key(&lid)),
+                None => unknown_adapters += usize::from(self.labels.contains_key(&lid)),
                 Some(host) if std::mem::replace(&mut is_routed[host.index()], true) => {
                     extra_lids += 1
                 }
-                Some(host) => {
-                    for table in &self.tables {
-                        if let Some(&port) = table.ports.get(usize::from(lid))
-                            && port != NO_PORT
-                        {
-                            routes.set_port(table.switch, host, PortId(port));
-                        }
-                    }
-                }
+                Some(host) => lids.push((host, lid)),
             }
         }
         let without_table = self.topology.switches().len() - self.tables.len();
@@ -273,17 +284,23 @@ impl<'a> Dump<'a> {
                 is_routed.iter().filter(|routed| !**routed).count(),
                 "hosts that no table names",
             ),
-            (strangers, "adapters in the tables that the topology lacks"),
+            (
+                unknown_adapters,
+                "adapters in the tables that the topology lacks",
+            ),
             (
                 extra_lids,
                 "LIDs beyond each host's first, whose routes are not checked",
             ),
         ];
         let notes = notes.iter().filter(|(count, _)| *count > 0);
-        routes
-            .notes
-            .extend(notes.map(|(count, what)| format!("{what}: {count}")));
-        routes
+        Tables {
+            notes: notes
+                .map(|(count, what)| format!("{what}: {count}"))
+                .collect(),
+            tables: self.tables,
+            lids,
+        }
     }
 }
 
