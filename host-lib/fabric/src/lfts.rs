@@ -45,9 +45,14 @@ enum Toward {
 }
 
 /// Writes a table for each switch, with routes to the other switches too, which a subnet manager
-/// needs. Nothing is written if the routes cannot be said that way.
+/// needs.
 ///
 /// Where the topology has no LIDs, free ones are used: OpenSM goes by the GUID on each line.
+///
+/// # Errors
+///
+/// If `out` fails; or, before anything is written, if the routes need several lane classes or the
+/// fabric has more ports or LIDs than InfiniBand allows.
 pub fn write_lfts(topology: &Topology, routes: &Routes, out: impl Write) -> Result<(), LftError> {
     if routes.classes() > 1 {
         return Err(LftError::Classes(routes.classes()));

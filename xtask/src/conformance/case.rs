@@ -117,7 +117,7 @@ impl Case {
             &self.seconds.to_string(),
         ]);
         if let Stack::OpenMpi5 = self.stack {
-            // Its launcher keeps to loopback only where there is nothing else.
+            // The launcher would use any other interface in preference to loopback.
             job.args(["unshare", "--map-root-user", "--net"]);
             job.args(["sh", "-c", "ip link set lo up && exec \"$@\"", "sh"]);
         }

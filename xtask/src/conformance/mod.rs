@@ -69,7 +69,7 @@ impl Suite {
 #[derive(Default, Serialize, Deserialize)]
 struct Summary {
     passed: usize,
-    /// Tests that left themselves out, or need more memory.
+    /// Tests that skipped themselves, or need more memory.
     skipped: usize,
     excused: BTreeSet<String>,
     failed: BTreeSet<String>,

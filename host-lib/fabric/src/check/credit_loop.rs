@@ -9,7 +9,7 @@ use crate::routing::fat_tree::FatTree;
 use crate::routing::survey::Survey;
 use crate::{Engine, Routes};
 
-/// A circle of links, each wanted by a route that holds the one before.
+/// A cycle of links, each awaited by a route that holds the one before.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct CreditLoop {

@@ -32,7 +32,7 @@ enum Cause {
     ForwardingLoop(SwitchId),
 }
 
-/// The adapters with no cable to a switch. Each counts as a host, so that it is missed.
+/// The adapters with no cable to a switch. Each counts as an unreachable host.
 fn strays(topology: &Topology) -> Vec<AdapterId> {
     let mut is_host = vec![false; topology.adapters().len()];
     topology

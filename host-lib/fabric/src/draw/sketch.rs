@@ -91,7 +91,7 @@ impl Sketch {
             bundle.cables += usize::from(topology.cable(link.cable).ends()[0] == link.start());
             bundle.loop_leaves[usize::from(from > to)] |= is_on_loop;
         }
-        // What matters most is drawn last, on top.
+        // The busiest bundles and the credit loop are drawn last, on top.
         let mut bundles: Vec<_> = bundles.into_values().collect();
         bundles.sort_by_key(|bundle| (bundle.is_on_loop(), bundle.load));
 

@@ -1,4 +1,4 @@
-//! Picks one link for each switch and destination, so that links carry like shares of the paths.
+//! Picks one link for each switch and destination, so that links carry equal shares of the paths.
 
 use super::graph::{Graph, Link};
 use super::paths::Paths;
@@ -10,13 +10,14 @@ use crate::progress::{Meter, OnProgress};
 const IMPROVEMENT_BUDGET: usize = 1_000_000_000;
 /// Finding a switch's paths is as much work as this many hosts' routes.
 const SEARCH_WORK: usize = 6;
-/// Strains that differ by less than this share are equal.
+/// Costs that differ by less than this share are equal.
 const ROUNDING: f64 = 1e-9;
 const MAX_PASSES: usize = 16;
 /// Improvement stops after this many passes that leave the busiest link as it was.
-const PATIENCE: usize = 3;
+const MAX_STALLED_PASSES: usize = 3;
 
-/// A first guess at the way around a ring, where both ways are as long: destinations take turns.
+/// The first choice where both ways around a ring have the same length: successive destinations
+/// alternate between them.
 pub(crate) struct TieBreak {
     /// Whether each link runs the way that its coordinate rises.
     pub(crate) link_rises: Vec<bool>,
@@ -52,18 +53,18 @@ pub(crate) fn balanced_table(
             balancer.choose(paths, entries, |link| ties.link_rises[link] == rises);
         }
     });
-    // A switch's choices are all as long, so the mean load is fixed.
+    // All of a switch's choices have the same length, so no choice changes the mean load.
     let mean = balancer.load.iter().sum::<u64>() as f64 / capacity(&graph.links);
     let floor = least_possible_peak(graph).max(mean.ceil());
-    let (mut best, mut stale) = (f64::INFINITY, 0);
+    let (mut best, mut stalled) = (f64::INFINITY, 0);
     for _ in 0..(IMPROVEMENT_BUDGET / work_of_a_pass(graph).max(1)).min(MAX_PASSES) {
         let peak = peak(graph, &balancer.load);
-        (best, stale) = if peak < best {
+        (best, stalled) = if peak < best {
             (peak, 0)
         } else {
-            (best, stale + 1)
+            (best, stalled + 1)
         };
-        if peak <= floor || stale == PATIENCE || !balancer.worth_another_pass {
+        if peak <= floor || stalled == MAX_STALLED_PASSES || !balancer.worth_another_pass {
             break;
         }
         balancer.start_pass(peak);
@@ -87,14 +88,14 @@ fn capacity(links: &[Link]) -> f64 {
         .sum()
 }
 
-/// The load of the busiest link, weighed by its data rate.
+/// The load of the busiest link, weighted by its data rate.
 pub(crate) fn peak(graph: &Graph, load: &[u64]) -> f64 {
-    let weighed = graph
+    let weighted = graph
         .links
         .iter()
         .zip(load)
         .map(|(link, &n)| n as f64 * f64::from(link.slowness));
-    weighed.fold(0.0, f64::max)
+    weighted.fold(0.0, f64::max)
 }
 
 /// No routes have a lower [`peak`]: a switch's hosts reach all others over its own links.
@@ -116,9 +117,9 @@ struct Balancer<'a> {
     graph: &'a Graph,
     /// The paths on each link.
     load: Vec<u64>,
-    /// What one more path adds to each link's strain.
-    price: Vec<f64>,
-    /// Makes 1 the strain of the link that was busiest when the pass began.
+    /// What one more path adds to each link's cost.
+    marginal_cost: Vec<f64>,
+    /// Scales loads so that the link that was busiest when the pass began costs 1.
     scale: f64,
     worth_another_pass: bool,
     // For the destination at hand, by switch:
@@ -126,10 +127,10 @@ struct Balancer<'a> {
     flow: Vec<u64>,
     /// The link forwarded on.
     exit: Vec<usize>,
-    /// The price of the path from there on.
-    onward: Vec<f64>,
-    /// The place in the order of [`Paths`].
-    place: Vec<usize>,
+    /// The marginal cost of the rest of the path.
+    onward_cost: Vec<f64>,
+    /// The position in the order of [`Paths`].
+    position: Vec<usize>,
 }
 
 impl<'a> Balancer<'a> {
@@ -138,13 +139,13 @@ impl<'a> Balancer<'a> {
         Self {
             graph,
             load: vec![0; links],
-            price: vec![0.0; links],
+            marginal_cost: vec![0.0; links],
             scale: 1.0,
             worth_another_pass: true,
             flow: vec![0; switches],
             exit: vec![0; switches],
-            onward: vec![0.0; switches],
-            place: vec![0; switches],
+            onward_cost: vec![0.0; switches],
+            position: vec![0; switches],
         }
     }
 
@@ -170,12 +171,12 @@ impl<'a> Balancer<'a> {
             let switch = switch as usize;
             let flow = self.flow[switch];
             let link = cheapest(paths.choices(switch), |link| {
-                let handicap = if is_preferred(link) {
+                let penalty = if is_preferred(link) {
                     0
                 } else {
                     u64::from(u32::MAX)
                 };
-                (self.load[link] + flow + handicap) as f64
+                (self.load[link] + flow + penalty) as f64
                     * f64::from(self.graph.links[link].slowness)
             });
             entries[switch] = Entry::forward(self.graph, switch, link);
@@ -190,30 +191,31 @@ impl<'a> Balancer<'a> {
         (0..self.load.len()).for_each(|link| self.set_load(link, self.load[link]));
     }
 
-    /// Moves the paths through each switch to another of its choices, if that lowers total strain
+    /// Moves the paths through each switch to another of its choices, if that lowers total cost
     /// and does not raise the peak.
     fn improve(&mut self, paths: &Paths, entries: &mut [Entry]) {
         self.start_flows();
-        for (place, &switch) in paths.order.iter().enumerate().rev() {
+        for (position, &switch) in paths.order.iter().enumerate().rev() {
             let switch = switch as usize;
-            self.place[switch] = place;
+            self.position[switch] = position;
             if let Some(link) = entries[switch].link(self.graph, switch) {
                 self.exit[switch] = link;
                 self.flow[self.graph.links[link].to as usize] += self.flow[switch];
             }
         }
-        self.onward[paths.order[0] as usize] = 0.0;
+        self.onward_cost[paths.order[0] as usize] = 0.0;
         for &switch in &paths.order[1..] {
             let switch = switch as usize;
-            let price =
-                |this: &Self, link: usize| this.price[link] + this.onward[this.far_end(link)];
-            let best = cheapest(paths.choices(switch), |link| price(self, link));
+            let marginal_cost = |this: &Self, link: usize| {
+                this.marginal_cost[link] + this.onward_cost[this.far_end(link)]
+            };
+            let best = cheapest(paths.choices(switch), |link| marginal_cost(self, link));
             if self.flow[switch] == 0 {
                 self.exit[switch] = best;
-            } else if price(self, best) < price(self, self.exit[switch]) {
+            } else if marginal_cost(self, best) < marginal_cost(self, self.exit[switch]) {
                 self.divert_if_better(switch, best);
             }
-            self.onward[switch] = price(self, self.exit[switch]);
+            self.onward_cost[switch] = marginal_cost(self, self.exit[switch]);
             entries[switch] = Entry::forward(self.graph, switch, self.exit[switch]);
         }
     }
@@ -222,10 +224,10 @@ impl<'a> Balancer<'a> {
         let flow = self.flow[switch] as i64;
         let (mut before, mut after, mut raises_the_peak) = (0.0, 0.0, false);
         self.for_each_change(switch, link, |this, link, sign| {
-            before += this.strain(link, this.load[link]);
-            let strain = this.strain(link, this.load[link].saturating_add_signed(sign * flow));
-            after += strain;
-            raises_the_peak |= strain > 1.0 + ROUNDING;
+            before += this.cost(link, this.load[link]);
+            let cost = this.cost(link, this.load[link].saturating_add_signed(sign * flow));
+            after += cost;
+            raises_the_peak |= cost > 1.0 + ROUNDING;
         });
         if raises_the_peak || after >= before * (1.0 - ROUNDING) {
             return;
@@ -252,7 +254,7 @@ impl<'a> Balancer<'a> {
         visit(self, old, -1);
         visit(self, new, 1);
         while self.far_end(old) != self.far_end(new) {
-            if self.place[self.far_end(old)] > self.place[self.far_end(new)] {
+            if self.position[self.far_end(old)] > self.position[self.far_end(new)] {
                 old = self.exit[self.far_end(old)];
                 visit(self, old, -1);
             } else {
@@ -262,9 +264,9 @@ impl<'a> Balancer<'a> {
         }
     }
 
-    /// The eighth power of a link's weighed load, so that the busiest links outweigh the rest.
+    /// The eighth power of a link's weighted load, so that the busiest links outweigh the rest.
     #[inline]
-    fn strain(&self, link: usize, load: u64) -> f64 {
+    fn cost(&self, link: usize, load: u64) -> f64 {
         let share = load as f64 * f64::from(self.graph.links[link].slowness) * self.scale;
         let fourth = (share * share) * (share * share);
         fourth * fourth
@@ -272,7 +274,7 @@ impl<'a> Balancer<'a> {
 
     fn set_load(&mut self, link: usize, load: u64) {
         self.load[link] = load;
-        self.price[link] = self.strain(link, load + 1) - self.strain(link, load);
+        self.marginal_cost[link] = self.cost(link, load + 1) - self.cost(link, load);
     }
 
     #[inline]

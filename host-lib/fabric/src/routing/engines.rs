@@ -30,16 +30,16 @@ pub(crate) fn route(
     validate(topology, options).map_err(RouteError::Invalid)?;
     let machine = |switch: u32| options.machines.get(switch as usize);
     let island = graph.parts(|link| machine(link.from) == machine(link.to));
-    let job = Job {
+    let planner = Planner {
         topology,
         graph,
         options,
         island,
         up_down: OnceCell::new(),
     };
-    let mut attempt = |engine| job.best(job.plans(engine)?, progress);
+    let mut attempt = |engine| planner.best(planner.plans(engine)?, progress);
     let (mut routes, note) = match options.engine {
-        // Whoever describes a torus means it to be used.
+        // A torus configuration asks for the torus engine, so that one is tried first.
         Engine::Auto if options.torus_config.is_some() => match attempt(Engine::Torus) {
             Err(RouteError::Refused { cause, .. }) => {
                 let routes = attempt(Engine::Auto)?;
@@ -81,7 +81,7 @@ fn validate(topology: &Topology, options: &RouteOptions) -> Result<(), String> {
     }
 }
 
-struct Job<'a> {
+struct Planner<'a> {
     topology: &'a Topology,
     graph: &'a Graph,
     options: &'a RouteOptions,
@@ -100,7 +100,7 @@ struct Plan<'a> {
     torus: Option<Torus<'a>>,
 }
 
-impl<'a> Job<'a> {
+impl<'a> Planner<'a> {
     /// The ways in which `engine` could route the fabric, the likeliest first.
     fn plans(&self, engine: Engine) -> Result<Vec<Plan<'a>>, RouteError> {
         let Self {
@@ -123,7 +123,7 @@ impl<'a> Job<'a> {
                 Policy::shortest(vec![0; graph.links.len()], 0),
             )],
             Engine::UpDown => vec![plan(engine, self.up_and_down(1))],
-            // Unbounded shortest paths may turn out to have no cycle, and then need but one class.
+            // Unbounded shortest paths may turn out to have no cycle, and then need only one class.
             Engine::Layered if options.lanes == 1 => vec![
                 plan(Engine::UpDown, self.up_and_down(1)),
                 plan(engine, self.up_and_down(MAX_CLASSES)),

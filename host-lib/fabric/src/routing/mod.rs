@@ -94,11 +94,16 @@ impl Routes {
     /// Routes `topology`. The same input gives the same routes on every machine.
     ///
     /// Every engine but `minhop` gives loop-free routes between all hosts that cables connect.
+    ///
+    /// # Errors
+    ///
+    /// [`RouteError::Invalid`] if `options` do not fit the fabric or it is too large, and
+    /// [`RouteError::Refused`] if the engine does not suit its shape or its lanes.
     pub fn compute(topology: &Topology, options: &RouteOptions) -> Result<Self, RouteError> {
         Self::compute_with_progress(topology, options, &mut |_| {})
     }
 
-    /// [`compute`](Self::compute), calling `progress` as it goes.
+    /// [`compute`](Self::compute), calling `progress` as it goes. It fails in the same ways.
     pub fn compute_with_progress(
         topology: &Topology,
         options: &RouteOptions,
@@ -151,12 +156,20 @@ impl Routes {
     }
 
     /// The port and lane class at each switch from `source` to `destination`.
+    ///
+    /// # Errors
+    ///
+    /// If either host is unknown, the tables do not join them, or the route is too long for a token.
     pub fn route(&self, source: HostId, destination: HostId) -> Result<Route, NoRoute> {
         self.route_at_level(source, destination, 0)
     }
 
     /// [`route`](Self::route) at a QoS level. Levels take the same links but share no lane class:
     /// level 1 has the [`classes`](Self::classes) above those of level 0.
+    ///
+    /// # Errors
+    ///
+    /// As [`route`](Self::route), or if the routes have no such level.
     pub fn route_at_level(
         &self,
         source: HostId,

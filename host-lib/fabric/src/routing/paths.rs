@@ -11,34 +11,35 @@ use super::graph::Graph;
 
 /// A link to another machine is longer than any path inside one.
 const MACHINE_HOP: u64 = 1 << 20;
-/// A step of [`Shape`] that is being minimised outweighs any length.
-const SHAPE_STEP: u64 = 1 << 40;
+/// When the goal is to minimise [`Turns`], one unit of them costs more than any length.
+const TURN_COST: u64 = 1 << 40;
 
-/// The rest of a route, as far as lane classes care: its back turns times four, plus how many
-/// stages come after that of its first link. Any link can go in front of a lower shape as cheaply.
+/// What the rest of a route needs in lane classes: four times its back turns, plus the number of
+/// stages above that of its first link. The order is kept when a link is prepended: the lower of
+/// two values never gives the higher result.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Shape(u8);
+struct Turns(u8);
 
-impl Shape {
-    /// The highest shape that has `back_turns`.
+impl Turns {
+    /// The highest value that has `back_turns`.
     fn highest(back_turns: u8) -> Self {
         Self(back_turns * 4 + 3)
     }
 
-    /// The shape of this route with a link of `stage` in front.
-    fn behind(self, stage: u8) -> Self {
-        let shape = self.0 & !3 | (3 - stage);
-        Self(if shape < self.0 { shape + 4 } else { shape })
+    /// The value once a link of `stage` is prepended.
+    fn prepend(self, stage: u8) -> Self {
+        let turns = self.0 & !3 | (3 - stage);
+        Self(if turns < self.0 { turns + 4 } else { turns })
     }
 
-    /// The highest shape that stays within this one when a link of `stage` goes in front.
+    /// The highest value that stays within this limit once a link of `stage` is prepended.
     fn left_after(self, stage: u8) -> Self {
-        let shape = self.0 & !3 | (3 - stage);
-        Self(if shape > self.0 { shape - 4 } else { shape })
+        let turns = self.0 & !3 | (3 - stage);
+        Self(if turns > self.0 { turns - 4 } else { turns })
     }
 }
 
-/// What a path should have least of.
+/// What the search minimises.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Goal {
     /// Links.
@@ -50,11 +51,11 @@ pub(crate) enum Goal {
 }
 
 impl Goal {
-    fn penalty(self, shape: Shape) -> u64 {
+    fn penalty(self, turns: Turns) -> u64 {
         match self {
             Self::Length => 0,
-            Self::BackTurns => u64::from(shape.0 / 4) * SHAPE_STEP,
-            Self::Reach => u64::from(shape.0) * SHAPE_STEP,
+            Self::BackTurns => u64::from(turns.0 / 4) * TURN_COST,
+            Self::Reach => u64::from(turns.0) * TURN_COST,
         }
     }
 }
@@ -87,9 +88,9 @@ pub(crate) struct Paths<'a> {
     /// The connected part of one machine that each switch is in.
     island: &'a [u32],
     cost: Vec<u64>,
-    shape: Vec<Shape>,
-    /// The highest shape that each switch may take, given the routes that come through it.
-    allowance: Vec<Option<Shape>>,
+    turns: Vec<Turns>,
+    /// The most turns that each switch may take, given the routes that come through it.
+    allowance: Vec<Option<Turns>>,
     /// The switches that reach the destination. Each comes after all that it may forward to.
     pub(crate) order: Vec<u32>,
     choices: Vec<u32>,
@@ -105,7 +106,7 @@ impl<'a> Paths<'a> {
             part: graph.parts(|_| true),
             island,
             cost: vec![0; switches],
-            shape: vec![Shape(0); switches],
+            turns: vec![Turns(0); switches],
             allowance: vec![None; switches],
             order: Vec::new(),
             choices: Vec::new(),
@@ -145,26 +146,26 @@ impl<'a> Paths<'a> {
         })
     }
 
-    /// The cost and shape of the best path that starts with `link`, which leads from `from` to `to`.
+    /// The cost and turns of the best path that starts with `link`, which leads from `from` to `to`.
     #[inline]
-    fn through(&self, link: usize, from: usize, to: usize, goal: Goal) -> (u64, Shape) {
-        let shape = self.shape[to].behind(self.policy.stage[link]);
+    fn through(&self, link: usize, from: usize, to: usize, goal: Goal) -> (u64, Turns) {
+        let turns = self.turns[to].prepend(self.policy.stage[link]);
         let length = if self.island[from] == self.island[to] {
             1
         } else {
             MACHINE_HOP
         };
-        let penalty = goal.penalty(shape) - goal.penalty(self.shape[to]);
-        (self.cost[to].saturating_add(length + penalty), shape)
+        let penalty = goal.penalty(turns) - goal.penalty(self.turns[to]);
+        (self.cost[to].saturating_add(length + penalty), turns)
     }
 
     /// Dijkstra's search outward from the destination. Most steps cost 1 and so arrive in order:
     /// those skip the heap.
     fn search(&mut self, destination: usize, goal: Goal) {
-        let limit = Shape::highest(self.policy.max_back_turns);
+        let limit = Turns::highest(self.policy.max_back_turns);
         self.cost.fill(u64::MAX);
         self.cost[destination] = 0;
-        self.shape[destination] = Shape(0);
+        self.turns[destination] = Turns(0);
         self.order.clear();
         let mut near = VecDeque::from([(0, destination)]);
         let mut far = BinaryHeap::new();
@@ -184,8 +185,8 @@ impl<'a> Paths<'a> {
                 if self.cost[from] <= reached_at {
                     continue;
                 }
-                let (cost, shape) = self.through(outward.reverse as usize, from, to, goal);
-                if shape > limit || (cost, shape) >= (self.cost[from], self.shape[from]) {
+                let (cost, turns) = self.through(outward.reverse as usize, from, to, goal);
+                if turns > limit || (cost, turns) >= (self.cost[from], self.turns[from]) {
                     continue;
                 }
                 if cost < self.cost[from] && cost == reached_at + 1 {
@@ -193,7 +194,7 @@ impl<'a> Paths<'a> {
                 } else if cost < self.cost[from] {
                     far.push(Reverse((cost, from)));
                 }
-                (self.cost[from], self.shape[from]) = (cost, shape);
+                (self.cost[from], self.turns[from]) = (cost, turns);
             }
         }
     }
@@ -204,11 +205,11 @@ impl<'a> Paths<'a> {
         self.allowance.fill(None);
         for &from in self.order.iter().rev() {
             let from = from as usize;
-            let own_limit = Shape::highest(match goal {
-                Goal::BackTurns => self.shape[from].0 / 4,
+            let own_limit = Turns::highest(match goal {
+                Goal::BackTurns => self.turns[from].0 / 4,
                 Goal::Length | Goal::Reach => self.policy.max_back_turns,
             });
-            let limit = self.allowance[from].map_or(own_limit, |shape| shape.min(own_limit));
+            let limit = self.allowance[from].map_or(own_limit, |turns| turns.min(own_limit));
             let carries_routes =
                 self.allowance[from].is_some() || !self.graph.hosts_on[from].is_empty();
             let start = self.choices.len() as u32;
@@ -217,8 +218,8 @@ impl<'a> Paths<'a> {
                 if self.cost[to] >= self.cost[from] {
                     continue;
                 }
-                let (cost, shape) = self.through(link, from, to, goal);
-                if cost == self.cost[from] && shape <= limit {
+                let (cost, turns) = self.through(link, from, to, goal);
+                if cost == self.cost[from] && turns <= limit {
                     self.choices.push(link as u32);
                     if carries_routes {
                         let left = limit.left_after(self.policy.stage[link]);

@@ -9,8 +9,8 @@ use super::table::{Entry, Table};
 use crate::progress::{Meter, OnProgress};
 
 const UNKNOWN: u32 = 0;
-/// Also marks the walk in progress, so that a forwarding loop finds itself lost.
-const LOST: u32 = u32::MAX;
+/// Switches on the current walk have this length too, so a forwarding loop counts as unreachable.
+const UNREACHABLE: u32 = u32::MAX;
 
 /// The routes to one destination, which form a tree unless the tables are broken.
 pub(crate) struct Tree<'a> {
@@ -19,7 +19,7 @@ pub(crate) struct Tree<'a> {
     sources: Vec<usize>,
     /// How many switches a route crosses from each switch on.
     length: Vec<u32>,
-    /// The switches that forward some host's route, each with its link and after the next switch.
+    /// Each switch that forwards a host's route, with its link. A switch comes after its next hop.
     branches: Vec<(usize, usize)>,
     walk: Vec<(usize, usize)>,
 }
@@ -45,7 +45,7 @@ impl<'a> Tree<'a> {
                 self.length[switch] = if entries[switch] == Entry::DELIVER {
                     1
                 } else {
-                    LOST
+                    UNREACHABLE
                 };
                 if let Some(link) = entries[switch].link(self.graph, switch) {
                     self.walk.push((switch, link));
@@ -53,7 +53,7 @@ impl<'a> Tree<'a> {
                 }
             }
             let mut length = self.length[switch];
-            if length == LOST {
+            if length == UNREACHABLE {
                 self.walk.clear();
             }
             while let Some((switch, link)) = self.walk.pop() {
@@ -66,7 +66,7 @@ impl<'a> Tree<'a> {
 
     /// How many switches the route from a switch with hosts crosses, if it arrives.
     pub(crate) fn length_from(&self, switch: usize) -> Option<u32> {
-        Some(self.length[switch]).filter(|&length| length != LOST)
+        Some(self.length[switch]).filter(|&length| length != UNREACHABLE)
     }
 }
 

@@ -7,7 +7,7 @@
 //! ```
 //!
 //! Any other line is taken for a terminal's noise. That is safe because a dump tells of each cable
-//! twice: a line lost to noise is either made up for or missed.
+//! twice: if noise hides a line, the other end supplies it or the mismatch is reported.
 
 use std::collections::{HashMap, HashSet};
 use std::mem;
@@ -42,16 +42,16 @@ struct Preamble {
 
 struct PortLine<'a> {
     line: Line<'a>,
-    near: Plug,
+    near: LinkEnd,
     far_id: &'a str,
-    far: Plug,
+    far: LinkEnd,
     rate: Option<LinkRate>,
     /// The rate from ibsim's `w=` and `s=`.
     simulated_rate: Option<LinkRate>,
 }
 
 #[derive(Clone, Copy)]
-struct Plug {
+struct LinkEnd {
     port: u8,
     guid: Option<u64>,
     lid: Option<u16>,
@@ -98,13 +98,13 @@ pub(super) fn read(text: &Text) -> Result<Topology, Error> {
                     port.near.port, record.name, port.far_id
                 ))
             })?;
-            let mut end = |(node, record): (_, &Record<'_>), plug: Plug| {
+            let mut end = |(node, record): (_, &Record<'_>), link_end: LinkEnd| {
                 record
-                    .check_port(plug.port)
+                    .check_port(link_end.port)
                     .map_err(|cause| port.line.error(cause))?;
-                let end = End::new(node, PortId(plug.port));
+                let end = End::new(node, PortId(link_end.port));
                 if record.kind == Kind::Adapter {
-                    netlist.set_address(end, plug.guid, plug.lid);
+                    netlist.set_address(end, link_end.guid, link_end.lid);
                 }
                 Ok::<_, Error>(end)
             };
@@ -245,23 +245,23 @@ fn description<'a>(scanner: &mut Scanner<'a>) -> Option<&'a str> {
 /// A shell's `[1]+ Done`, or a port with nothing on it, does not count.
 fn is_port_line(line: &str) -> bool {
     let mut scanner = Scanner::new(line);
-    plug_number(&mut scanner).is_some() && {
+    port_number(&mut scanner).is_some() && {
         scanner.enclosed("(", ")");
         let rest = super::text::uncommented(scanner.rest());
         rest.starts_with(['"', '(', '[']) || rest.ends_with(']')
     }
 }
 
-fn plug_number(scanner: &mut Scanner<'_>) -> Option<u64> {
+fn port_number(scanner: &mut Scanner<'_>) -> Option<u64> {
     scanner.enclosed("[", "]")?.trim().parse().ok()
 }
 
 /// Matches `[3]`, then perhaps a chassis's `[ext 5]` and the port's `(GUID)`.
-fn plug(scanner: &mut Scanner<'_>) -> Option<Plug> {
-    let port = plug_number(scanner)?.try_into().ok()?;
+fn link_end(scanner: &mut Scanner<'_>) -> Option<LinkEnd> {
+    let port = port_number(scanner)?.try_into().ok()?;
     scanner.enclosed("[ext", "]");
     let guid = scanner.enclosed("(", ")").and_then(scan::guid);
-    Some(Plug {
+    Some(LinkEnd {
         port,
         guid,
         lid: None,
@@ -270,9 +270,9 @@ fn plug(scanner: &mut Scanner<'_>) -> Option<Plug> {
 
 fn port_line(line: Line<'_>) -> Option<PortLine<'_>> {
     let mut scanner = Scanner::new(line.text);
-    let mut near = plug(&mut scanner)?;
+    let mut near = link_end(&mut scanner)?;
     let far_id = scanner.enclosed("\"", "\"")?;
-    let mut far = plug(&mut scanner)?;
+    let mut far = link_end(&mut scanner)?;
     let options = scanner.until("#").unwrap_or(scanner.rest());
     if scanner.eat("lid") {
         near.lid = scanner.decimal();

@@ -41,13 +41,13 @@ impl Format {
 }
 
 struct Link<'a> {
-    near: Plug<'a>,
-    far: Option<Plug<'a>>,
+    near: LinkEnd<'a>,
+    far: Option<LinkEnd<'a>>,
     rate: Option<LinkRate>,
 }
 
 #[derive(Clone, Copy)]
-struct Plug<'a> {
+struct LinkEnd<'a> {
     kind: Kind,
     name: &'a str,
     port: u8,
@@ -57,7 +57,7 @@ struct Plug<'a> {
     system_guid: Option<u64>,
 }
 
-impl<'a> Plug<'a> {
+impl<'a> LinkEnd<'a> {
     /// What all the ports of one node have in common.
     fn node_key(&self) -> (u64, &'a str) {
         match (self.node_guid, self.kind) {
@@ -91,24 +91,24 @@ pub(super) fn read(text: &Text, format: Format) -> Result<Topology, Error> {
     let far_ends = links
         .iter()
         .filter_map(|(line, link)| Some((line, link.far?)));
-    for (line, plug) in near_ends.chain(far_ends) {
-        let node = match nodes.entry(plug.node_key()) {
+    for (line, link_end) in near_ends.chain(far_ends) {
+        let node = match nodes.entry(link_end.node_key()) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
-                let node = *new.insert(netlist.add(line.number, plug.kind, plug.name)?);
-                if let Some(guid) = plug.node_guid {
+                let node = *new.insert(netlist.add(line.number, link_end.kind, link_end.name)?);
+                if let Some(guid) = link_end.node_guid {
                     netlist.set_guid(node, guid);
                 }
-                if let (Kind::Switch, Some(system @ 1..)) = (plug.kind, plug.system_guid) {
+                if let (Kind::Switch, Some(system @ 1..)) = (link_end.kind, link_end.system_guid) {
                     netlist.set_chassis(node, &format!("{system:#018x}"));
                 }
                 node
             }
         };
-        let end = End::new(node, PortId(plug.port));
-        netlist.set_address(end, Some(plug.port_guid), Some(plug.lid));
+        let end = End::new(node, PortId(link_end.port));
+        netlist.set_address(end, Some(link_end.port_guid), Some(link_end.lid));
     }
-    let end = |plug: Plug<'_>| End::new(nodes[&plug.node_key()], PortId(plug.port));
+    let end = |link_end: LinkEnd<'_>| End::new(nodes[&link_end.node_key()], PortId(link_end.port));
     for (line, link) in &links {
         if let Some(far) = link.far {
             netlist.connect(line.number, [end(link.near), end(far)], link.rate)?;
@@ -127,7 +127,7 @@ fn check_both_ends_are_listed(links: &[(Line<'_>, Link<'_>)], format: Format) ->
     let listed: HashSet<_> = cabled()
         .map(|(_, near, _)| (near.node_key(), near.port))
         .collect();
-    let is_listed = |far: &Plug<'_>| listed.contains(&(far.node_key(), far.port));
+    let is_listed = |far: &LinkEnd<'_>| listed.contains(&(far.node_key(), far.port));
     // ibdiagnet lists each link once, where OpenSM lists it from both ends.
     if format == Format::Subnet && !cabled().any(|(_, _, far)| is_listed(&far)) {
         return Ok(());
@@ -152,7 +152,7 @@ fn kind(scanner: &mut Scanner<'_>) -> Option<Kind> {
 }
 
 fn ports_line(mut scanner: Scanner<'_>) -> Option<Link<'_>> {
-    let mut near = ports_plug(&mut scanner)?;
+    let mut near = ports_end(&mut scanner)?;
     let (middle, names) = scanner.rest().split_once('\'')?;
     let (rate, far) = middle
         .split_once('-')
@@ -166,7 +166,7 @@ fn ports_line(mut scanner: Scanner<'_>) -> Option<Link<'_>> {
             rate,
         });
     };
-    let mut far = ports_plug(&mut Scanner::new(far))?;
+    let mut far = ports_end(&mut Scanner::new(far))?;
     let mut names = Scanner::new(names);
     near.name = names.until("' - '")?.trim();
     far.name = names.until("' )")?.trim();
@@ -177,8 +177,8 @@ fn ports_line(mut scanner: Scanner<'_>) -> Option<Link<'_>> {
     })
 }
 
-fn ports_plug<'a>(scanner: &mut Scanner<'_>) -> Option<Plug<'a>> {
-    Some(Plug {
+fn ports_end<'a>(scanner: &mut Scanner<'_>) -> Option<LinkEnd<'a>> {
+    Some(LinkEnd {
         kind: kind(scanner)?,
         lid: scanner.decimal()?,
         port: scanner.decimal()?,
@@ -190,8 +190,8 @@ fn ports_plug<'a>(scanner: &mut Scanner<'_>) -> Option<Plug<'a>> {
 }
 
 fn subnet_line(mut scanner: Scanner<'_>) -> Option<Link<'_>> {
-    let near = subnet_plug(&mut scanner)?;
-    let far = Some(subnet_plug(&mut scanner)?);
+    let near = subnet_end(&mut scanner)?;
+    let far = Some(subnet_end(&mut scanner)?);
     let width = scanner.after("PHY=")?.decimal();
     let speed = scanner
         .after("SPD=")
@@ -202,7 +202,7 @@ fn subnet_line(mut scanner: Scanner<'_>) -> Option<Link<'_>> {
     Some(Link { near, far, rate })
 }
 
-fn subnet_plug<'a>(scanner: &mut Scanner<'a>) -> Option<Plug<'a>> {
+fn subnet_end<'a>(scanner: &mut Scanner<'a>) -> Option<LinkEnd<'a>> {
     let kind = scanner.eat("{").then(|| kind(scanner))??;
     let fields = Scanner::new(scanner.until("{")?);
     let field = |label| fields.after(label)?.hex();
@@ -215,7 +215,7 @@ fn subnet_plug<'a>(scanner: &mut Scanner<'a>) -> Option<Plug<'a>> {
     let name = scanner.until("} LID:")?.trim();
     let lid = scanner.hex()?;
     let port = scanner.eat("PN:").then(|| scanner.hex())??;
-    scanner.eat("}").then_some(Plug {
+    scanner.eat("}").then_some(LinkEnd {
         kind,
         name,
         port,

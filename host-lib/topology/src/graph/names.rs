@@ -1,6 +1,6 @@
 //! Finding what a user names in a fault. Each error is a phrase for the caller's own message.
 //!
-//! The soft switch shares these with the simulator. They are no part of the crate's interface.
+//! The runtime shares these with the simulator. They are no part of the crate's interface.
 
 use super::{AdapterId, CableId, NodeId, SwitchId, Topology};
 

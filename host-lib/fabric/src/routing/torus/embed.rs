@@ -11,7 +11,7 @@ use std::ops::ControlFlow;
 use super::grid::{Grid, Place, Size};
 use crate::routing::graph::Graph;
 
-/// The search of one size gives up after this many placings for each switch.
+/// The search of one size gives up after this many placements for each switch.
 const PLACINGS_PER_SWITCH: usize = 200;
 /// The most dead switches that discovery considers.
 const MAX_DEAD: usize = 24;

@@ -51,7 +51,7 @@ pub(crate) fn find<'a>(
     let torus = if let Some(config) = config {
         let size = seeds::size(config, cabling.live().count())?;
         let pins = seeds::pins(topology, &cabling, config, size)?.unwrap_or(origin);
-        let torus = soundest(topology, graph, &cabling, &[size], &pins)
+        let torus = best_embedding(topology, graph, &cabling, &[size], &pins)
             .ok_or_else(|| format!("its cabling does not fit the configured {size} torus"))?;
         if let Some(d) = size
             .dimensions()
@@ -69,7 +69,7 @@ pub(crate) fn find<'a>(
         } else {
             Vec::new()
         };
-        let torus = soundest(topology, graph, &cabling, &sizes, &origin);
+        let torus = best_embedding(topology, graph, &cabling, &sizes, &origin);
         torus
             .ok_or("its cabling fits no torus or mesh of up to three dimensions")?
             .oriented()
@@ -96,19 +96,19 @@ pub(crate) fn coordinates(topology: &Topology, graph: &Graph) -> Option<Vec<[usi
         .collect()
 }
 
-/// What speaks against a placing, the weightiest first.
+/// The damage that an embedding implies. The fields are compared in order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Flaws {
+struct Defects {
     /// Dead switches and split rings.
     faults: usize,
     split_rings: usize,
     uneven_dimensions: usize,
 }
 
-/// The placing that explains the cabling with the fewest dead switches and split rings.
+/// The embedding that explains the cabling with the fewest dead switches and split rings.
 ///
 /// Cabling can leave a choice: a ring of four is also a square of two dimensions.
-fn soundest<'a>(
+fn best_embedding<'a>(
     topology: &'a Topology,
     graph: &'a Graph,
     cabling: &Cabling,
@@ -116,7 +116,7 @@ fn soundest<'a>(
     pins: &[(usize, Place)],
 ) -> Option<Torus<'a>> {
     let live = cabling.live().count();
-    let mut best: Option<(Flaws, Torus)> = None;
+    let mut best: Option<(Defects, Torus)> = None;
     for &size in sizes {
         let dead = size.volume() - live;
         if best
@@ -133,13 +133,13 @@ fn soundest<'a>(
             };
             let (split_rings, uneven_dimensions) =
                 (torus.split_rings().count(), torus.uneven_dimensions());
-            let flaws = Flaws {
+            let defects = Defects {
                 faults: dead + split_rings,
                 split_rings,
                 uneven_dimensions,
             };
-            if best.as_ref().is_none_or(|(least, _)| flaws < *least) {
-                best = Some((flaws, torus));
+            if best.as_ref().is_none_or(|(least, _)| defects < *least) {
+                best = Some((defects, torus));
             }
             match split_rings + uneven_dimensions {
                 0 => ControlFlow::Break(()),
@@ -221,7 +221,8 @@ impl Torus<'_> {
     /// Turns the torus so that z runs through the chassis, or else along dead switches, and open
     /// dimensions start at their edge.
     ///
-    /// z is routed last, so neighbours that fail together along it lie at no route's corner twice.
+    /// z is routed last, so neighbours that fail together along it block at most one of a route's
+    /// turns.
     fn oriented(self) -> Self {
         let size = self.grid.size;
         let chassis = |switch: u32| self.topology.node(SwitchId(switch)).chassis();

@@ -71,8 +71,8 @@ struct Assembly<'a, 'b> {
     chassis: Chassis<'a>,
 }
 
-/// A part that has its place in the chassis.
-enum Fitted<'a> {
+/// A chip or a board that has been added to the chassis.
+enum Instance<'a> {
     Chip {
         node: usize,
         ports: u8,
@@ -87,8 +87,8 @@ impl<'a, 'b> Assembly<'a, 'b> {
         self.enclosing.push(board);
         let mut parts = HashMap::new();
         for part in &board.parts {
-            let fitted = self.part(part, format!("{prefix}{}", part.name))?;
-            if parts.insert(part.name, fitted).is_some() {
+            let instance = self.part(part, format!("{prefix}{}", part.name))?;
+            if parts.insert(part.name, instance).is_some() {
                 return Err(part
                     .line
                     .error(format!("the board has two parts called {}", part.name)));
@@ -108,7 +108,7 @@ impl<'a, 'b> Assembly<'a, 'b> {
                     let pin = part
                         .pin(port)
                         .map_err(|cause| line.error(format!("{name} {cause}")))?;
-                    // What an inner board says of its own port outranks the wire.
+                    // A rate on the inner board's port overrides the rate on the wire to it.
                     Ok::<_, Error>(pin.map(|pin| Pin {
                         rate: pin.rate.or(wire.rate),
                         ..pin
@@ -128,7 +128,7 @@ impl<'a, 'b> Assembly<'a, 'b> {
         Ok(connectors)
     }
 
-    fn part(&mut self, part: &Part<'a>, path: String) -> Result<Fitted<'a>, Error> {
+    fn part(&mut self, part: &Part<'a>, path: String) -> Result<Instance<'a>, Error> {
         self.steps += 1 + part.wires.len();
         if self.steps > MAX_STEPS || self.enclosing.len() > MAX_DEPTH {
             return Err(part.line.error(format!(
@@ -138,7 +138,7 @@ impl<'a, 'b> Assembly<'a, 'b> {
         let design = match part.design {
             Design::Chip { kind, ports } => {
                 self.chassis.nodes.push((kind, path));
-                return Ok(Fitted::Chip {
+                return Ok(Instance::Chip {
                     node: self.chassis.nodes.len() - 1,
                     ports,
                 });
@@ -146,7 +146,7 @@ impl<'a, 'b> Assembly<'a, 'b> {
             Design::Board(design) => design,
         };
         let board = match self.unused_modifiers.remove(path.as_str()) {
-            Some("R" | "X" | "Removed") => return Ok(Fitted::Board(Connectors::new())),
+            Some("R" | "X" | "Removed") => return Ok(Instance::Board(Connectors::new())),
             Some(variant) => self
                 .boards
                 .get(format!("{design}:{variant}").as_str())
@@ -170,11 +170,11 @@ impl<'a, 'b> Assembly<'a, 'b> {
                 .line
                 .error(format!("{design} contains itself, as {path}")));
         }
-        self.board(board, &format!("{path}/")).map(Fitted::Board)
+        self.board(board, &format!("{path}/")).map(Instance::Board)
     }
 }
 
-impl<'a> Fitted<'a> {
+impl<'a> Instance<'a> {
     /// A board's variants have different connectors, so a wire to a missing one is left loose.
     fn pin(&self, port: &str) -> Result<Option<Pin<'a>>, String> {
         match *self {

@@ -49,8 +49,9 @@ pub(super) enum Design<'a> {
     Board(&'a str),
 }
 
-/// What ibutils installs is megabytes, so it is read at most once, when a type is found nowhere else.
-static INSTALLED: LazyLock<Shelf> = LazyLock::new(|| {
+/// The files that ibutils installs. They are megabytes, so they are read only if the user's own
+/// folders lack a type.
+static INSTALLED: LazyLock<Index> = LazyLock::new(|| {
     let is_ibdm = |path: &PathBuf| {
         path.file_name()
             .is_some_and(|name| name.as_encoded_bytes().starts_with(b"ibdm"))
@@ -58,7 +59,7 @@ static INSTALLED: LazyLock<Shelf> = LazyLock::new(|| {
     let packages = INSTALL_PREFIXES
         .iter()
         .flat_map(|prefix| entries(Path::new(prefix)));
-    Shelf::read(
+    Index::read(
         packages
             .filter(is_ibdm)
             .map(|path| path.join("ibnl"))
@@ -70,7 +71,7 @@ static INSTALLED: LazyLock<Shelf> = LazyLock::new(|| {
 /// harms no other.
 pub(super) struct Library {
     /// The user's own folders, which come before the installed ones.
-    own: Shelf,
+    own: Index,
 }
 
 impl Library {
@@ -86,7 +87,7 @@ impl Library {
                 .flat_map(env::split_paths),
         );
         Self {
-            own: Shelf::read(folders),
+            own: Index::read(folders),
         }
     }
 
@@ -103,14 +104,14 @@ impl Library {
         if let Some(file) = self.file(model) {
             return parse(file);
         }
-        let shelves = [&self.own, &INSTALLED];
-        if let Some(error) = shelves
+        let indexes = [&self.own, &INSTALLED];
+        if let Some(error) = indexes
             .iter()
-            .find_map(|shelf| shelf.unusable.get(Path::new(model)))
+            .find_map(|index| index.unusable.get(Path::new(model)))
         {
             return Err(error.clone());
         }
-        let folders = shelves.iter().flat_map(|shelf| &shelf.folders);
+        let folders = indexes.iter().flat_map(|index| &index.folders);
         let folders: Vec<_> = folders.map(|folder| folder.to_string_lossy()).collect();
         Err(line.error(format!(
             "no .ibnl file describes the chassis {model} (looked in {}); name its folder with \
@@ -126,7 +127,7 @@ impl Library {
 
 /// The `.ibnl` files of some folders.
 #[derive(Default)]
-struct Shelf {
+struct Index {
     folders: Vec<PathBuf>,
     files: Vec<Text>,
     by_model: HashMap<String, usize>,
@@ -134,9 +135,9 @@ struct Shelf {
     unusable: HashMap<PathBuf, Error>,
 }
 
-impl Shelf {
+impl Index {
     fn read(folders: Vec<PathBuf>) -> Self {
-        let mut shelf = Self::default();
+        let mut index = Self::default();
         let is_ibnl = |path: &PathBuf| {
             path.extension()
                 .is_some_and(|ending| ending.eq_ignore_ascii_case("ibnl"))
@@ -150,17 +151,17 @@ impl Shelf {
             match Text::read(&path).and_then(|text| Ok((models(&text)?, text))) {
                 Ok((models, text)) => {
                     for model in models {
-                        shelf.by_model.entry(model).or_insert(shelf.files.len());
+                        index.by_model.entry(model).or_insert(index.files.len());
                     }
-                    shelf.files.push(text);
+                    index.files.push(text);
                 }
                 Err(error) => {
                     let stem = path.file_stem().unwrap_or_default();
-                    shelf.unusable.insert(stem.into(), error);
+                    index.unusable.insert(stem.into(), error);
                 }
             }
         }
-        Self { folders, ..shelf }
+        Self { folders, ..index }
     }
 
     fn file(&self, model: &str) -> Option<&Text> {
