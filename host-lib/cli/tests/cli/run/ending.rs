@@ -13,8 +13,26 @@ use nix::unistd::Pid;
 use crate::support::job::{Job, run, wait_until};
 use crate::support::{Mpi, pioneer};
 
-/// The documented limit on how long a job outlives its cause of death.
-const DEADLINE: Duration = Duration::from_secs(15);
+/// How long a job may outlive the cause of its end, by `docs/faults.md`.
+const ENDING: Duration = Duration::from_secs(3);
+/// How long a fabric may stay split, by the same page.
+const SPLIT: Duration = Duration::from_secs(10);
+/// The last SIGKILL is due at the limit itself, and a busy machine delivers it a little later.
+const SCHEDULING: Duration = Duration::from_millis(500);
+
+/// Waits until nothing is left of the job, and fails if any of it is seen after `limit`.
+fn assert_gone_within(limit: Duration, job: &Job) {
+    let start = Instant::now();
+    wait_until("nothing is left of the job", || {
+        // The clock is read first, so a delay in this thread never counts against the job.
+        let (age, left) = (start.elapsed(), job.leftovers());
+        assert!(
+            left.is_empty() || age < limit + SCHEDULING,
+            "{left:?} after {age:?}"
+        );
+        left.is_empty()
+    });
+}
 
 fn assert_tidy(job: &Job) {
     assert_eq!(job.leftovers(), [""; 0]);
@@ -42,11 +60,21 @@ fn killed_rank_ends_the_job() {
     for mpi in [Mpi::Mpich, Mpi::OpenMpi] {
         let mut job = Job::with_traffic(mpi, "-n 3 --topology ring:3");
         kill(job.rank(1), Signal::SIGKILL).unwrap();
-        let killed = Instant::now();
+        assert_gone_within(ENDING, &job);
         assert!(job.wait().is_some_and(|status| status != 0));
-        assert!(killed.elapsed() < DEADLINE);
         assert_tidy(&job);
     }
+}
+
+#[test]
+fn ranks_that_ignore_sigterm_are_killed_in_time() {
+    let script = "trap '' TERM; printf $$ > $$; mv $$ rank$PIONEER_RANK.pid; exec sleep 1000";
+    let mut job = Job::start(run("-n 2").args(["sh", "-c", script]));
+    let [_, last] = [0, 1].map(|rank| job.rank(rank));
+    kill(last, Signal::SIGKILL).unwrap();
+    assert_gone_within(ENDING, &job);
+    assert_eq!(job.wait(), Some(137));
+    assert_tidy(&job);
 }
 
 #[test]
@@ -71,12 +99,8 @@ fn killed_fabric_process_ends_the_job() {
     ] {
         let mut job = Job::with_traffic(mpi, "-n 2");
         kill(job.id(), Signal::SIGKILL).unwrap();
-        let killed = Instant::now();
+        assert_gone_within(ENDING, &job);
         assert_eq!(job.wait(), None);
-        wait_until("the supervisor has tidied up", || {
-            job.leftovers().is_empty()
-        });
-        assert!(killed.elapsed() < DEADLINE);
         assert!(
             job.read("stderr")
                 .contains("the fabric's process was killed")
@@ -93,9 +117,7 @@ fn orphan_with_a_pipe<T>(open_pipe: impl FnOnce(&Path) -> T) -> (Job, T) {
     job.wait_for("the job starts", |_| folder.join("started").exists());
     let reader = open_pipe(&folder.join("stats.json"));
     kill(job.id(), Signal::SIGKILL).unwrap();
-    wait_until("the supervisor has tidied up", || {
-        job.leftovers().is_empty()
-    });
+    assert_gone_within(ENDING, &job);
     (job, reader)
 }
 
@@ -125,9 +147,8 @@ fn killed_supervisor_ends_the_job() {
 fn fabric_that_stays_split_ends_the_job_and_names_the_hosts() {
     let mut job = Job::with_traffic(Mpi::Mpich, "-n 2 --topology ring:2");
     assert!(job.control("cut s0-s1").status.success());
-    let started = Instant::now();
+    assert_gone_within(SPLIT + ENDING, &job);
     assert_eq!(job.wait(), Some(1));
-    assert!(started.elapsed() < DEADLINE);
     let errors = job.read("stderr");
     let names_them = |line: &str| line.contains("unreachable") && line.contains('1');
     assert!(
