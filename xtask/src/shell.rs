@@ -26,11 +26,8 @@ pub(crate) fn folder(name: &str) -> Result<PathBuf> {
 
 /// Looks on PATH, and in the system's folders that only root has there.
 pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
-    let path = env::var_os("PATH").unwrap_or_default();
-    env::split_paths(&path)
-        .chain(["/usr/sbin".into(), "/sbin".into()])
-        .map(|folder| folder.join(name))
-        .find(|program| program.is_file())
+    let in_sbin = |_| which::which_in(name, Some("/usr/sbin:/sbin"), "/");
+    which::which(name).or_else(in_sbin).ok()
 }
 
 /// Builds an optimised `pioneer` for running jobs. Leaving out probe-rs saves minutes.

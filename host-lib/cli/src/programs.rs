@@ -21,12 +21,7 @@ pub(crate) fn search_path() -> Vec<PathBuf> {
 
 /// The file that a shell would run for `name`.
 pub(crate) fn find(name: impl AsRef<OsStr>) -> Option<PathBuf> {
-    let name = Path::new(&name);
-    if name.as_os_str().as_encoded_bytes().contains(&b'/') {
-        return is_executable(name).then(|| name.to_owned());
-    }
-    let mut candidates = search_path().into_iter().map(|folder| folder.join(name));
-    candidates.find(|candidate| is_executable(candidate))
+    which::which(name).ok()
 }
 
 /// Like [`find`], but says what is wrong.

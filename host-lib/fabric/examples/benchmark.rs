@@ -17,6 +17,7 @@ use std::time::Instant;
 use pioneer_fabric::files::{self, LoadOptions};
 use pioneer_fabric::sim::{self, Outcome, simulate};
 use pioneer_fabric::{Report, RouteOptions, Routes, check};
+use procfs::process::Process;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -187,10 +188,11 @@ fn time_peer(command: &str, topology: &str) -> Result<f64> {
 fn measure<T>(work: impl FnOnce() -> Result<T>) -> Result<(Sample, T)> {
     // Resets the peak. Where that is not allowed, it is the peak of all runs so far.
     let _ = std::fs::write("/proc/self/clear_refs", "5");
-    let (start, cpu_before) = (Instant::now(), cpu_seconds());
+    let (start, cpu_before) = (Instant::now(), cpu_seconds()?);
     let result = work()?;
-    let (wall, cpu) = (start.elapsed().as_secs_f64(), cpu_seconds() - cpu_before);
-    let peak_mib = kernel_figure("/proc/self/status", "VmHWM:", 0) / 1024.0;
+    let (wall, cpu) = (start.elapsed().as_secs_f64(), cpu_seconds()? - cpu_before);
+    let peak_kib = Process::myself()?.status()?.vmhwm;
+    let peak_mib = peak_kib.map_or(f64::NAN, |kib| kib as f64 / 1024.0);
     Ok((
         Sample {
             wall,
@@ -201,18 +203,10 @@ fn measure<T>(work: impl FnOnce() -> Result<T>) -> Result<(Sample, T)> {
     ))
 }
 
-/// User and system time, which the kernel counts in hundredths of a second.
-fn cpu_seconds() -> f64 {
-    (kernel_figure("/proc/self/stat", ")", 11) + kernel_figure("/proc/self/stat", ")", 12)) / 100.0
-}
-
-/// The number that stands `skip` words after `marker` in a file of Linux's, or NaN.
-fn kernel_figure(path: &str, marker: &str, skip: usize) -> f64 {
-    let text = std::fs::read_to_string(path).unwrap_or_default();
-    let word = text
-        .rsplit_once(marker)
-        .and_then(|(_, rest)| rest.split_whitespace().nth(skip));
-    word.and_then(|word| word.parse().ok()).unwrap_or(f64::NAN)
+/// User and system time.
+fn cpu_seconds() -> Result<f64> {
+    let stat = Process::myself()?.stat()?;
+    Ok((stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64)
 }
 
 fn median(values: impl Iterator<Item = f64>) -> f64 {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use procfs::process::Process;
 
 use super::plan::{Path, Program, Trial};
 use crate::demo::build_weather;
@@ -171,19 +172,9 @@ fn least_payload(trial: &Trial) -> u64 {
 
 /// The first two cores that this process may use, as `taskset` takes them.
 fn two_cores() -> Result<String> {
-    let status = fs::read_to_string("/proc/self/status")?;
-    let allowed = status
-        .lines()
-        .find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
-    let mut cores = Vec::new();
-    for range in allowed
-        .context("the kernel lists no cores")?
-        .trim()
-        .split(',')
-    {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        cores.extend(first.parse::<u32>()?..=last.parse()?);
-    }
+    let allowed = Process::myself()?.status()?.cpus_allowed_list;
+    let ranges = allowed.context("the kernel lists no cores")?.into_iter();
+    let cores: Vec<_> = ranges.flat_map(|(first, last)| first..=last).collect();
     ensure!(cores.len() >= 2, "the benchmarks need two cores");
     Ok(format!("{},{}", cores[0], cores[1]))
 }

@@ -13,6 +13,7 @@ use std::collections::HashSet;
 use std::fs;
 
 use anyhow::{Result, ensure};
+use procfs::{CpuInfo, Current};
 
 use self::launch::Launcher;
 use self::plan::{Path, Trial};
@@ -73,7 +74,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     print!("{report}");
     if plots {
         let plot = folder.join("sweep.svg");
-        fs::write(&plot, plot::draw(&sweeps, &results))?;
+        fs::write(&plot, plot::draw(&sweeps, &results)?)?;
         eprintln!("The plot is {}", plot.display());
     }
     Ok(())
@@ -123,13 +124,9 @@ fn distinct<T: Copy + Eq + std::hash::Hash>(items: impl Iterator<Item = T>) -> V
 }
 
 fn conditions(rounds: u16) -> String {
-    let processors = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let model = processors
-        .lines()
-        .find_map(|line| line.strip_prefix("model name"));
-    let model = model.map_or("an unknown processor", |model| {
-        model.trim_start_matches(['\t', ' ', ':'])
-    });
+    let processors = CpuInfo::current().ok();
+    let model = processors.as_ref().and_then(|info| info.model_name(0));
+    let model = model.unwrap_or("an unknown processor");
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     format!("Medians of {rounds} interleaved rounds on {cores} cores of {model}.")
 }

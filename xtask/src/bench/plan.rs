@@ -262,20 +262,22 @@ pub(super) fn rows() -> Vec<Row> {
     ]
 }
 
+/// The plot's message sizes, which are powers of two.
+pub(super) const SWEEP_SIZES: &[usize] = &[
+    8,
+    64,
+    256,
+    KIB,
+    4 * KIB,
+    16 * KIB,
+    64 * KIB,
+    256 * KIB,
+    MIB,
+    4 * MIB,
+];
+
 /// The trials of the plot: latency, then bandwidth, against message size.
 pub(super) fn sweeps() -> [Vec<Trial>; 2] {
-    const SIZES: &[usize] = &[
-        8,
-        64,
-        256,
-        KIB,
-        4 * KIB,
-        16 * KIB,
-        64 * KIB,
-        256 * KIB,
-        MIB,
-        4 * MIB,
-    ];
     let transports = [
         &PIONEER,
         &MPICH_SHM,
@@ -285,5 +287,5 @@ pub(super) fn sweeps() -> [Vec<Trial>; 2] {
         &VADER,
         &VADER_COPY,
     ];
-    ["latency", "bandwidth"].map(|test| on_each(bench(test, SIZES, 2), &transports))
+    ["latency", "bandwidth"].map(|test| on_each(bench(test, SWEEP_SIZES, 2), &transports))
 }

@@ -1,141 +1,106 @@
 //! Draws latency and bandwidth against message size, as SVG.
 
-use super::plan::{Path, Program, Trial};
+use anyhow::Result;
+use plotters::coord::Shift;
+use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
+use plotters::prelude::*;
+
+use super::plan::{Path, SWEEP_SIZES, Trial};
 use super::report::Results;
 
-const PANEL_WIDTH: f64 = 390.0;
-const PANEL_HEIGHT: f64 = 280.0;
-const MARGIN: f64 = 55.0;
+const FONT: (&str, u32) = ("sans-serif", 15);
 /// Okabe and Ito's colours, which stay apart for colour-blind readers.
-const COLOURS: [&str; 7] = [
-    "#d55e00", "#0072b2", "#56b4e9", "#009e73", "#777777", "#cc79a7", "#e69f00",
+const COLOURS: [RGBColor; 7] = [
+    RGBColor(213, 94, 0),
+    RGBColor(0, 114, 178),
+    RGBColor(86, 180, 233),
+    RGBColor(0, 158, 115),
+    RGBColor(119, 119, 119),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
 ];
 
-pub(super) fn draw([latency, bandwidth]: &[Vec<Trial>; 2], results: &Results) -> String {
-    let mut svg = String::from(
-        "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 920 430' \
-         font-family='sans-serif' font-size='12'>\n\
-         <rect width='920' height='430' fill='white'/>\n",
-    );
-    svg += &panel(MARGIN, "One-way latency, µs", latency, results);
-    svg += &panel(
-        2.0 * MARGIN + PANEL_WIDTH,
-        "Bandwidth, GB/s",
-        bandwidth,
-        results,
-    );
-    for (index, trial) in latency.iter().enumerate() {
-        let (x, y) = (MARGIN as usize + index % 4 * 205, 385 + index / 4 * 22);
-        svg += &format!("<path d='M{x} {y} h22' {}/>\n", stroke(index, trial));
-        svg += &format!(
-            "<text x='{}' y='{}'>{}</text>\n",
-            x + 28,
-            y + 4,
-            trial.transport.title
-        );
-    }
-    svg + "</svg>\n"
-}
-
-fn panel(left: f64, title: &str, trials: &[Trial], results: &Results) -> String {
-    let Some(Program::Bench(_, sizes)) = trials.first().map(|trial| trial.program) else {
-        return String::new();
+pub(super) fn draw([latency, bandwidth]: &[Vec<Trial>; 2], results: &Results) -> Result<String> {
+    let range = |trials: &[Trial]| {
+        let points = trials.iter().flat_map(|trial| points(trial, results));
+        points.fold(f64::MAX..0.0, |all, (_, y)| {
+            all.start.min(0.8 * y)..all.end.max(1.1 * y)
+        })
     };
-    let line = |trial| (0..sizes.len()).map(move |index| results.median(trial, index));
-    let figures: Vec<_> = trials.iter().flat_map(line).collect();
     // Times span decades. Bandwidths are compared by their height.
-    let axis = match trials[0].more_is_better() {
-        true => Axis::linear(&figures),
-        false => Axis::logarithmic(&figures),
-    };
-    let (least, most) = (sizes[0] as f64, sizes[sizes.len() - 1] as f64);
-    let x = |size: usize| PANEL_WIDTH * (size as f64 / least).ln() / (most / least).ln();
-    let y = |figure: f64| PANEL_HEIGHT * (1.0 - axis.fraction(figure));
+    let (times, rates) = (range(latency).log_scale(), 0.0..range(bandwidth).end);
+    let mut svg = String::new();
+    let page = SVGBackend::with_string(&mut svg, (920, 430)).into_drawing_area();
+    page.fill(&WHITE)?;
+    let (left, right) = page.split_horizontally(460);
+    panel(left, "One-way latency, µs", times, latency, results)?;
+    panel(right, "Bandwidth, GB/s", rates, bandwidth, results)?;
+    drop(page);
+    Ok(svg)
+}
 
-    let mut svg = format!("<g transform='translate({left} 45)'>\n");
-    svg += &format!("<text y='-16' font-size='15' font-weight='bold'>{title}</text>\n");
-    for &tick in &axis.ticks {
-        let y = y(tick);
-        svg += &format!("<path d='M0 {y:.1} h{PANEL_WIDTH}' stroke='#ddd'/>\n");
-        svg += &format!(
-            "<text x='-6' y='{:.1}' text-anchor='end'>{tick}</text>\n",
-            y + 4.0
-        );
+/// The median at each size, by the size's power of two.
+fn points(trial: &Trial, results: &Results) -> impl Iterator<Item = (u32, f64)> {
+    let sizes = SWEEP_SIZES.iter().enumerate();
+    sizes.map(|(index, size)| (size.ilog2(), results.median(trial, index)))
+}
+
+fn panel(
+    area: DrawingArea<SVGBackend, Shift>,
+    title: &str,
+    y_axis: impl AsRangedCoord<Value = f64, CoordDescType: ValueFormatter<f64>>,
+    trials: &[Trial],
+    results: &Results,
+) -> Result<()> {
+    let x_axis = SWEEP_SIZES[0].ilog2()..SWEEP_SIZES[SWEEP_SIZES.len() - 1].ilog2();
+    let mut chart = ChartBuilder::on(&area)
+        .caption(title, (FONT.0, 20))
+        .margin(15)
+        .set_left_and_bottom_label_area_size(45)
+        .build_cartesian_2d(x_axis, y_axis)?;
+    (chart.configure_mesh().max_light_lines(1).label_style(FONT))
+        .x_desc("message size, bytes")
+        .x_label_formatter(&|&power| {
+            format!(
+                "{}{}",
+                1 << (power % 10),
+                ["", "K", "M"][power as usize / 10]
+            )
+        })
+        .draw()?;
+    for (trial, colour) in trials.iter().zip(COLOURS.iter().cycle()) {
+        let is_ours = matches!(trial.transport.path, Path::Pioneer(_));
+        let style = colour.stroke_width(if is_ours { 4 } else { 2 });
+        (chart.draw_series(LineSeries::new(points(trial, results), style))?)
+            .label(trial.transport.title)
+            .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
     }
-    let label = |x: f64, below: f64, text: &str| {
-        format!(
-            "<text x='{x:.1}' y='{}' text-anchor='middle'>{text}</text>\n",
-            PANEL_HEIGHT + below
-        )
-    };
-    svg.extend(
-        sizes
-            .iter()
-            .map(|&size| label(x(size), 18.0, &short_size(size))),
-    );
-    svg += &label(PANEL_WIDTH / 2.0, 36.0, "message size, bytes");
-    for (index, trial) in trials.iter().enumerate().rev() {
-        let point = |(&size, figure)| format!("{:.1},{:.1}", x(size), y(figure));
-        let points: Vec<_> = sizes.iter().zip(line(trial)).map(point).collect();
-        svg += &format!(
-            "<polyline points='{}' {}/>\n",
-            points.join(" "),
-            stroke(index, trial)
-        );
+    // Both panels have the same lines, and small messages leave this corner of the latency's free.
+    if !trials[0].more_is_better() {
+        let mut legend = chart.configure_series_labels();
+        (legend
+            .position(SeriesLabelPosition::UpperLeft)
+            .label_font(FONT))
+        .draw()?;
     }
-    svg + "</g>\n"
+    Ok(())
 }
 
-fn stroke(index: usize, trial: &Trial) -> String {
-    let width = match trial.transport.path {
-        Path::Pioneer(_) => 3.5,
-        Path::Stock(_) => 1.5,
-    };
-    format!(
-        "fill='none' stroke='{}' stroke-width='{width}'",
-        COLOURS[index % COLOURS.len()]
-    )
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-fn short_size(size: usize) -> String {
-    match size.ilog2() {
-        20.. => format!("{}M", size >> 20),
-        10.. => format!("{}K", size >> 10),
-        _ => size.to_string(),
-    }
-}
-
-struct Axis {
-    ticks: Vec<f64>,
-    scale: fn(f64) -> f64,
-}
-
-impl Axis {
-    fn linear(figures: &[f64]) -> Self {
-        let most = figures.iter().copied().fold(0.0, f64::max);
-        let step = [1.0, 2.0, 5.0, 10.0]
-            .into_iter()
-            .find(|step| most <= 7.0 * step);
-        let step = step.unwrap_or(20.0);
-        let ticks = (0..=(most / step).ceil() as u32).map(|tick| f64::from(tick) * step);
-        Self {
-            ticks: ticks.collect(),
-            scale: |figure| figure,
+    #[test]
+    fn plot_names_every_transport_and_size() {
+        let (sweeps, mut results) = (crate::bench::plan::sweeps(), Results::default());
+        for (trial, rank) in sweeps.iter().flat_map(|sweep| sweep.iter().zip(1..)) {
+            let figure = |&size| f64::from(rank) * (0.2 + size as f64 / 1e5);
+            results.record(*trial, SWEEP_SIZES.iter().map(figure).collect());
         }
-    }
-
-    fn logarithmic(figures: &[f64]) -> Self {
-        let decades = figures.iter().map(|figure| figure.log10().floor() as i32);
-        let range = decades.clone().min().unwrap_or(0)..=decades.max().unwrap_or(0) + 1;
-        Self {
-            ticks: range.map(|decade| 10f64.powi(decade)).collect(),
-            scale: f64::log10,
+        let svg = draw(&sweeps, &results).unwrap();
+        let titles = sweeps[0].iter().map(|trial| trial.transport.title);
+        for text in titles.chain(["64", "16K", "4M"]) {
+            assert!(svg.lines().any(|line| line == text), "{text} in {svg}");
         }
-    }
-
-    /// How far up the axis a figure lies.
-    fn fraction(&self, figure: f64) -> f64 {
-        let [bottom, top] = [self.ticks[0], self.ticks[self.ticks.len() - 1]].map(self.scale);
-        ((self.scale)(figure) - bottom) / (top - bottom)
     }
 }

@@ -5,54 +5,44 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
+use ipnet::Ipv4Net;
 use pioneer::communicator::Rank;
 
 /// An IPv4 network, in which host r has the address r + 1.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Subnet {
-    network: u32,
-    bits: u8,
-}
+pub(super) struct Subnet(Ipv4Net);
 
 impl FromStr for Subnet {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let parse = |(address, bits): (&str, &str)| {
-            let bits = bits.parse().ok().filter(|bits| (1..=30).contains(bits))?;
-            let network = address.parse::<Ipv4Addr>().ok()?.to_bits();
-            Some(Self { network, bits })
-        };
-        let subnet = text.split_once('/').and_then(parse);
-        let subnet =
-            subnet.context("give an IPv4 network of 1 to 30 bits, such as 10.77.0.0/16")?;
-        let start = Ipv4Addr::from_bits(subnet.network & !subnet.last());
+        // `Ipv4Net`'s own parser reads `010` as ten, which other tools take for octal.
+        let net = (text.split_once('/'))
+            .and_then(|(address, bits)| {
+                Ipv4Net::new(address.parse().ok()?, bits.parse().ok()?).ok()
+            })
+            .filter(|net| (1..=30).contains(&net.prefix_len()))
+            .context("give an IPv4 network of 1 to 30 bits, such as 10.77.0.0/16")?;
+        let network = net.trunc();
         ensure!(
-            start.to_bits() == subnet.network,
-            "that is a host's address; its network is {start}/{}",
-            subnet.bits
+            net == network,
+            "that is a host's address; its network is {network}"
         );
-        Ok(subnet)
+        Ok(Self(net))
     }
 }
 
 impl Subnet {
     pub(super) fn bits(self) -> u8 {
-        self.bits
-    }
-
-    /// How far the broadcast address lies from the network's.
-    fn last(self) -> u32 {
-        u32::MAX >> self.bits
+        self.0.prefix_len()
     }
 
     pub(super) fn address_of(self, rank: Rank, hosts: usize) -> Result<Ipv4Addr> {
-        let room = self.last() as usize - 1;
-        ensure!(
-            hosts <= room,
-            "the subnet has room for {room} hosts, not {hosts}; give a larger --subnet"
-        );
-        Ok(Ipv4Addr::from_bits(self.network + rank as u32 + 1))
+        let room = self.0.hosts().count();
+        let address = self.0.hosts().nth(rank).filter(|_| hosts <= room);
+        address.with_context(|| {
+            format!("the subnet has room for {room} hosts, not {hosts}; give a larger --subnet")
+        })
     }
 
     /// The hosts that a packet is for: one, all, or none if it is not IPv4 or not for the subnet.
@@ -63,11 +53,10 @@ impl Subnet {
             return 0..0;
         };
         let address = Ipv4Addr::from(octets);
-        let place = address.to_bits().wrapping_sub(self.network);
-        if place == self.last() || address.is_broadcast() || address.is_multicast() {
+        if address == self.0.broadcast() || address.is_broadcast() || address.is_multicast() {
             return 0..hosts;
         }
-        match place as usize {
+        match address.to_bits().wrapping_sub(self.0.network().to_bits()) as usize {
             place @ 1.. if place <= hosts => place - 1..place,
             _ => 0..0,
         }
@@ -101,7 +90,13 @@ mod tests {
 
     #[test]
     fn bad_and_small_subnets_are_refused() {
-        for text in ["10.77.0.0", "10.77.0.1/16", "10.0.0.0/31", "fd00::/64"] {
+        for text in [
+            "10.77.0.0",
+            "10.77.0.1/16",
+            "10.0.0.0/31",
+            "010.0.0.0/8",
+            "fd00::/64",
+        ] {
             assert!(text.parse::<Subnet>().is_err(), "{text}");
         }
         let small: Subnet = "10.0.0.0/30".parse().unwrap();

@@ -5,22 +5,19 @@
 //! waited for it, so no signal can reach an unrelated process.
 
 use std::collections::HashSet;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
+use procfs::process::{Process, all_processes};
 use tracing::debug;
 
 /// The time between SIGTERM and SIGKILL, for a process that outlives its launcher.
 const KILL_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// Fields of `/proc/PID/stat`, counted from the one after the name.
-const STATE: usize = 0;
-const PARENT: usize = 1;
 
 /// This process, as the parent of its descendants' orphans.
 pub(super) struct Reaper {
@@ -71,7 +68,8 @@ pub(super) fn terminate(process: Pid, signal: Signal) {
 
 /// Whether a process, which need not be our child, has exited.
 pub(super) fn has_ended(process: Pid) -> bool {
-    stat_field(process, STATE).is_none_or(|state| state == "Z")
+    let stat = Process::new(process.as_raw()).and_then(|process| process.stat());
+    stat.ok().is_none_or(|stat| stat.state == 'Z')
 }
 
 /// The exit status that a shell would report for a process that has ended.
@@ -88,23 +86,10 @@ pub(super) fn killed_by(signal: Signal) -> u8 {
 }
 
 fn children() -> HashSet<Pid> {
-    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let processes = all_processes().into_iter().flatten().flatten();
     processes
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .map(Pid::from_raw)
-        .filter(|&process| stat_field(process, PARENT) == Some(Pid::this().to_string()))
+        .flat_map(|process| process.stat())
+        .filter(|stat| stat.ppid == Pid::this().as_raw())
+        .map(|stat| Pid::from_raw(stat.pid))
         .collect()
-}
-
-fn stat_field(process: Pid, field: usize) -> Option<String> {
-    let stat = fs::read(format!("/proc/{process}/stat")).ok()?;
-    // The name, in brackets, may hold anything.
-    let stat = String::from_utf8_lossy(&stat);
-    Some(
-        stat.rsplit_once(')')?
-            .1
-            .split_whitespace()
-            .nth(field)?
-            .to_owned(),
-    )
 }

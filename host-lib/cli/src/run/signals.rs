@@ -1,10 +1,11 @@
 //! Turns signals into messages.
 
 use std::sync::mpsc::Sender;
-use std::{fs, thread};
+use std::thread;
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal::{self, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use procfs::process::Process;
 use signal_hook::iterator::Signals;
 use tracing::debug;
 
@@ -26,9 +27,6 @@ pub(super) fn forward<T: Send + 'static>(sender: Sender<T>, wrap: fn(Signal) -> 
 }
 
 fn under_nohup() -> bool {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    ignored
-        .and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
-        .is_some_and(|mask| mask & (1 << (SIGHUP as u32 - 1)) != 0)
+    let stat = Process::myself().and_then(|process| process.stat());
+    stat.is_ok_and(|stat| stat.sigignore & (1 << (SIGHUP as u32 - 1)) != 0)
 }
