@@ -1,9 +1,9 @@
 //! The contract between driver and NIC: registers, queues and descriptors.
 //!
 //! Every queue has one writer, which owns `tail`, and one reader, which owns `head`. Both count
-//! entries for ever and wrap at 2^32. `docs/registers.md` is the specification.
+//! the entries since reset, modulo 2^32. `docs/registers.md` is the specification.
 //!
-//! The hidden methods are short cuts for Pioneer's own driver and NIC.
+//! The hidden methods are for Pioneer's own driver and NIC, and may change.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -106,7 +106,7 @@ pub struct Doorbell(pub u32);
 impl Doorbell {
     const PEER_BITS: u32 = MAX_HOSTS.ilog2();
 
-    /// The ring that follows this one, for `peer`.
+    /// The value that the driver writes after this one, to ring for `peer`.
     #[inline]
     pub fn next(self, peer: HostId) -> Self {
         Self((self.0 >> Self::PEER_BITS).wrapping_add(1) << Self::PEER_BITS | peer.0)
@@ -154,7 +154,7 @@ pub enum Loss {
 }
 
 impl Loss {
-    /// The reason with this code.
+    /// The reason with this code, if there is one.
     pub fn from_code(code: u64) -> Option<Self> {
         [Self::Exited, Self::Unreachable, Self::Misdelivered]
             .into_iter()
@@ -223,7 +223,7 @@ impl Header {
 pub struct Descriptor {
     /// Kind, host and length.
     pub header: Header,
-    /// Carried to the receiver unread.
+    /// Two words that reach the receiver unchanged, and mean nothing to the NIC.
     pub immediate: [u64; 2],
     /// An inline payload. Otherwise, in an event, word 0 is the payload's first receive buffer.
     pub body: [u64; INLINE_BYTES / 8],
@@ -236,7 +236,7 @@ impl Descriptor {
         Self::from_words([Header::new(kind, host, 0).0, 0, 0, 0, 0, 0, 0, 0])
     }
 
-    /// The descriptor that a slot's words spell.
+    /// The descriptor in a slot's eight words.
     #[inline]
     pub fn from_words([header, a, b, body @ ..]: [u64; 8]) -> Self {
         Self {
@@ -307,7 +307,19 @@ impl Slot {
         }
     }
 
-    /// Stores a descriptor with this much of a body, at most [`INLINE_BYTES`].
+    /// The `length` bytes that start `offset` bytes into `slots`. Panics unless all lie inside.
+    ///
+    /// Whoever holds the slots by their queue's rules may read and write through the pointer.
+    #[inline]
+    #[doc(hidden)]
+    pub fn bytes(slots: &[Self], offset: usize, length: usize) -> *mut [u8] {
+        assert!(offset <= size_of_val(slots) && length <= size_of_val(slots) - offset);
+        // Slots are atomics, so a shared reference to them allows writing.
+        let start = slots.as_ptr().cast::<u8>().cast_mut();
+        core::ptr::slice_from_raw_parts_mut(start.wrapping_add(offset), length)
+    }
+
+    /// Stores a descriptor whose body starts with `inline`, which has at most [`INLINE_BYTES`].
     #[inline(always)]
     #[doc(hidden)]
     pub fn write_message(&self, header: Header, immediate: [u64; 2], inline: &[u8]) {

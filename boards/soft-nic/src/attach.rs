@@ -16,7 +16,7 @@ use rustix::net::{
 };
 
 use crate::shared::Memory;
-use crate::shared::layout::{Host, Inbox, Pair, PeerState};
+use crate::shared::layout::{Inbox, NicMemory, Pair, PeerState};
 use crate::shared::sync::Fences;
 
 /// Raise this whenever the meaning of the shared memory changes.
@@ -24,14 +24,14 @@ const LAYOUT_VERSION: usize = 1;
 /// Both sides must agree on this. The offsets catch most changes that forgot the version.
 const LAYOUT: u32 = digest(&[
     LAYOUT_VERSION,
-    offset_of!(Host, mailbox),
-    offset_of!(Host, engine.backlog),
-    offset_of!(Host, bar),
+    offset_of!(NicMemory, mailbox),
+    offset_of!(NicMemory, engine.backlog),
+    offset_of!(NicMemory, bar),
     offset_of!(Inbox, losses),
     offset_of!(PeerState, rejected_destination),
     offset_of!(Pair, arrivals.ring),
     offset_of!(Pair, queues),
-    size_of::<Host>(),
+    size_of::<NicMemory>(),
     size_of::<Pair>(),
 ]);
 
@@ -43,13 +43,13 @@ const fn digest(numbers: &[usize]) -> u32 {
 }
 
 const REFUSED: u8 = 0;
-const EQUAL_FENCES: u8 = 1;
-const UNEQUAL_FENCES: u8 = 2;
+const SYMMETRIC_FENCES: u8 = 1;
+const ASYMMETRIC_FENCES: u8 = 2;
 
 /// Who steps a NIC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stepping {
-    /// The rank, inside its library calls, and the fabric while the rank is away.
+    /// The rank, inside its library calls, and the fabric while the rank makes none.
     Inline,
     /// The fabric alone, as if the NIC were hardware. It reaches registered memory only.
     Fabric,
@@ -70,7 +70,8 @@ impl AttachRequest {
     /// The length of a request on the socket.
     pub const BYTES: usize = 13;
 
-    /// Reads a request, or says why the rank cannot be served.
+    /// Reads a request. Fails, with a reason for [`refuse`], if the rank was built for another
+    /// layout of the shared memory.
     pub fn decode(bytes: [u8; Self::BYTES]) -> Result<Self, String> {
         let [a, b, c, d, e, f, g, h, inline, ranks @ ..] = bytes;
         if u32::from_le_bytes([a, b, c, d]) != LAYOUT {
@@ -128,8 +129,8 @@ impl AttachRequest {
             io::Error::other("its shared memory did not arrive; raise the limit on open files")
         })?;
         let fences = match verdict {
-            UNEQUAL_FENCES => Fences::among_unequal(),
-            _ => Fences::EQUAL,
+            ASYMMETRIC_FENCES => Fences::among_asymmetric(),
+            _ => Fences::SYMMETRIC,
         };
         let memory = Memory::open(files, u32::from_le_bytes(hosts) as usize, fences)?;
         Ok((stream, memory))
@@ -138,12 +139,12 @@ impl AttachRequest {
 
 /// Answers a request with the shared memory.
 pub(crate) fn admit(rank: impl AsFd, memory: &Memory) -> io::Result<()> {
-    let machine = memory.machine();
-    let verdict = match machine.fences.are_unequal() {
-        true => UNEQUAL_FENCES,
-        false => EQUAL_FENCES,
+    let shared = memory.shared();
+    let verdict = match shared.fences.are_asymmetric() {
+        true => ASYMMETRIC_FENCES,
+        false => SYMMETRIC_FENCES,
     };
-    let answer = [&[verdict][..], &(machine.hosts.len() as u32).to_le_bytes()].concat();
+    let answer = [&[verdict][..], &(shared.hosts.len() as u32).to_le_bytes()].concat();
     let files = memory.files();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut control = SendAncillaryBuffer::new(&mut space);

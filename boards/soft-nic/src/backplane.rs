@@ -14,7 +14,7 @@ use crate::bridge::Bridge;
 use crate::engine::Engine;
 use crate::shared::Memory;
 use crate::shared::crosspoints::{Channel, Crosspoints};
-use crate::shared::layout::{Host, PeerState};
+use crate::shared::layout::{NicMemory, PeerState};
 use crate::shared::wire::waiter;
 
 /// What an engine tells the fabric.
@@ -22,7 +22,8 @@ use crate::shared::wire::waiter;
 pub enum Call {
     /// This channel has carried a frame.
     Used(ChannelId),
-    /// The token doorbell. For a framed peer it says that the pair's rings have moved.
+    /// The NIC needs a channel to this peer. For a framed peer it says instead that a frame waits
+    /// to depart, or that there is room for one to arrive.
     Peer(HostId),
     /// A frame that was not this NIC's has landed here.
     Rejected {
@@ -33,7 +34,7 @@ pub enum Call {
         /// How many frames the NIC has rejected since it last said so.
         frames: u64,
     },
-    /// The NIC needs a step that its rank may not give it.
+    /// The fabric should step the NIC with [`Backplane::serve`], since its rank may not soon.
     Step,
 }
 
@@ -55,6 +56,8 @@ pub struct Backplane {
 
 impl Backplane {
     /// Makes `hosts` NICs, and crosspoints for switches with `ports` ports in all.
+    ///
+    /// Fails if the memory cannot be made or mapped, as under a low `ulimit -v` or `ulimit -f`.
     pub fn new(hosts: usize, ports: usize) -> io::Result<Self> {
         Ok(Self {
             memory: Memory::create(hosts, ports)?,
@@ -63,6 +66,8 @@ impl Backplane {
     }
 
     /// Hands a rank its NIC. `is_framed` says which peers lie behind a byte link.
+    ///
+    /// Fails if the answer cannot be sent, as when the rank has ended.
     pub fn admit(
         &self,
         rank: impl AsFd,
@@ -70,7 +75,7 @@ impl Backplane {
         rate: LinkRate,
         is_framed: impl Fn(HostId) -> bool,
     ) -> io::Result<()> {
-        let Host { inbox, bar, .. } = self.host(request.host);
+        let NicMemory { inbox, bar, .. } = self.host(request.host);
         let megabits = rate.bits_per_second() / 1_000_000;
         bar.link_rate.write(megabits as u32);
         let by_fabric = request.stepping == Stepping::Fabric;
@@ -78,14 +83,16 @@ impl Backplane {
         for (peer, framed) in (0..self.channels.len() as u32).zip(&inbox.0.framed) {
             framed.write(is_framed(HostId(peer)).into());
         }
-        self.memory.machine().prepare_for(request);
+        self.memory.prefault(request);
         attach::admit(rank, &self.memory)
     }
 
     /// Puts every NIC back as it was made, but for its open channels. No rank may be attached.
+    ///
+    /// Fails if the kernel refuses to free the pages.
     pub fn reset_nics(&self) -> io::Result<()> {
         let hosts = self.channels.len();
-        let grants = (self.memory.machine().hosts.iter().zip(&self.channels))
+        let grants = (self.memory.shared().hosts.iter().zip(&self.channels))
             .filter(|(_, channels)| !channels.is_empty())
             .flat_map(|(host, _)| &host.inbox.0.grants[..hosts]);
         let kept: Vec<u32> = grants.clone().map(Register::read).collect();
@@ -94,19 +101,24 @@ impl Backplane {
         Ok(())
     }
 
-    /// Tells ranks whether they outnumber the cores, and so should give way instead of spinning.
+    /// Tells ranks whether they outnumber the cores, and so should yield instead of spinning.
     pub fn set_crowded(&self, crowded: bool) {
-        self.memory.machine().common.crowded.0.write(crowded.into());
+        self.memory
+            .shared()
+            .common
+            .oversubscribed
+            .0
+            .write(crowded.into());
     }
 
     /// Becomes readable when an engine calls after [`Backplane::arm_bell`].
     pub fn bell(&self) -> BorrowedFd<'_> {
-        self.memory.machine().bell
+        self.memory.shared().bell
     }
 
     /// Has the next call ring the bell. Says whether it is safe to sleep: no call is waiting.
     pub fn arm_bell(&self) -> bool {
-        let common = self.memory.machine().common;
+        let common = self.memory.shared().common;
         common.fabric_asleep.arm();
         fence(SeqCst);
         !common.attention.any()
@@ -114,10 +126,10 @@ impl Backplane {
 
     /// Collects what the engines have to say. Each host's used channels come before its requests.
     pub fn take_calls(&self, calls: &mut Vec<(HostId, Call)>) {
-        let machine = self.memory.machine();
-        machine.common.fabric_asleep.disarm();
-        for index in machine.common.attention.take() {
-            let Some(host) = machine.hosts.get(index) else {
+        let shared = self.memory.shared();
+        shared.common.fabric_asleep.disarm();
+        for index in shared.common.attention.take() {
+            let Some(host) = shared.hosts.get(index) else {
                 continue;
             };
             let id = HostId(index as u32);
@@ -125,7 +137,7 @@ impl Backplane {
             let mut call = |call: Call| calls.push((id, call));
             for peer in mailbox.used.take() {
                 let channel = Channel(host.engine.peers[peer].used_channel.get() as u32);
-                if machine.crosspoints.gates(id).is_open(channel) {
+                if shared.crosspoints.gates(id).is_open(channel) {
                     call(Call::Used(self.channels[index][channel.lane().index()].1));
                 }
             }
@@ -147,7 +159,7 @@ impl Backplane {
 
     /// The crosspoint chips and their cables.
     pub fn crosspoints(&self) -> Crosspoints<'_> {
-        self.memory.machine().crosspoints
+        self.memory.shared().crosspoints
     }
 
     /// Opens the gate of a new channel.
@@ -167,7 +179,7 @@ impl Backplane {
         self.crosspoints().gates(host).close(lane);
     }
 
-    /// Has the engine call at once when this gate's first frame has passed.
+    /// Has the engine ring the bell as soon as this gate's first frame has passed.
     pub fn contend_gate(&self, host: HostId, lane: LaneId) {
         self.crosspoints().gates(host).contend(lane);
     }
@@ -179,41 +191,42 @@ impl Backplane {
         }
     }
 
-    /// Tells an engine that `peer` is lost, behind whatever that peer has already sent it.
+    /// Tells an engine that `peer` is lost. It first takes what that peer has already sent.
     pub fn lose(&self, host: HostId, peer: HostId, loss: Loss) {
-        self.memory.machine().lose(host, peer, loss);
+        self.memory.shared().lose(host, peer, loss);
     }
 
     /// Ends the sleep of `host`'s rank.
     pub fn wake(&self, host: HostId) {
-        let machine = self.memory.machine();
+        let shared = self.memory.shared();
         fence(SeqCst);
-        machine.wake(host);
+        shared.wake(host);
     }
 
     /// Steps a NIC for its rank, unless the rank is doing that itself.
     ///
-    /// If the rank is `away`, the NIC's next credit brings a [`Call::Step`].
-    pub fn serve(&self, host: HostId, away: bool) {
-        let machine = self.memory.machine();
-        let Host { inbox, engine, .. } = self.host(host);
-        let nic = Engine::away(machine, host);
+    /// `rank_is_idle` says that the rank has made no library call lately, or has ended. If messages
+    /// are then left for lack of credit, the next credit brings a [`Call::Step`].
+    pub fn serve(&self, host: HostId, rank_is_idle: bool) {
+        let shared = self.memory.shared();
+        let NicMemory { inbox, engine, .. } = self.host(host);
+        let nic = Engine::in_fabric(shared, host);
         if inbox.0.stepped_by_fabric.read() != 0 {
-            // A rank that never steps needs no turn, and every step has to be the fabric's.
-            nic.await_credit(waiter::FABRIC);
-            machine.fences.heavy();
+            // The rank never steps this NIC, so no lock is needed, and the fabric receives too.
+            nic.request_credit(waiter::FABRIC);
+            shared.fences.heavy();
             let backlog = engine.backlog.len();
             if nic.step() || engine.backlog.len() > backlog {
-                machine.ask_for_step(host);
+                shared.ask_for_step(host);
                 inbox.0.interrupt.fire();
             }
             return;
         }
-        engine.turn.as_fabric(machine.fences, || {
+        engine.lock.try_as_fabric(shared.fences, || {
             nic.transmit();
-            if away && !engine.backlog.is_empty() {
-                nic.await_credit(waiter::FABRIC);
-                machine.fences.heavy();
+            if rank_is_idle && !engine.backlog.is_empty() {
+                nic.request_credit(waiter::FABRIC);
+                shared.fences.heavy();
                 nic.transmit();
             }
         });
@@ -221,10 +234,11 @@ impl Backplane {
 
     /// Takes over from a rank that has ended.
     ///
-    /// If it was killed in the middle of a step, nobody can tell what had gone, so the rest is dropped.
+    /// If it was killed in the middle of a step, it is unknown which messages were sent. All that
+    /// are queued are then dropped, so that none arrives twice.
     pub fn evict_rank(&self, host: HostId) {
-        let nic = Engine::away(self.memory.machine(), host);
-        if self.host(host).engine.turn.evict_rank() {
+        let nic = Engine::in_fabric(self.memory.shared(), host);
+        if self.host(host).engine.lock.evict_rank() {
             nic.discard_all();
         }
         // It may have ended between a queue's tail and the doorbell.
@@ -233,7 +247,7 @@ impl Backplane {
 
     /// A number that changes whenever `host`'s rank calls the library.
     pub fn rank_activity(&self, host: HostId) -> u64 {
-        self.host(host).engine.turn.rank_activity()
+        self.host(host).engine.lock.rank_activity()
     }
 
     /// Whether `host`'s NIC holds a message that it could not send yet.
@@ -242,9 +256,10 @@ impl Backplane {
         backlog.any(|peer| self.has_queued(host, peer))
     }
 
-    /// Whether `host`'s doorbell is unanswered. Rank and fabric may each have left it to the other.
+    /// Whether `host`'s doorbell is unanswered. That happens when the rank and the fabric try
+    /// for the engine's lock at once, and both back out.
     pub fn is_ringing(&self, host: HostId) -> bool {
-        let Host { bar, engine, .. } = self.host(host);
+        let NicMemory { bar, engine, .. } = self.host(host);
         u64::from(bar.doorbell.read()) != engine.doorbell_seen.get()
     }
 
@@ -278,11 +293,11 @@ impl Backplane {
 
     /// The rings between the engines and the ports, for framed pairs.
     pub fn bridge(&self) -> Bridge<'_> {
-        Bridge(self.memory.machine())
+        Bridge(self.memory.shared())
     }
 
-    fn host(&self, host: HostId) -> &Host {
-        self.memory.machine().host(host)
+    fn host(&self, host: HostId) -> &NicMemory {
+        self.memory.shared().host(host)
     }
 }
 
@@ -293,13 +308,15 @@ mod tests {
     use pioneer_protocol::nic::{Doorbell, Header, Kind};
 
     use super::*;
+    use crate::shared::lock::EngineLock;
+    use crate::shared::sync::Fences;
 
     const HOST: HostId = HostId(0);
 
     /// A NIC whose rank has queued a message to itself, and has not rung the doorbell.
     fn with_unrung_message() -> Backplane {
         let backplane = Backplane::new(1, 0).unwrap();
-        let queues = &backplane.memory.machine().pair(HOST, HOST).queues;
+        let queues = &backplane.memory.shared().pair(HOST, HOST).queues;
         queues.messages[0].write_message(Header::new(Kind::Message, HOST, 1), [0; 2], &[7]);
         backplane.host(HOST).bar.peers[0].messages.tail.write(1);
         backplane
@@ -327,7 +344,7 @@ mod tests {
                 stepping: Stepping::Inline,
                 ranks,
             };
-            backplane.memory.machine().peers_to_prepare(request).len()
+            backplane.memory.peers_to_prefault(request).len()
         };
         assert_eq!([2, 64, 65, 0, u32::MAX].map(prepared), [2, 64, 0, 0, 0]);
         let elsewhere = &backplane.host(HOST).inbox.0.framed[10..];
@@ -344,17 +361,35 @@ mod tests {
         assert!(!backplane.is_ringing(HOST) && backplane.has_arrivals(HOST));
     }
 
+    fn lock(backplane: &Backplane) -> (&EngineLock, Fences) {
+        let fences = backplane.memory.shared().fences;
+        (&backplane.host(HOST).engine.lock, fences)
+    }
+
     #[test]
-    fn rank_killed_inside_a_step_loses_its_turn_and_sends_nothing_twice() {
+    fn rank_killed_inside_a_step_loses_the_lock_and_sends_nothing_twice() {
         let backplane = with_unrung_message();
-        let (turn, fences) = (
-            &backplane.host(HOST).engine.turn,
-            backplane.memory.machine().fences,
+        let (lock, fences) = lock(&backplane);
+        let as_if_killed_here = || {
+            assert_eq!(lock.try_as_fabric(fences, || ()), None);
+            assert!(!is_sent_after_eviction(&backplane));
+            lock.try_as_fabric(fences, || ())
+        };
+        let afterwards = lock.try_as_rank(fences, || false, as_if_killed_here);
+        assert_eq!(afterwards, Some(Some(())));
+    }
+
+    #[test]
+    fn lock_still_excludes_the_fabric_after_a_caught_panic() {
+        let backplane = with_unrung_message();
+        let (lock, fences) = lock(&backplane);
+        let panics = || lock.try_as_rank::<()>(fences, || false, || resume_unwind(Box::new(())));
+        assert!(catch_unwind(AssertUnwindSafe(panics)).is_err());
+        let fabric_enters = || lock.try_as_fabric(fences, || ()).is_some();
+        assert_eq!(
+            lock.try_as_rank(fences, || false, fabric_enters),
+            Some(false)
         );
-        let killed = || turn.as_rank::<()>(fences, || false, || resume_unwind(Box::new(())));
-        assert!(catch_unwind(AssertUnwindSafe(killed)).is_err());
-        assert_eq!(turn.as_fabric(fences, || ()), None);
-        assert!(!is_sent_after_eviction(&backplane));
-        assert_eq!(turn.as_fabric(fences, || ()), Some(()));
+        assert!(fabric_enters());
     }
 }

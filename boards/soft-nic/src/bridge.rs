@@ -5,7 +5,7 @@
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Descriptor, Header, INLINE_BYTES, Kind, Loss};
 
-use crate::shared::Machine;
+use crate::shared::Shared;
 use crate::shared::wire::{BURST_BYTES, NARROW, payload_end, waiter};
 
 const RECORD_HEAD: usize = 24;
@@ -16,7 +16,7 @@ pub struct BrokenRecord;
 
 /// The port's side of the rings of framed pairs.
 #[derive(Clone, Copy)]
-pub struct Bridge<'a>(pub(crate) &'a Machine<'a>);
+pub struct Bridge<'a>(pub(crate) &'a Shared<'a>);
 
 impl Bridge<'_> {
     /// Appends the next frame that leaves `from` for `to` to `stream`. Says whether there was one.
@@ -45,7 +45,8 @@ impl Bridge<'_> {
         self.0.pair(from, to).departures.peek().is_some()
     }
 
-    /// How many bytes the record at the start of `stream` has, as far as `stream` tells.
+    /// How many bytes the record at the start of `stream` has, or if `stream` is too short to tell,
+    /// how many its head has. Fails if the head gives a length that no frame has.
     pub fn record_length(stream: &[u8]) -> Result<usize, BrokenRecord> {
         let header = stream.first_chunk().copied().map(u64::from_le_bytes);
         match header.map_or(0, |word| Header(word).length()) {
@@ -54,8 +55,8 @@ impl Bridge<'_> {
         }
     }
 
-    /// Puts a whole `record` in the ring of `to`'s engine. If there is no credit it says so, and
-    /// the engine calls when there is.
+    /// Puts a whole `record` in the ring of `to`'s engine. Gives false if the ring is full; a
+    /// [`Call::Peer`](crate::Call::Peer) from `to` then follows when it has room.
     pub fn arrive(&self, from: HostId, to: HostId, record: &[u8]) -> bool {
         let (head, payload) = record.split_at(RECORD_HEAD);
         let mut words = [0; 8];
@@ -74,7 +75,7 @@ impl Bridge<'_> {
         }
         let wire = &self.0.pair(from, to).arrivals;
         let credit = wire.credit(frame.header, NARROW).or_else(|| {
-            wire.ring.await_credit(waiter::PORT);
+            wire.ring.request_credit(waiter::PORT);
             self.0.fences.heavy();
             wire.credit(frame.header, NARROW)
         });

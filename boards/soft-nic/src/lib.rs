@@ -1,8 +1,9 @@
 //! The Pioneer NIC in software, behind its registers.
 //!
-//! A NIC has two halves. Its *engine* moves frames between the driver's queues and the wire; it
-//! lives in shared memory and runs in the rank ([`Nic`]) or, while the rank is away, in the fabric
-//! ([`Backplane`]). Its *port* speaks to the switch, and always runs in the fabric.
+//! The NIC's *engine* moves frames between the driver's queues and the rings to other NICs. Its
+//! state lies in shared memory, so two processes can step it: the rank inside its library calls
+//! ([`SoftNic`]), and the fabric's process when the rank makes none ([`Backplane`]). The NIC's
+//! *port*, which speaks to the switch, is the crate `pioneer-nic` and always runs in the fabric.
 //!
 //! This crate serves the other Pioneer crates. Programs use `pioneer`.
 
@@ -10,12 +11,11 @@ mod attach;
 mod backplane;
 mod bridge;
 mod engine;
-mod nic;
+mod rank;
 mod shared;
 
 pub use attach::{AttachRequest, Stepping, refuse};
 pub use backplane::{Backplane, Call, Received};
 pub use bridge::{Bridge, BrokenRecord};
-pub use nic::{Nic, Waker};
+pub use rank::SoftNic;
 pub use shared::crosspoints::{Crosspoints, FarEnd, GlobalPort};
-pub use shared::mapping::{payload_address, read_payload, write_payload};

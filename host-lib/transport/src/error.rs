@@ -75,6 +75,12 @@ pub enum Failure {
     /// The fabric's process has ended.
     #[error("the fabric's process has ended")]
     FabricGone,
+    /// The NIC could not address a buffer, and has stopped. The soft NIC of a job never does this.
+    #[doc(hidden)]
+    #[error(
+        "the NIC has stopped, as it cannot address so much memory at once: send less at a time"
+    )]
+    Unmappable,
 }
 
 impl Failure {

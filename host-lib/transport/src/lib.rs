@@ -8,6 +8,8 @@
 
 pub mod communicator;
 #[allow(unsafe_code)]
+mod device;
+#[allow(unsafe_code)]
 mod driver;
 mod endpoint;
 mod error;

@@ -20,42 +20,43 @@ pub(super) enum Path {
     Port,
 }
 
-/// Leave to send one frame.
+/// The right to send one frame: an open path, and credit in the ring at its end.
 #[derive(Clone, Copy)]
-pub(super) struct Clearance<'a> {
+pub(super) struct SendPermit<'a> {
     pub(super) wire: &'a Wire,
     pub(super) credit: Credit,
     pub(super) path: Path,
-    pub(super) landing: HostId,
+    pub(super) exit_host: HostId,
 }
 
 impl<'a> Engine<'a> {
-    /// Leave to send a frame with this header now: it needs both credit and an open gate.
+    /// A permit for a frame with this header, unless there is no credit or no open channel. In the
+    /// second case it asks for a channel.
     #[inline(always)]
-    pub(super) fn clear(&self, peer: HostId, header: Header) -> Option<Clearance<'a>> {
+    pub(super) fn permit(&self, peer: HostId, header: Header) -> Option<SendPermit<'a>> {
         let (_, state) = self.peer(peer);
-        let (path, landing) = if self.gate_is_open(state) {
-            (Path::Channel, HostId(state.landing.get() as u32))
+        let (path, exit_host) = if self.gate_is_open(state) {
+            (Path::Channel, HostId(state.exit_host.get() as u32))
         } else {
             self.find_path(peer, header)?
         };
-        let wire = self.wire(path, landing);
-        Some(Clearance {
+        let wire = self.wire(path, exit_host);
+        Some(SendPermit {
             wire,
             credit: wire.credit(header, window(state))?,
             path,
-            landing,
+            exit_host,
         })
     }
 
     /// Tells the far end of the frame just sent.
     #[inline(always)]
-    pub(super) fn announce(&self, peer: HostId, sent: Clearance<'a>) {
+    pub(super) fn announce(&self, peer: HostId, sent: SendPermit<'a>) {
         if sent.path == Path::Port {
-            return self.machine.call_port(self.id, peer);
+            return self.shared.call_port(self.id, peer);
         }
-        self.machine
-            .announce_frames(sent.wire, self.id, sent.landing);
+        self.shared
+            .announce_frames(sent.wire, self.id, sent.exit_host);
     }
 
     /// Tells the port when a channel has carried its first frames, and so may be revoked.
@@ -67,10 +68,10 @@ impl<'a> Engine<'a> {
         }
     }
 
-    /// Has `waiter` told when any peer in the backlog gives credit.
-    pub(crate) fn await_credit(&self, waiter: u32) {
+    /// Asks that `waiter` be woken when any peer in the backlog gives credit.
+    pub(crate) fn request_credit(&self, waiter: u32) {
         for peer in self.host.engine.backlog.iter() {
-            self.wire(self.path(peer), peer).ring.await_credit(waiter);
+            self.wire(self.path(peer), peer).ring.request_credit(waiter);
         }
     }
 
@@ -90,8 +91,8 @@ impl<'a> Engine<'a> {
     }
 
     #[inline]
-    fn wire(&self, path: Path, landing: HostId) -> &'a Wire {
-        let pair = &self.outgoing[landing.index()];
+    fn wire(&self, path: Path, exit_host: HostId) -> &'a Wire {
+        let pair = &self.outgoing[exit_host.index()];
         match path {
             Path::Port => &pair.departures,
             Path::Channel | Path::Loopback => &pair.arrivals,
@@ -107,52 +108,53 @@ impl<'a> Engine<'a> {
         let (_, state) = self.peer(peer);
         let granted = Channel(self.host.inbox.0.grants[peer.index()].read());
         if u64::from(granted.0) != state.channel.get() {
-            let landing = self.machine.crosspoints.walk(self.id, granted);
+            let exit_host = self.shared.crosspoints.walk(self.id, granted);
             let open = self.gates.is_open(granted);
-            if open && landing.is_none() {
-                // The fabric is changing crosspoints: let it finish, and walk them again.
+            if open && exit_host.is_none() {
+                // The fabric is changing crosspoints: let it finish. Disarming keeps the rank from
+                // sleeping before it has walked them again.
                 std::thread::yield_now();
                 self.host.inbox.0.interrupt.disarm();
                 return None;
             }
             state.channel.set(granted.0.into());
-            self.set_token_out(state, false);
-            if let (true, Some(landing)) = (open, landing) {
-                state.landing.set(landing.0.into());
-                return Some((path, landing));
+            self.set_token_pending(state, false);
+            if let (true, Some(exit_host)) = (open, exit_host) {
+                state.exit_host.set(exit_host.0.into());
+                return Some((path, exit_host));
             }
         }
-        // A channel that could not drain would hold its lanes for nothing.
+        // Without credit the channel would hold its lanes and carry nothing, so none is asked for.
         let has_credit = || self.wire(path, peer).credit(header, window(state));
-        if !state.token_out.is_set() && has_credit().is_some() {
-            self.set_token_out(state, true);
+        if !state.token_pending.is_set() && has_credit().is_some() {
+            self.set_token_pending(state, true);
             if self.reach == Reach::Process {
-                self.host.engine.turn.become_careful();
+                self.host.engine.lock.promise_full_fence();
             }
-            self.machine.call_port(self.id, peer);
+            self.shared.call_port(self.id, peer);
         }
         None
     }
 
-    pub(super) fn set_token_out(&self, state: &PeerState, out: bool) {
-        let change = u64::from(out).wrapping_sub(state.token_out.get());
-        self.host.engine.tokens_out.add(change);
-        state.token_out.set(out.into());
+    pub(super) fn set_token_pending(&self, state: &PeerState, out: bool) {
+        let change = u64::from(out).wrapping_sub(state.token_pending.get());
+        self.host.engine.tokens_pending.add(change);
+        state.token_pending.set(out.into());
     }
 
     #[cold]
     fn report_first_use(&self, peer: HostId, state: &PeerState) {
         state.used_channel.set(state.channel.get());
-        if state.landing.get() == u64::from(peer.0) {
+        if state.exit_host.get() == u64::from(peer.0) {
             state.warm_channel.set(state.channel.get());
         }
         self.host.mailbox.0.used.raise(peer.index() % MAX_HOSTS);
-        self.machine.common.attention.raise(self.id.index());
+        self.shared.common.attention.raise(self.id.index());
         // Unless a token waits for the lane, the fabric can read this when it next wakes.
         if self.gates.is_contended(Channel(state.channel.get() as u32))
-            || self.host.engine.tokens_out.is_set()
+            || self.host.engine.tokens_pending.is_set()
         {
-            self.machine.call_fabric(self.id);
+            self.shared.call_fabric(self.id);
         }
     }
 }

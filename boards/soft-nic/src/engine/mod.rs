@@ -1,7 +1,7 @@
 //! The NIC's engine: moves frames between the driver's queues and the wires.
 //!
-//! It keeps no state of its own outside shared memory, so the rank and the fabric can take turns
-//! at running it.
+//! All its state lies in shared memory, so whichever of the rank and the fabric holds its lock can
+//! run it.
 
 mod channel;
 mod receive;
@@ -9,12 +9,13 @@ mod transmit;
 mod window;
 
 use pioneer_protocol::HostId;
-use pioneer_protocol::nic::{Descriptor, EVENT_SLOTS, MAX_HOSTS, PeerRegisters, Transfer};
+use pioneer_protocol::nic::{Descriptor, EVENT_SLOTS, MAX_HOSTS, PeerRegisters, Slot, Transfer};
 
-use crate::shared::Machine;
+use crate::shared::Shared;
 use crate::shared::crosspoints::Gates;
-use crate::shared::layout::{Host, Pair, PeerState};
-use crate::shared::mapping::payload_address;
+use crate::shared::layout::{NicMemory, Pair, PeerState};
+use crate::shared::sleep::Steppable;
+use crate::shared::wire::waiter;
 
 /// Which memory a step can touch.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,12 +26,12 @@ enum Reach {
     Registered,
 }
 
-/// One NIC, for whoever has its turn.
+/// One NIC's engine. Whoever calls its methods holds its lock.
 #[derive(Clone, Copy)]
 pub(crate) struct Engine<'a> {
-    pub(crate) machine: &'a Machine<'a>,
+    pub(crate) shared: &'a Shared<'a>,
     pub(crate) id: HostId,
-    pub(crate) host: &'a Host,
+    pub(crate) host: &'a NicMemory,
     /// What leaves this NIC, by destination.
     pub(crate) outgoing: &'a [Pair],
     gates: Gates<'a>,
@@ -40,13 +41,13 @@ pub(crate) struct Engine<'a> {
 impl<'a> Engine<'a> {
     /// The engine as the fabric runs it.
     #[inline]
-    pub(crate) fn away(machine: &'a Machine<'a>, id: HostId) -> Self {
+    pub(crate) fn in_fabric(shared: &'a Shared<'a>, id: HostId) -> Self {
         Self {
-            machine,
+            shared,
             id,
-            host: machine.host(id),
-            outgoing: machine.pairs_from(id),
-            gates: machine.crosspoints.gates(id),
+            host: shared.host(id),
+            outgoing: shared.pairs_from(id),
+            gates: shared.crosspoints.gates(id),
             reach: Reach::Registered,
         }
     }
@@ -57,10 +58,10 @@ impl<'a> Engine<'a> {
     /// Whenever it runs, every transfer in the NIC's queues names memory of this process that the
     /// NIC may use.
     #[inline]
-    pub(crate) unsafe fn inline(machine: &'a Machine<'a>, id: HostId) -> Self {
+    pub(crate) unsafe fn in_rank(shared: &'a Shared<'a>, id: HostId) -> Self {
         Self {
             reach: Reach::Process,
-            ..Self::away(machine, id)
+            ..Self::in_fabric(shared, id)
         }
     }
 
@@ -96,9 +97,27 @@ impl<'a> Engine<'a> {
         if transfer.address & Transfer::REGISTERED != 0 {
             let offset = (transfer.address - Transfer::REGISTERED) as usize;
             let length = transfer.length as usize;
-            return Some(payload_address(&self.host.registered, offset, length));
+            return Some(Slot::bytes(&self.host.registered, offset, length).cast());
         }
         (self.reach == Reach::Process)
             .then(|| std::ptr::with_exposed_provenance_mut(transfer.address as usize))
+    }
+}
+
+impl Steppable for Engine<'_> {
+    fn awaits_channel(&self) -> bool {
+        self.host.engine.tokens_pending.is_set()
+    }
+
+    fn request_credit_wakeup(&self) {
+        self.request_credit(waiter::RANK);
+    }
+
+    fn step(&self) -> bool {
+        Engine::step(self)
+    }
+
+    fn has_events(&self) -> bool {
+        self.host.bar.events.waiting() > 0
     }
 }

@@ -11,11 +11,11 @@ use crate::shared::layout::PeerState;
 use crate::shared::ring::Frame;
 use crate::shared::wire::{WIDE, Wire, is_expected, payload_end};
 
-/// A step takes no more long frames than this from one peer, so that the others get their turn.
+/// A step takes no more long frames than this from one peer, so that it delays the others little.
 const FRAMES_PER_STEP: u32 = 16;
 /// A ring that stays empty while this many are polled, a few milliseconds, is no longer watched.
 const POLLS_PER_SWEEP: u64 = 1 << 18;
-/// So few rings cost less to poll than to stop polling.
+/// Up to this many rings stay watched even if idle: polling them costs less than the heavy fence.
 const ALWAYS_WATCHED: usize = 1;
 /// With more than this still to come, a burst would leave the cache before anybody read it. So it
 /// goes straight to memory, which saves fetching the lines that it overwrites.
@@ -39,7 +39,7 @@ impl Engine<'_> {
             received |= self.receive_from(peer);
         }
         if received && !self.can_post() {
-            // The peers at the end of the list got nothing in.
+            // The event queue filled, perhaps before the last peers were polled: be fair to them.
             engine.watched.rotate();
         }
         engine.polls_since_sweep.add(engine.watched.len() as u64);
@@ -51,7 +51,7 @@ impl Engine<'_> {
 
     #[inline]
     fn wire_from(&self, peer: HostId) -> &Wire {
-        &self.machine.pair(peer, self.id).arrivals
+        &self.shared.pair(peer, self.id).arrivals
     }
 
     #[inline(always)]
@@ -66,7 +66,7 @@ impl Engine<'_> {
             state.streaming.set(0);
             return false;
         };
-        // A look at the following line is a cache miss, which a lone frame should not wait for.
+        // Reading the following cell is a cache miss, so it is done only in a stream of frames.
         let short = match streaming {
             true => self.take_short_messages(peer, wire, frame, true),
             false => self.take_short_messages(peer, wire, frame, false),
@@ -74,13 +74,13 @@ impl Engine<'_> {
         let taken = short || self.take_other_frames(peer, wire, streaming);
         if taken {
             state.streaming.set(1);
-            self.machine.announce_credit(wire, peer, self.id);
+            self.shared.announce_credit(wire, peer, self.id);
         }
         taken
     }
 
-    /// Passes the driver `frame`, and if `more` those behind it, for as long as they are short
-    /// messages and in order. Says whether there was any.
+    /// The fast path of [`Engine::take_frame`]: posts an event for `frame`, and if `more` for those
+    /// behind it, as long as they are short messages in sequence. Says whether there was any.
     #[inline(always)]
     fn take_short_messages<'w>(
         &self,
@@ -139,7 +139,7 @@ impl Engine<'_> {
             // The driver has been told that nothing more comes, and has its transfers back.
             _ if state.lost.is_set() => Outcome::Taken,
             Kind::Message | Kind::Control if expected => {
-                wire.expect_payload(&frame);
+                wire.prefetch_payload(&frame);
                 self.take_message(peer, frame)
             }
             Kind::Burst if expected => self.take_burst(peer, wire, &frame),
@@ -227,7 +227,7 @@ impl Engine<'_> {
         }
         state.payload_owed.set(0);
         wire.ring.release_payload(state.payload_end.get() as u32);
-        self.machine.announce_credit(wire, peer, self.id);
+        self.shared.announce_credit(wire, peer, self.id);
     }
 
     #[cold]
@@ -235,10 +235,10 @@ impl Engine<'_> {
         self.host.mailbox.0.rejected_frames.fetch_add(1, Relaxed);
         state.rejected_destination.set(header.host().0.into());
         self.host.mailbox.0.rejected.raise(peer.index());
-        self.machine.call_fabric(self.id);
+        self.shared.call_fabric(self.id);
     }
 
-    /// Starts watching the rings that have frames, and reports lost peers. Says whether it did that.
+    /// Starts watching the rings that have frames, and reports lost peers. Says whether it reported any.
     #[cold]
     fn read_inbox(&self) -> bool {
         let inbox = &self.host.inbox.0;
@@ -275,7 +275,7 @@ impl Engine<'_> {
     fn stop_watching_idle_rings(&self) {
         let engine = &self.host.engine;
         engine.polls_since_sweep.set(0);
-        if engine.watched.len() <= ALWAYS_WATCHED || !self.machine.fences.heavy_is_sound() {
+        if engine.watched.len() <= ALWAYS_WATCHED || !self.shared.fences.heavy_is_sound() {
             return;
         }
         let mut stopped = false;
@@ -292,7 +292,7 @@ impl Engine<'_> {
             return;
         }
         // A sender that still saw the ring watched has not announced its frame.
-        self.machine.fences.heavy();
+        self.shared.fences.heavy();
         engine.watched.retain(|peer| {
             let wire = self.wire_from(peer);
             let keep = wire.ring.is_watched() || wire.peek().is_some();

@@ -2,17 +2,16 @@
 
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{
-    Descriptor, Doorbell, Header, INLINE_BYTES, Kind, MESSAGE_SLOTS, TRANSFER_SLOTS,
+    Descriptor, Doorbell, Header, INLINE_BYTES, Kind, MESSAGE_SLOTS, Slot, TRANSFER_SLOTS,
 };
 
 use super::Engine;
-use super::channel::Clearance;
+use super::channel::SendPermit;
 use crate::shared::crosspoints::Channel;
 use crate::shared::layout::PeerState;
-use crate::shared::mapping::read_payload;
 use crate::shared::wire::{BURST_BYTES, numbered};
 
-/// A step sends no more bursts than this to one peer, so that other work gets its turn.
+/// A step sends no more bursts than this to one peer, so that it delays other peers little.
 const BURSTS_PER_STEP: usize = 8;
 
 impl<'a> Engine<'a> {
@@ -36,11 +35,11 @@ impl<'a> Engine<'a> {
         sent
     }
 
-    /// Answers the doorbell, if it was rung for one short message to `peer` and the channel is warm.
-    ///
-    /// This is [`Engine::answer_doorbell`] for the commonest case, in a straight line.
+    /// The fast path of [`Engine::answer_doorbell`]: the doorbell was rung once, for one short
+    /// message to `peer`, whose channel is open and has been used. Otherwise it changes nothing
+    /// and gives false.
     #[inline(always)]
-    pub(crate) fn send_lone_message(&self, peer: HostId) -> bool {
+    pub(crate) fn send_single_message(&self, peer: HostId) -> bool {
         let (host, pair) = (self.host, &self.outgoing[peer.index()]);
         let (registers, state) = self.peer(peer);
         let (queue, wire) = (&registers.messages, &pair.arrivals);
@@ -60,7 +59,7 @@ impl<'a> Engine<'a> {
             state.frames_sent.add(1);
             queue.head.write(head.wrapping_add(1));
             host.engine.doorbell_seen.set(doorbell.0.into());
-            self.machine.announce_frames(wire, self.id, peer);
+            self.shared.announce_frames(wire, self.id, peer);
         }
         may_go
     }
@@ -83,6 +82,7 @@ impl<'a> Engine<'a> {
         sent
     }
 
+    /// Adds every peer with something to send to the backlog.
     #[cold]
     pub(crate) fn find_missed_work(&self) {
         self.peers()
@@ -96,7 +96,7 @@ impl<'a> Engine<'a> {
     }
 
     fn peers(&self) -> impl Iterator<Item = HostId> {
-        (0..self.machine.hosts.len() as u32).map(HostId)
+        (0..self.shared.hosts.len() as u32).map(HostId)
     }
 
     #[inline]
@@ -137,7 +137,7 @@ impl<'a> Engine<'a> {
         for queue in [&registers.messages, &registers.sends] {
             queue.head.write(queue.tail.read());
         }
-        self.set_token_out(state, false);
+        self.set_token_pending(state, false);
     }
 
     #[inline(always)]
@@ -156,16 +156,18 @@ impl<'a> Engine<'a> {
                 head = head.wrapping_add((MESSAGE_SLOTS - index) as u32);
                 continue;
             }
-            let Some(clearance) = self.clear(peer, message.header) else {
+            let Some(permit) = self.permit(peer, message.header) else {
                 break;
             };
             let payload = match message.header.length() {
                 0..=INLINE_BYTES => &[],
                 // SAFETY: slots between head and tail are the NIC's.
-                length => unsafe { read_payload(&slots[index + 1..], length) },
+                length => unsafe { &*Slot::bytes(&slots[index + 1..], 0, length) },
             };
-            self.send_frame(peer, state, clearance, message, payload);
+            self.send_frame(peer, state, permit, message, payload);
             head = head.wrapping_add(1 + message.header.payload_slots() as u32);
+            // At once, so that a panic over a later message does not have this one sent again.
+            registers.messages.head.write(head);
             sent = true;
         }
         registers.messages.head.write(head);
@@ -187,9 +189,9 @@ impl<'a> Engine<'a> {
             let length = BURST_BYTES.min((transfer.length - offset) as usize);
             let mut frame = Descriptor::bare(Kind::Burst, peer);
             frame.header = Header::new(Kind::Burst, peer, length);
-            let Some((start, clearance)) = self
+            let Some((start, permit)) = self
                 .locate(transfer)
-                .and_then(|start| Some((start, self.clear(peer, frame.header)?)))
+                .and_then(|start| Some((start, self.permit(peer, frame.header)?)))
             else {
                 return burst > 0;
             };
@@ -198,7 +200,7 @@ impl<'a> Engine<'a> {
             if length <= INLINE_BYTES {
                 frame.set_inline(payload);
             }
-            self.send_frame(peer, state, clearance, frame, payload);
+            self.send_frame(peer, state, permit, frame, payload);
             state.send_offset.add(length as u64);
             if state.send_offset.get() == transfer.length {
                 state.send_offset.set(0);
@@ -214,14 +216,14 @@ impl<'a> Engine<'a> {
         &self,
         peer: HostId,
         state: &PeerState,
-        clearance: Clearance<'a>,
+        permit: SendPermit<'a>,
         mut frame: Descriptor,
         payload: &[u8],
     ) {
         frame.header = numbered(frame.header, state.frames_sent.get());
-        clearance.wire.send(clearance.credit, frame, payload);
+        permit.wire.send(permit.credit, frame, payload);
         state.frames_sent.add(1);
-        self.announce(peer, clearance);
+        self.announce(peer, permit);
         self.widen_if_busy(state, frame.header);
     }
 }

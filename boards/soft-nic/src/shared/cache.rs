@@ -10,7 +10,7 @@ pub(crate) enum Stores {
 
 /// Starts to take the line of `value` from other cores.
 #[inline(always)]
-pub(crate) fn prepare_to_write<T>(value: &T) {
+pub(crate) fn prefetch_for_write<T>(value: &T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch changes no memory.
     unsafe {
@@ -21,7 +21,7 @@ pub(crate) fn prepare_to_write<T>(value: &T) {
 
 /// Starts to fetch the line of `value`.
 #[inline(always)]
-pub(crate) fn prepare_to_read<T>(value: &T) {
+pub(crate) fn prefetch_for_read<T>(value: &T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch changes no memory.
     unsafe {

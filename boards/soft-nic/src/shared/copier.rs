@@ -9,10 +9,10 @@ use std::time::Instant;
 use pioneer_protocol::nic::Slot;
 
 use super::cache::{Stores, copy};
-use super::layout::Word;
-use super::mapping::{payload_address, write_payload};
+use super::layout::RelaxedU64;
 
-/// A shorter payload is not worth a look at the clock, and its reader would wait for memory.
+/// A shorter payload always takes cached stores: timing it costs too much, and its reader would
+/// wait for main memory.
 const TIMED_BYTES: usize = 16 * 1024;
 /// One timed payload in this many goes the way that seems slower, in case that has changed.
 const TRIAL_EVERY: u64 = 256;
@@ -21,22 +21,23 @@ const FIRST_TRIAL: u64 = 32;
 /// Writes the payloads of one ring.
 #[repr(C)]
 pub(crate) struct Copier {
-    copies: Word,
+    copies: RelaxedU64,
     /// Recent nanoseconds for 64 KiB.
-    cached_cost: Word,
-    uncached_cost: Word,
+    cached_cost: RelaxedU64,
+    uncached_cost: RelaxedU64,
 }
 
 impl Copier {
     /// Copies `bytes` to the start of `slots`.
     ///
     /// # Safety
-    /// As for [`write_payload`].
+    /// Nothing else uses the slots.
     #[inline(never)]
     pub(crate) unsafe fn write(&self, slots: &[Slot], bytes: &[u8]) {
+        let target = Slot::bytes(slots, 0, bytes.len()).cast::<u8>();
         if bytes.len() < TIMED_BYTES {
-            // SAFETY: the caller's promise.
-            return unsafe { write_payload(slots, bytes) };
+            // SAFETY: the range is checked, and the caller holds the slots.
+            return unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         }
         self.copies.add(1);
         let is_trial = self.copies.get() % TRIAL_EVERY == FIRST_TRIAL;
@@ -46,18 +47,18 @@ impl Copier {
         };
         let start = Instant::now();
         // SAFETY: the range is checked, and the caller holds the slots.
-        unsafe { copy(bytes, payload_address(slots, 0, bytes.len()), stores) };
+        unsafe { copy(bytes, target, stores) };
         let cost = (start.elapsed().as_nanos() as u64) * (64 << 10) / bytes.len() as u64;
         estimate.set(smoothed(estimate.get(), cost));
     }
 
-    /// The reader pays for an uncached payload too, so it has to win clearly.
+    /// Uncached stores slow the reader too, so they must be a third faster here to be chosen.
     fn prefers_uncached(&self) -> bool {
         self.uncached_cost.is_set() && self.uncached_cost.get() * 3 < self.cached_cost.get() * 2
     }
 }
 
-/// A page fault or a lost core only ever makes a copy slower, so estimates fall fast and rise slowly.
+/// A page fault or a preemption only ever makes a copy slower, so estimates fall fast and rise slowly.
 fn smoothed(estimate: u64, cost: u64) -> u64 {
     match estimate {
         0 => cost,

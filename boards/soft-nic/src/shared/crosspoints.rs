@@ -1,11 +1,10 @@
 //! The crosspoint chips and the cables between them. The fabric writes; ranks can only read.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::fence;
 
 use pioneer_protocol::{HostId, LaneId};
 
-use super::sync::AtomicU64;
+use super::sync::{AtomicU64, fence};
 
 /// Room for every lane that a link can have.
 const LANES: usize = 256;
@@ -13,6 +12,34 @@ const LANES: usize = 256;
 const LONGEST_WALK: usize = 1024;
 const TO_HOST: u64 = 1 << 63;
 const CONTENDED: u64 = 1 << 32;
+
+/// One word of the tables.
+///
+/// Ranks map the tables read-only, and there Rust allows only relaxed loads: a stronger one may be
+/// compiled to an instruction that writes. So this type has no other, and readers add fences.
+#[derive(Default)]
+#[repr(transparent)]
+pub(crate) struct Entry(AtomicU64);
+
+impl Entry {
+    #[inline]
+    fn read(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    /// Reads, and sees all that the fabric wrote before the value.
+    #[inline]
+    fn acquire(&self) -> u64 {
+        let value = self.read();
+        fence(Acquire);
+        value
+    }
+
+    /// Only the fabric's process writes, and from one thread.
+    fn write(&self, value: u64) {
+        self.0.store(value, Release);
+    }
+}
 
 /// A port's number among all the ports of all switches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,7 +59,7 @@ pub enum FarEnd {
 pub(crate) struct Channel(pub(crate) u32);
 
 impl Channel {
-    /// The channel that follows this one on `lane`.
+    /// The channel that opens on `lane` after this one.
     pub(crate) fn next(self, lane: LaneId) -> Self {
         let serial = (self.0 >> 8) % 0xff_ffff + 1;
         Self(serial << 8 | u32::from(lane.0))
@@ -46,12 +73,13 @@ impl Channel {
 /// A view of the tables. In each, zero means "nothing", so entries hold their value plus one.
 #[derive(Clone, Copy)]
 pub struct Crosspoints<'a> {
-    /// Odd while the fabric is changing crosspoints.
-    version: &'a AtomicU64,
-    host_jacks: &'a [AtomicU64],
-    gates: &'a [[AtomicU64; LANES]],
-    cables: &'a [AtomicU64],
-    crosspoints: &'a [[AtomicU64; LANES]],
+    /// A sequence lock: odd while the fabric is changing crosspoints.
+    version: &'a Entry,
+    /// The port that each host is cabled to.
+    host_ports: &'a [Entry],
+    gates: &'a [[Entry; LANES]],
+    cables: &'a [Entry],
+    crosspoints: &'a [[Entry; LANES]],
 }
 
 impl<'a> Crosspoints<'a> {
@@ -59,14 +87,14 @@ impl<'a> Crosspoints<'a> {
         1 + (hosts + ports) * (1 + LANES)
     }
 
-    pub(crate) fn over(words: &'a [AtomicU64], hosts: usize) -> Option<Self> {
+    pub(crate) fn over(words: &'a [Entry], hosts: usize) -> Option<Self> {
         let (version, rest) = words.split_first()?;
-        let (host_jacks, rest) = rest.split_at_checked(hosts)?;
+        let (host_ports, rest) = rest.split_at_checked(hosts)?;
         let (gates, rest) = rest.split_at_checked(hosts * LANES)?;
         let (cables, crosspoints) = rest.split_at(rest.len() / (1 + LANES));
         Some(Self {
             version,
-            host_jacks,
+            host_ports,
             gates: gates.as_chunks().0,
             cables,
             crosspoints: crosspoints.as_chunks().0,
@@ -82,9 +110,9 @@ impl<'a> Crosspoints<'a> {
     ///
     /// Gives `None` if it leads nowhere, or the crosspoints changed meanwhile.
     pub(crate) fn walk(&self, from: HostId, channel: Channel) -> Option<HostId> {
-        let version = self.version.load(Acquire);
-        let entry = |word: &AtomicU64| word.load(Relaxed).checked_sub(1);
-        let mut global_port = entry(&self.host_jacks[from.index()])? as usize;
+        let version = self.version.acquire();
+        let entry = |word: &Entry| word.read().checked_sub(1);
+        let mut global_port = entry(&self.host_ports[from.index()])? as usize;
         let mut lane = channel.lane().index();
         for _ in 0..LONGEST_WALK {
             let output = entry(&self.crosspoints.get(global_port)?[lane])? as usize;
@@ -92,7 +120,7 @@ impl<'a> Crosspoints<'a> {
             let far_end = entry(self.cables.get(output / LANES)?)?;
             if far_end & TO_HOST != 0 {
                 fence(Acquire);
-                let steady = version.is_multiple_of(2) && self.version.load(Relaxed) == version;
+                let steady = version.is_multiple_of(2) && self.version.read() == version;
                 return steady.then_some(HostId(far_end as u32));
             }
             global_port = far_end as usize;
@@ -105,22 +133,22 @@ impl<'a> Crosspoints<'a> {
         let value = match far_end {
             FarEnd::Switch(other) => u64::from(other.0),
             FarEnd::Host(host) => {
-                self.host_jacks[host.index()].store(u64::from(global_port.0) + 1, Relaxed);
+                self.host_ports[host.index()].write(u64::from(global_port.0) + 1);
                 TO_HOST | u64::from(host.0)
             }
         };
-        self.cables[global_port.0 as usize].store(value + 1, Relaxed);
+        self.cables[global_port.0 as usize].write(value + 1);
     }
 
     /// Starts a set of changes to crosspoints and gates, of which a walk sees all or none.
     pub fn begin_changes(&self) {
-        self.version.fetch_or(1, SeqCst);
+        self.version.write(self.version.read() | 1);
     }
 
     /// Ends the set of changes, if one was begun.
     pub fn end_changes(&self) {
-        let version = self.version.load(Relaxed);
-        self.version.store(version.next_multiple_of(2), Release);
+        let version = self.version.read();
+        self.version.write(version.next_multiple_of(2));
     }
 
     /// Connects an input lane to an output lane, or to nothing.
@@ -132,13 +160,13 @@ impl<'a> Crosspoints<'a> {
         let value = output.map_or(0, |(global_port, lane)| {
             global_port.0 as usize * LANES + lane.index() + 1
         });
-        self.crosspoints[global_port.0 as usize][lane.index()].store(value as u64, Release);
+        self.crosspoints[global_port.0 as usize][lane.index()].write(value as u64);
     }
 }
 
 /// The gates through which one host's channels enter the fabric.
 #[derive(Clone, Copy)]
-pub(crate) struct Gates<'a>(&'a [AtomicU64; LANES]);
+pub(crate) struct Gates<'a>(&'a [Entry; LANES]);
 
 impl Gates<'_> {
     #[inline]
@@ -149,23 +177,29 @@ impl Gates<'_> {
     /// The channel that is open on `lane`, or zero.
     #[inline]
     pub(crate) fn channel(self, lane: LaneId) -> Channel {
-        Channel(self.0[lane.index()].load(Acquire) as u32)
+        Channel(self.0[lane.index()].acquire() as u32)
     }
 
     /// Whether a token is waiting for this channel's first frame.
+    ///
+    /// The engine reports that frame and then asks this; the fabric sets the bit and then looks
+    /// for reports. Both fence in between, so one of them sees the other.
     pub(crate) fn is_contended(self, channel: Channel) -> bool {
-        self.0[channel.lane().index()].load(SeqCst) & CONTENDED != 0
+        fence(SeqCst);
+        self.0[channel.lane().index()].read() & CONTENDED != 0
     }
 
     pub(crate) fn open(self, channel: Channel) {
-        self.0[channel.lane().index()].store(channel.0.into(), Release);
+        self.0[channel.lane().index()].write(channel.0.into());
     }
 
     pub(crate) fn close(self, lane: LaneId) {
-        self.0[lane.index()].store(0, Release);
+        self.0[lane.index()].write(0);
     }
 
     pub(crate) fn contend(self, lane: LaneId) {
-        self.0[lane.index()].fetch_or(CONTENDED, SeqCst);
+        let gate = &self.0[lane.index()];
+        gate.write(gate.read() | CONTENDED);
+        fence(SeqCst);
     }
 }

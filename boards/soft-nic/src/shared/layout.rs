@@ -10,9 +10,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Bar, MAX_HOSTS, PeerQueues, Register, SLOT_BYTES, Slot};
 
-use super::mapping::{Atomics, populate};
-use super::ring::Apart;
-use super::signal::{Flags, Interrupt, Turn};
+use super::lock::EngineLock;
+use super::mapping::{Atomics, Mapping};
+use super::ring::CachePadded;
+use super::signal::{Flags, Interrupt};
 use super::sync::AtomicU64;
 use super::wire::Wire;
 
@@ -23,9 +24,9 @@ pub(crate) type HostFlags = Flags<{ MAX_HOSTS / 64 }>;
 
 /// A number that has one writer at a time, and orders nothing.
 #[repr(transparent)]
-pub(crate) struct Word(AtomicU64);
+pub(crate) struct RelaxedU64(AtomicU64);
 
-impl Word {
+impl RelaxedU64 {
     #[inline]
     pub(crate) fn get(&self) -> u64 {
         self.0.load(Relaxed)
@@ -50,7 +51,7 @@ impl Word {
 /// A short list of peers, so that a step costs nothing for the others.
 #[repr(C)]
 pub(crate) struct PeerList {
-    length: Word,
+    length: RelaxedU64,
     peers: [Register; MAX_HOSTS],
 }
 
@@ -100,26 +101,26 @@ impl PeerList {
 #[repr(C, align(4096))]
 pub(crate) struct Common {
     /// Set while the machine has more ranks than cores.
-    pub(crate) crowded: Apart<Register>,
+    pub(crate) oversubscribed: CachePadded<Register>,
     /// The hosts whose mailbox has something for the fabric.
     pub(crate) attention: HostFlags,
     /// Armed while the fabric waits on its event descriptor.
     pub(crate) fabric_asleep: Interrupt,
 }
 
-/// One NIC.
+/// The registers and state of one NIC.
 #[repr(C, align(4096))]
-pub(crate) struct Host {
-    pub(crate) inbox: Apart<Inbox>,
-    pub(crate) mailbox: Apart<Mailbox>,
+pub(crate) struct NicMemory {
+    pub(crate) inbox: CachePadded<Inbox>,
+    pub(crate) mailbox: CachePadded<Mailbox>,
     pub(crate) engine: EngineState,
     pub(crate) bar: Bar,
     pub(crate) registered: [Slot; REGISTERED_BYTES / SLOT_BYTES],
 }
 
-impl Host {
-    /// Maps the pages that its first message would otherwise wait for, on a fabric of `hosts`.
-    pub(crate) fn touch(&self, hosts: usize) {
+impl NicMemory {
+    /// Faults in the pages that its first message needs, on a fabric of `hosts`.
+    pub(crate) fn prefault(&self, mapping: &Mapping, hosts: usize) {
         let (inbox, engine) = (&self.inbox.0, &self.engine);
         for registers in [
             &inbox.grants,
@@ -127,21 +128,21 @@ impl Host {
             &engine.backlog.peers,
             &engine.watched.peers,
         ] {
-            populate(&registers[..hosts]);
+            mapping.prefault(&registers[..hosts]);
         }
-        populate(slice::from_ref(&inbox.interrupt));
-        populate(slice::from_ref(&self.mailbox));
-        populate(&engine.peers[..hosts]);
-        populate(&self.bar.event_slots);
-        populate(&self.bar.peers[..hosts]);
+        mapping.prefault(slice::from_ref(&inbox.interrupt));
+        mapping.prefault(slice::from_ref(&self.mailbox));
+        mapping.prefault(&engine.peers[..hosts]);
+        mapping.prefault(&self.bar.event_slots);
+        mapping.prefault(&self.bar.peers[..hosts]);
     }
 }
 
-/// What others tell an engine.
+/// What peers and the fabric write for an engine to read.
 #[repr(C)]
 pub(crate) struct Inbox {
     pub(crate) interrupt: Interrupt,
-    /// Set if the rank never steps this NIC, so that arrivals are the fabric's business.
+    /// Set if the rank never steps this NIC, so that a frame for it must wake the fabric.
     pub(crate) stepped_by_fabric: Register,
     /// The core of whoever last fired the interrupt.
     pub(crate) woken_from: Register,
@@ -156,7 +157,7 @@ pub(crate) struct Inbox {
     pub(crate) framed: [Register; MAX_HOSTS],
 }
 
-/// What an engine tells its port.
+/// What an engine writes for the fabric to read.
 #[repr(C)]
 pub(crate) struct Mailbox {
     /// The token doorbell: peers that need a channel, or whose framed rings have moved.
@@ -166,19 +167,21 @@ pub(crate) struct Mailbox {
     /// Peers that sent a frame which the engine rejected.
     pub(crate) rejected: HostFlags,
     pub(crate) rejected_frames: AtomicU64,
-    /// Set when the NIC needs a step that its rank may not give it.
+    /// Armed when the fabric should step the NIC, since the rank may make no call for long.
     pub(crate) wants_step: Interrupt,
 }
 
-/// The engine's own state. Whoever has the turn may change it.
+/// The engine's own state. Only whoever holds `lock` changes the rest.
 #[repr(C)]
 pub(crate) struct EngineState {
-    pub(crate) turn: Turn,
-    pub(crate) doorbell_seen: Word,
-    pub(crate) tokens_out: Word,
-    pub(crate) widened_by_bursts: Word,
-    pub(crate) widened_by_messages: Word,
-    pub(crate) polls_since_sweep: Word,
+    pub(crate) lock: EngineLock,
+    /// The value of the doorbell when it was last answered.
+    pub(crate) doorbell_seen: RelaxedU64,
+    /// How many peers have `token_pending` set.
+    pub(crate) tokens_pending: RelaxedU64,
+    pub(crate) widened_by_bursts: RelaxedU64,
+    pub(crate) widened_by_messages: RelaxedU64,
+    pub(crate) polls_since_sweep: RelaxedU64,
     /// Peers with something that could not be sent yet.
     pub(crate) backlog: PeerList,
     /// Peers whose rings each step polls.
@@ -190,38 +193,42 @@ pub(crate) struct EngineState {
 #[repr(C, align(128))]
 pub(crate) struct PeerState {
     /// The last channel that was granted to this peer; it is open while its gate holds this value.
-    pub(crate) channel: Word,
-    /// Where the crosspoints of that channel lead.
-    pub(crate) landing: Word,
+    pub(crate) channel: RelaxedU64,
+    /// The host that the crosspoints of `channel` lead to: the peer, unless one is set wrongly.
+    pub(crate) exit_host: RelaxedU64,
     /// The last channel that has carried a frame.
-    pub(crate) used_channel: Word,
-    /// That channel too, if it lands at the peer and the peer is not lost.
-    pub(crate) warm_channel: Word,
-    pub(crate) token_out: Word,
-    pub(crate) in_backlog: Word,
-    pub(crate) lost: Word,
-    pub(crate) frames_sent: Word,
-    pub(crate) narrow_slots_sent: Word,
-    /// The payload slots that it has beyond a narrow ring's.
-    pub(crate) extra_slots: Word,
+    pub(crate) used_channel: RelaxedU64,
+    /// Equals `used_channel` if that leads to the peer and the peer is not lost. A short message
+    /// then needs no check but this channel's gate and the ring's credit.
+    pub(crate) warm_channel: RelaxedU64,
+    /// Set from the request for a channel until its grant is seen.
+    pub(crate) token_pending: RelaxedU64,
+    pub(crate) in_backlog: RelaxedU64,
+    pub(crate) lost: RelaxedU64,
+    pub(crate) frames_sent: RelaxedU64,
+    pub(crate) narrow_slots_sent: RelaxedU64,
+    /// How many payload slots its ring uses beyond those of a narrow ring.
+    pub(crate) extra_slots: RelaxedU64,
     /// How much of the oldest send transfer has gone.
-    pub(crate) send_offset: Word,
+    pub(crate) send_offset: RelaxedU64,
 
-    pub(crate) watched: Word,
+    pub(crate) watched: RelaxedU64,
     /// Set if the last step took a frame.
-    pub(crate) streaming: Word,
-    pub(crate) frames_received: Word,
-    pub(crate) bytes_received: Word,
-    pub(crate) frames_at_sweep: Word,
+    pub(crate) streaming: RelaxedU64,
+    pub(crate) frames_received: RelaxedU64,
+    pub(crate) bytes_received: RelaxedU64,
+    pub(crate) frames_at_sweep: RelaxedU64,
     /// How much of the oldest receive transfer has come.
-    pub(crate) receive_offset: Word,
-    /// Payload up to this position goes back to the sender...
-    pub(crate) payload_end: Word,
-    /// ...once the event queue's head has reached this.
-    pub(crate) payload_held_until: Word,
-    pub(crate) payload_owed: Word,
+    pub(crate) receive_offset: RelaxedU64,
+    /// The position in the payload ring up to which frames have been taken.
+    pub(crate) payload_end: RelaxedU64,
+    /// One more than the head that the event queue must reach before the driver has read all of
+    /// that payload, or zero if it has.
+    pub(crate) payload_held_until: RelaxedU64,
+    /// Set while the payload up to `payload_end` has not been given back to the sender.
+    pub(crate) payload_owed: RelaxedU64,
     /// The destination in the last frame that was rejected.
-    pub(crate) rejected_destination: Word,
+    pub(crate) rejected_destination: RelaxedU64,
 }
 
 /// Everything that goes from one host to another.
@@ -238,17 +245,17 @@ pub(crate) struct Pair {
 }
 
 impl Pair {
-    /// Maps that page.
-    pub(crate) fn touch(&self) {
-        populate(&self.queues.messages[..1]);
+    /// Faults in the page that its first short messages need.
+    pub(crate) fn prefault(&self, mapping: &Mapping) {
+        mapping.prefault(&self.queues.messages[..1]);
     }
 }
 
 const _: () = assert!(offset_of!(Pair, queues) % 4096 + offset_of!(PeerQueues, messages) < 3072);
 
-// SAFETY: each of the three is made of atomics, as their definitions above show.
+// SAFETY: each of the three is made of atomics and padding, as the definitions above show.
 unsafe impl Atomics for Common {}
 // SAFETY: as above.
-unsafe impl Atomics for Host {}
+unsafe impl Atomics for NicMemory {}
 // SAFETY: as above.
 unsafe impl Atomics for Pair {}

@@ -2,11 +2,10 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::ptr::{self, NonNull};
 
-use pioneer_protocol::nic::Slot;
+use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags, fallocate, fcntl_add_seals, memfd_create};
 
 /// A type that may be laid over shared memory.
@@ -16,19 +15,13 @@ use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags, fallocate, fcntl_add_sea
 pub(crate) unsafe trait Atomics {}
 
 // SAFETY: it is an atomic.
-unsafe impl Atomics for super::sync::AtomicU64 {}
+unsafe impl Atomics for super::crosspoints::Entry {}
 
 /// A mapped memory file. Its pages are allocated when first touched.
 pub(crate) struct Mapping {
     file: File,
-    base: NonNull<u8>,
-    length: usize,
+    map: MmapRaw,
 }
-
-// SAFETY: the memory is reached through atomics, or as payload that a queue's rules give to one side.
-unsafe impl Send for Mapping {}
-// SAFETY: as above.
-unsafe impl Sync for Mapping {}
 
 impl Mapping {
     /// Makes `length` bytes of zeros.
@@ -43,25 +36,18 @@ impl Mapping {
     }
 
     /// Maps the whole of a file that [`Mapping::create`] made.
+    ///
+    /// Unless it is `writable`, Rust allows only relaxed loads of at most a word from it.
     pub(crate) fn open(file: OwnedFd, writable: bool) -> io::Result<Self> {
         let file = File::from(file);
-        let length = file.metadata()?.len() as usize;
-        let protection = libc::PROT_READ | if writable { libc::PROT_WRITE } else { 0 };
-        let flags = libc::MAP_SHARED | libc::MAP_NORESERVE;
-        let descriptor = file.as_raw_fd();
-        // SAFETY: the kernel picks the address, so no existing memory is replaced.
-        let base = unsafe { libc::mmap(ptr::null_mut(), length, protection, flags, descriptor, 0) };
-        let base = NonNull::new(base)
-            .filter(|base| base.as_ptr() != libc::MAP_FAILED)
-            .ok_or_else(io::Error::last_os_error)?;
-        // A core dump would touch every page of what is mostly holes.
-        // SAFETY: the advice changes no contents.
-        unsafe { libc::madvise(base.as_ptr(), length, libc::MADV_DONTDUMP) };
-        Ok(Self {
-            file,
-            base: base.cast(),
-            length,
-        })
+        let mut options = MmapOptions::new();
+        let map = match writable {
+            true => options.no_reserve_swap().map_raw(&file)?,
+            false => options.no_reserve_swap().map_raw_read_only(&file)?,
+        };
+        // A core dump would touch every page of what is mostly holes. Nothing else needs this.
+        let _ = map.advise(Advice::DontDump);
+        Ok(Self { file, map })
     }
 
     /// Leaves this mapping as the only one that can ever write the file.
@@ -72,7 +58,7 @@ impl Mapping {
     /// Gives the pages from `offset` on back to the system; they read as zeros again.
     pub(crate) fn wipe_from(&self, offset: usize) -> io::Result<()> {
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        let length = self.length - offset;
+        let length = self.map.len() - offset;
         Ok(fallocate(&self.file, flags, offset as u64, length as u64)?)
     }
 
@@ -84,64 +70,25 @@ impl Mapping {
         self.file.as_fd()
     }
 
+    /// Faults in the pages under `values`, which lie in this mapping.
+    pub(crate) fn prefault<T>(&self, values: &[T]) {
+        let offset = values.as_ptr().addr() - self.map.as_ptr().addr();
+        // Linux before 5.14 refuses, and then each page is faulted in by its first use.
+        let _ = (self.map).advise_range(Advice::PopulateWrite, offset, size_of_val(values));
+    }
+
     /// As many values as fit.
     pub(crate) fn whole<T: Atomics>(&self) -> &[T] {
-        let count = self.length / size_of::<T>();
+        let count = self.map.len() / size_of::<T>();
         self.slice(0, count).unwrap_or_default()
     }
 
     /// The `count` values that start at byte `offset`, if they lie inside the mapping.
     pub(crate) fn slice<T: Atomics>(&self, offset: usize, count: usize) -> Option<&[T]> {
         let end = size_of::<T>().checked_mul(count)?.checked_add(offset)?;
-        (end <= self.length && offset.is_multiple_of(align_of::<T>())).then(|| {
+        (end <= self.map.len() && offset.is_multiple_of(align_of::<T>())).then(|| {
             // SAFETY: the range is mapped, aligned as a page is, and valid for `T: Atomics`.
-            unsafe { std::slice::from_raw_parts(self.base.add(offset).cast().as_ptr(), count) }
+            unsafe { std::slice::from_raw_parts(self.map.as_ptr().add(offset).cast(), count) }
         })
     }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: every reference into the mapping borrowed `self`.
-        unsafe { libc::munmap(self.base.as_ptr().cast(), self.length) };
-    }
-}
-
-/// Has the pages under `values`, which lie in a writable [`Mapping`], mapped now. It is only a hint.
-pub(crate) fn populate<T>(values: &[T]) {
-    let start = values.as_ptr().cast::<libc::c_void>().cast_mut();
-    // SAFETY: the call takes no pointers.
-    let lead = start.addr() % unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    let (start, length) = (start.wrapping_byte_sub(lead), lead + size_of_val(values));
-    // SAFETY: the advice changes no contents.
-    unsafe { libc::madvise(start, length, libc::MADV_POPULATE_WRITE) };
-}
-
-/// Where `length` bytes start, `offset` bytes into `slots`. Panics unless they all lie inside.
-#[inline]
-pub fn payload_address(slots: &[Slot], offset: usize, length: usize) -> *mut u8 {
-    assert!(offset <= size_of_val(slots) && length <= size_of_val(slots) - offset);
-    // Slots are atomics, so a shared reference to them allows writing.
-    slots.as_ptr().cast::<u8>().cast_mut().wrapping_add(offset)
-}
-
-/// The first `length` bytes of `slots`.
-///
-/// # Safety
-/// The caller holds the slots by their queue's rules for as long as it uses the result.
-#[inline]
-pub unsafe fn read_payload(slots: &[Slot], length: usize) -> &[u8] {
-    // SAFETY: the range is checked, and nobody writes slots that the caller holds.
-    unsafe { std::slice::from_raw_parts(payload_address(slots, 0, length), length) }
-}
-
-/// Copies `bytes` to the start of `slots`.
-///
-/// # Safety
-/// The caller holds the slots by their queue's rules.
-#[inline]
-pub unsafe fn write_payload(slots: &[Slot], bytes: &[u8]) {
-    let target = payload_address(slots, 0, bytes.len());
-    // SAFETY: the range is checked, and nobody else uses slots that the caller holds.
-    unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) };
 }

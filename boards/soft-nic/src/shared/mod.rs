@@ -4,9 +4,11 @@ pub(crate) mod cache;
 mod copier;
 pub(crate) mod crosspoints;
 pub(crate) mod layout;
-pub(crate) mod mapping;
+pub(crate) mod lock;
+mod mapping;
 pub(crate) mod ring;
 pub(crate) mod signal;
+pub(crate) mod sleep;
 pub(crate) mod sync;
 pub(crate) mod wire;
 
@@ -20,20 +22,21 @@ use rustix::thread::sched_getcpu;
 
 use crate::attach::AttachRequest;
 use crosspoints::Crosspoints;
-use layout::{Common, Host, Pair};
+use layout::{Common, NicMemory, Pair};
 use mapping::Mapping;
-use sync::{AtomicU64, Fences};
+use sleep::{flag_if_unwatched, is_polled};
+use sync::Fences;
 use wire::{Wire, waiter};
 
 const HOSTS_OFFSET: usize = size_of::<Common>();
 /// In a job with no more ranks than this on the machine, every pair has its first page from the
 /// start. That is up to 16 MiB, and thrice that in page tables, and it grows with the square.
-const MOST_PREPARED_RANKS: usize = 64;
+const MOST_PREFAULTED_RANKS: usize = 64;
 
-/// Owns the mappings, and so keeps a [`Machine`] valid.
+/// Owns the mappings, and so keeps a [`Shared`] valid.
 pub(crate) struct Memory {
-    /// Borrows the fields below. Only [`Memory::machine`] hands it out, with their lifetime.
-    machine: Machine<'static>,
+    /// Borrows the fields below. Only [`Memory::shared`] hands it out, with their lifetime.
+    shared: Shared<'static>,
     nics: Mapping,
     crosspoints: Mapping,
     bell: OwnedFd,
@@ -71,22 +74,21 @@ impl Memory {
         hosts: usize,
         fences: Fences,
     ) -> io::Result<Self> {
-        let machine = || {
-            Some(Machine {
+        let shared = || {
+            Some(Shared {
                 common: nics.slice(0, 1)?.first()?,
                 hosts: nics.slice(HOSTS_OFFSET, hosts)?,
                 pairs: nics.slice(pairs_offset(hosts), hosts * hosts)?,
-                crosspoints: Crosspoints::over(crosspoints.whole::<AtomicU64>(), hosts)?,
+                crosspoints: Crosspoints::over(crosspoints.whole(), hosts)?,
                 bell: bell.as_fd(),
                 fences,
             })
         };
-        let machine =
-            machine().ok_or_else(|| io::Error::other("its shared memory is too small"))?;
+        let shared = shared().ok_or_else(|| io::Error::other("its shared memory is too small"))?;
         Ok(Self {
             // SAFETY: it points into the mappings and names the descriptor, none of which move or
             // end before `Memory` does.
-            machine: unsafe { std::mem::transmute::<Machine<'_>, Machine<'static>>(machine) },
+            shared: unsafe { std::mem::transmute::<Shared<'_>, Shared<'static>>(shared) },
             nics,
             crosspoints,
             bell,
@@ -94,12 +96,42 @@ impl Memory {
     }
 
     #[inline]
-    pub(crate) fn machine(&self) -> &Machine<'_> {
-        &self.machine
+    pub(crate) fn shared(&self) -> &Shared<'_> {
+        &self.shared
     }
 
     pub(crate) fn files(&self) -> [BorrowedFd<'_>; 3] {
         [self.nics.file(), self.crosspoints.file(), self.bell.as_fd()]
+    }
+
+    /// Faults in the pages that the first messages of a new rank need.
+    ///
+    /// The faults of sender, fabric and receiver on a pair's first page cost as much as its channel.
+    pub(crate) fn prefault(&self, request: AttachRequest) {
+        let (shared, host) = (self.shared(), request.host);
+        shared.host(host).prefault(&self.nics, shared.hosts.len());
+        for peer in self.peers_to_prefault(request) {
+            shared.pair(host, peer).prefault(&self.nics);
+            shared.pair(peer, host).prefault(&self.nics);
+        }
+    }
+
+    /// The job's ranks on this machine, or none if there are too many.
+    pub(crate) fn peers_to_prefault(&self, request: AttachRequest) -> Vec<HostId> {
+        let hosts = self.shared.hosts.len();
+        let ranks = match request.ranks as usize {
+            0 => hosts,
+            ranks => ranks.min(hosts),
+        };
+        let framed = &self.shared.host(request.host).inbox.0.framed;
+        let peers = (0..ranks as u32).map(HostId);
+        let peers: Vec<_> = peers
+            .filter(|peer| framed[peer.index()].read() == 0)
+            .collect();
+        match peers.len() <= MOST_PREFAULTED_RANKS {
+            true => peers,
+            false => Vec::new(),
+        }
     }
 
     pub(crate) fn reset_nics(&self) -> io::Result<()> {
@@ -112,22 +144,22 @@ impl Memory {
 }
 
 fn pairs_offset(hosts: usize) -> usize {
-    HOSTS_OFFSET + hosts * size_of::<Host>()
+    HOSTS_OFFSET + hosts * size_of::<NicMemory>()
 }
 
 /// The shared memory, typed, and the ways to wake whoever waits on it.
-pub(crate) struct Machine<'a> {
+pub(crate) struct Shared<'a> {
     pub(crate) common: &'a Common,
-    pub(crate) hosts: &'a [Host],
+    pub(crate) hosts: &'a [NicMemory],
     pairs: &'a [Pair],
     pub(crate) crosspoints: Crosspoints<'a>,
     pub(crate) bell: BorrowedFd<'a>,
     pub(crate) fences: Fences,
 }
 
-impl<'a> Machine<'a> {
+impl<'a> Shared<'a> {
     #[inline]
-    pub(crate) fn host(&self, host: HostId) -> &'a Host {
+    pub(crate) fn host(&self, host: HostId) -> &'a NicMemory {
         &self.hosts[host.index()]
     }
 
@@ -137,8 +169,8 @@ impl<'a> Machine<'a> {
     }
 
     #[inline]
-    pub(crate) fn is_crowded(&self) -> bool {
-        self.common.crowded.0.read() != 0
+    pub(crate) fn is_oversubscribed(&self) -> bool {
+        self.common.oversubscribed.0.read() != 0
     }
 
     /// The pairs that start at `from`, by the host that they lead to.
@@ -146,39 +178,11 @@ impl<'a> Machine<'a> {
         &self.pairs[from.index() * self.hosts.len()..][..self.hosts.len()]
     }
 
-    /// Maps into this process what the first messages of a new rank would otherwise wait for.
-    ///
-    /// The faults of sender, fabric and receiver on a pair's first page cost as much as its channel.
-    pub(crate) fn prepare_for(&self, request: AttachRequest) {
-        self.host(request.host).touch(self.hosts.len());
-        for peer in self.peers_to_prepare(request) {
-            self.pair(request.host, peer).touch();
-            self.pair(peer, request.host).touch();
-        }
-    }
-
-    /// The job's ranks on this machine, if they are few.
-    pub(crate) fn peers_to_prepare(&self, request: AttachRequest) -> Vec<HostId> {
-        let ranks = match request.ranks as usize {
-            0 => self.hosts.len(),
-            ranks => ranks.min(self.hosts.len()),
-        };
-        let framed = &self.host(request.host).inbox.0.framed;
-        let peers = (0..ranks as u32).map(HostId);
-        let peers: Vec<_> = peers
-            .filter(|peer| framed[peer.index()].read() == 0)
-            .collect();
-        match peers.len() <= MOST_PREPARED_RANKS {
-            true => peers,
-            false => Vec::new(),
-        }
-    }
-
     /// Has the fabric read `host`'s mailbox now.
     #[cold]
     pub(crate) fn call_fabric(&self, host: HostId) {
         self.common.attention.raise(host.index());
-        Fences::EQUAL.heavy();
+        Fences::SYMMETRIC.heavy();
         if self.common.fabric_asleep.disarm() {
             // Only a full counter refuses the write, and that wakes the fabric as well.
             let _ = rustix::io::write(self.bell, &1u64.to_ne_bytes());
@@ -199,7 +203,8 @@ impl<'a> Machine<'a> {
         self.call_fabric(host);
     }
 
-    /// Gets a step out of whoever steps `host`'s NIC, unless that is a rank that is away.
+    /// Wakes whichever process steps `host`'s NIC. A rank that is not asleep needs no wake-up: it
+    /// steps the NIC in its next library call.
     #[inline(never)]
     pub(crate) fn wake(&self, host: HostId) {
         let inbox = &self.host(host).inbox.0;
@@ -211,34 +216,30 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// Tells `host`'s engine that `peer` is lost, behind whatever that peer has already sent it.
+    /// Tells `host`'s engine that `peer` is lost. It first takes what that peer has already sent.
     pub(crate) fn lose(&self, host: HostId, peer: HostId, loss: Loss) {
         let inbox = &self.host(host).inbox.0;
         inbox.losses[peer.index()].write(loss as u32);
         inbox.lost.raise(peer.index());
-        Fences::EQUAL.heavy();
+        Fences::SYMMETRIC.heavy();
         self.wake(host);
     }
 
     /// Makes sure that `to` will notice the frames just written to `wire`.
     #[inline(always)]
     pub(crate) fn announce_frames(&self, wire: &Wire, from: HostId, to: HostId) {
-        self.fences.light();
         let inbox = &self.host(to).inbox.0;
-        let is_polled = wire.ring.is_watched()
-            && !inbox.interrupt.is_armed()
-            && inbox.stepped_by_fabric.read() == 0;
-        if !is_polled {
-            self.rouse_reader(wire, from, to);
+        if !is_polled(&wire.ring, &inbox.interrupt, self.fences)
+            || inbox.stepped_by_fabric.read() != 0
+        {
+            self.notify_reader(wire, from, to);
         }
     }
 
     #[cold]
-    fn rouse_reader(&self, wire: &Wire, from: HostId, to: HostId) {
-        if !wire.ring.is_watched() {
-            self.host(to).inbox.0.arrivals.raise(from.index());
-            self.fences.light();
-        }
+    fn notify_reader(&self, wire: &Wire, from: HostId, to: HostId) {
+        let arrivals = &self.host(to).inbox.0.arrivals;
+        flag_if_unwatched(&wire.ring, arrivals, from.index(), self.fences);
         self.wake(to);
     }
 

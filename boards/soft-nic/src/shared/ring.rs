@@ -1,26 +1,27 @@
 //! The wire between two NICs: a ring of frames with one writer and one reader.
 //!
 //! A frame is one cache line with its ready stamp inside, so a small message moves one line
-//! between cores. Longer payloads lie in a second ring, of which this one only keeps the accounts.
+//! between cores. Longer payloads lie in a second ring, whose positions this one keeps.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use super::cache::prepare_to_write;
+use super::cache::prefetch_for_write;
 use super::sync::{AtomicU32, AtomicU64};
 
 const STAMP_SHIFT: u32 = 48;
+/// How many frames ahead the writer prefetches.
 const WRITE_AHEAD: u32 = 8;
 /// The first frames take this many cells at the end, which share a page with the positions.
 pub(crate) const FIRST_CELLS: usize = 8;
 
-/// Keeps what different cores write apart. Processors fetch lines in pairs.
+/// Gives a value two cache lines of its own, since processors fetch lines in pairs.
 #[repr(C, align(128))]
-pub(crate) struct Apart<T>(pub(crate) T);
+pub(crate) struct CachePadded<T>(pub(crate) T);
 
 #[repr(C, align(64))]
 pub(super) struct Cell(pub(super) [AtomicU64; 8]);
 
-/// A frame that has arrived, where it lies.
+/// A frame that has arrived, read in place. It is valid until it is popped.
 #[derive(Clone, Copy)]
 pub(crate) struct Frame<'a> {
     first: u64,
@@ -51,13 +52,13 @@ pub(super) struct Position {
 #[repr(C)]
 pub(super) struct Writer {
     pub(super) written: Position,
-    /// The reader's position when last looked at: looking costs a cache miss.
+    /// A copy of the reader's position, refreshed only when it shows no room: that costs a cache miss.
     pub(super) credit: Position,
 }
 
-/// What each end asks the other to tell it. Both read this often and write it seldom.
+/// The notifications that each end asks of the other. Both read this often and write it seldom.
 #[repr(C)]
-pub(super) struct Wishes {
+pub(super) struct Requests {
     pub(super) watched: AtomicU32,
     pub(super) credit_waiters: AtomicU32,
 }
@@ -66,9 +67,9 @@ pub(super) struct Wishes {
 #[repr(C)]
 pub(crate) struct Ring<const FRAMES: usize, const PAYLOAD: usize> {
     pub(super) cells: [Cell; FRAMES],
-    pub(super) writer: Apart<Writer>,
-    pub(super) read: Apart<Position>,
-    pub(super) wishes: Apart<Wishes>,
+    pub(super) writer: CachePadded<Writer>,
+    pub(super) read: CachePadded<Position>,
+    pub(super) requests: CachePadded<Requests>,
 }
 
 impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
@@ -96,16 +97,16 @@ impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
         covered(end, PAYLOAD, &credit.payload, &self.read.0.payload).then_some(start)
     }
 
-    /// Writer: takes the payload ring up to position `end`.
+    /// Writer: marks the payload ring as written up to position `end`.
     #[inline]
     pub(crate) fn commit_payload(&self, end: u32) {
         self.writer.0.written.payload.store(end, Relaxed);
     }
 
-    /// Writer: starts to take the next frame's line from the reader, who polls it.
+    /// Writer: prefetches the next frame's line for writing. The reader polls it, and so holds it.
     #[inline(always)]
-    pub(crate) fn prepare_to_push(&self) {
-        prepare_to_write(self.cell(self.writer.0.written.frames.load(Relaxed)));
+    pub(crate) fn prefetch_next_cell(&self) {
+        prefetch_for_write(self.cell(self.writer.0.written.frames.load(Relaxed)));
     }
 
     /// Writer: publishes a frame, for which there is room: `first`, whose top 16 bits are the
@@ -122,7 +123,7 @@ impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
         cell[0].store(first | u64::from(next) << STAMP_SHIFT, Release);
         frames.store(next, Relaxed);
         // Stores retire in order, so a stream would otherwise wait for one line at a time.
-        prepare_to_write(self.cell(number.wrapping_add(WRITE_AHEAD)));
+        prefetch_for_write(self.cell(number.wrapping_add(WRITE_AHEAD)));
     }
 
     /// Reader: the next frame, if it has arrived.
@@ -137,7 +138,7 @@ impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
         self.read.0.frames.load(Relaxed)
     }
 
-    /// Reader: the frame with this number, if it has arrived. Those before it have.
+    /// Reader: the frame with this number, if it has arrived. All before it must have arrived.
     #[inline(always)]
     pub(crate) fn frame(&self, number: u32) -> Option<Frame<'_>> {
         let cell = self.cell(number);
@@ -162,23 +163,23 @@ impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
     /// Whether the reader polls this ring. If not, the writer has to tell it of each frame.
     #[inline]
     pub(crate) fn is_watched(&self) -> bool {
-        self.wishes.0.watched.load(Relaxed) != 0
+        self.requests.0.watched.load(Relaxed) != 0
     }
 
     /// Reader: starts or stops polling. After stopping it must fence and peek once more.
     pub(crate) fn set_watched(&self, watched: bool) {
-        self.wishes.0.watched.store(watched.into(), Relaxed);
+        self.requests.0.watched.store(watched.into(), Relaxed);
     }
 
     /// Writer: asks that `waiter`, a bit, be told of the next credit. It must fence and try again.
-    pub(crate) fn await_credit(&self, waiter: u32) {
-        self.wishes.0.credit_waiters.fetch_or(waiter, AcqRel);
+    pub(crate) fn request_credit(&self, waiter: u32) {
+        self.requests.0.credit_waiters.fetch_or(waiter, AcqRel);
     }
 
     /// Reader: who must be told of the credit just given.
     #[inline]
     pub(crate) fn take_credit_waiters(&self) -> u32 {
-        let waiters = &self.wishes.0.credit_waiters;
+        let waiters = &self.requests.0.credit_waiters;
         match waiters.load(Relaxed) {
             0 => 0,
             _ => waiters.swap(0, AcqRel),

@@ -1,12 +1,12 @@
-//! Atomics, and a pair of fences of unequal cost.
+//! Atomics, futexes and asymmetric fences: all that the loom models replace.
 //!
 //! Every handshake here has the shape "store mine, fence, load yours". One side does it for each
-//! message and the other seldom, so the seldom side pays for both: `membarrier` runs a fence on
-//! every core, and the busy side only has to stop the compiler from reordering.
+//! message, and uses the *light* fence, which only stops the compiler from reordering. The other
+//! does it seldom, and uses the *heavy* one: `membarrier`, which runs a fence on every core.
 
 use std::sync::atomic::Ordering::SeqCst;
-pub(crate) use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::atomic::{compiler_fence, fence};
+use std::sync::atomic::compiler_fence;
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
 use std::time::Duration;
 
 use rustix::thread::{MembarrierCommand, Timespec, futex, membarrier};
@@ -14,47 +14,48 @@ use rustix::thread::{MembarrierCommand, Timespec, futex, membarrier};
 /// How this process fences.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Fences {
-    unequal: bool,
+    asymmetric: bool,
     /// Set if other processes use the light fence and this one may not use `membarrier`.
-    falls_short: bool,
+    lacks_membarrier: bool,
 }
 
 impl Fences {
     /// Both sides use the processor's fence.
-    pub(crate) const EQUAL: Self = Self {
-        unequal: false,
-        falls_short: false,
+    pub(crate) const SYMMETRIC: Self = Self {
+        asymmetric: false,
+        lacks_membarrier: false,
     };
 
-    /// Unequal fences, unless the kernel or a container refuses them.
+    /// Asymmetric fences, unless the kernel or a container refuses them.
     pub(crate) fn cheapest() -> Self {
         Self {
-            unequal: membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok(),
-            falls_short: false,
+            asymmetric: membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok(),
+            lacks_membarrier: false,
         }
     }
 
-    /// The fences of a process whose peers use unequal ones.
-    pub(crate) fn among_unequal() -> Self {
-        let Self { unequal, .. } = Self::cheapest();
+    /// The fences of a process whose peers use asymmetric ones.
+    pub(crate) fn among_asymmetric() -> Self {
+        let Self { asymmetric, .. } = Self::cheapest();
         Self {
-            unequal,
-            falls_short: !unequal,
+            asymmetric,
+            lacks_membarrier: !asymmetric,
         }
     }
 
-    /// Whether the heavy fence does its job. If not, only a time-out may stand in for it.
+    /// Whether the heavy fence orders other processes' light ones. If not, a handshake can be
+    /// missed, so only those that end in a time-out may be used.
     pub(crate) fn heavy_is_sound(self) -> bool {
-        !self.falls_short
+        !self.lacks_membarrier
     }
 
-    pub(crate) fn are_unequal(self) -> bool {
-        self.unequal
+    pub(crate) fn are_asymmetric(self) -> bool {
+        self.asymmetric
     }
 
     #[inline]
     pub(crate) fn light(self) {
-        if self.unequal {
+        if self.asymmetric {
             compiler_fence(SeqCst);
         } else {
             std::hint::cold_path();
@@ -64,7 +65,7 @@ impl Fences {
 
     pub(crate) fn heavy(self) {
         fence(SeqCst);
-        if self.unequal {
+        if self.asymmetric {
             // Once registration has worked, only a passing lack of kernel memory fails this.
             while membarrier(MembarrierCommand::GlobalExpedited) == Err(rustix::io::Errno::NOMEM) {}
         }

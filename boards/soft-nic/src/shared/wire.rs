@@ -3,24 +3,23 @@
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Descriptor, Header, INLINE_BYTES, Kind, SLOT_BYTES, Slot};
 
-use super::cache::{prepare_to_read, prepare_to_write};
+use super::cache::{prefetch_for_read, prefetch_for_write};
 use super::copier::Copier;
-use super::mapping::read_payload;
-use super::ring::{Apart, FIRST_CELLS, Ring};
+use super::ring::{CachePadded, FIRST_CELLS, Ring};
 
 const FRAMES: usize = 256;
-/// The payload slots of a pair that moves much data. They outgrow most cores' own caches: a
+/// The payload slots of a pair that moves much data. They exceed most cores' own caches, since a
 /// line that the reader still holds is several times slower to write.
 pub(crate) const WIDE: usize = (2 << 20) / SLOT_BYTES;
 /// The payload slots that any other pair touches.
 pub(crate) const NARROW: usize = 64 * 1024 / SLOT_BYTES;
-/// The most that crosses between two looks at the gate.
+/// The longest frame, and so the most that is sent between two checks of the gate.
 pub(crate) const BURST_BYTES: usize = 32 * 1024;
 
 const _: () = assert!(2 * BURST_BYTES <= NARROW * SLOT_BYTES);
 
-/// How much of a payload is fetched ahead. Past that, the processor has seen the pattern.
-const PREPARED_SLOTS: usize = 16;
+/// How much of a payload is prefetched. Past that, the processor's own prefetcher takes over.
+const PREFETCHED_SLOTS: usize = 16;
 
 const SEQUENCE_SHIFT: u32 = 40;
 
@@ -58,9 +57,9 @@ pub(crate) fn payload_end(frame: &Descriptor) -> u32 {
 #[repr(C)]
 pub(crate) struct Wire {
     pub(crate) payloads: [Slot; WIDE],
-    copier: Apart<Copier>,
-    /// Pushes the ring's first cells over the end of a page.
-    _gap: [Slot; FIRST_CELLS - size_of::<Apart<Copier>>() / SLOT_BYTES],
+    copier: CachePadded<Copier>,
+    /// Places the ring so that its `FIRST_CELLS` start the page that also holds its positions.
+    _gap: [Slot; FIRST_CELLS - size_of::<CachePadded<Copier>>() / SLOT_BYTES],
     pub(crate) ring: Ring<FRAMES, WIDE>,
 }
 
@@ -93,24 +92,28 @@ impl Wire {
         }
         let words = frame.words();
         self.ring.push(frame.header.0, |index| words[index]);
-        // The next payload is likely to be as long, and nobody polls its lines.
-        (self.leading_slots(payload_end(&frame), frame.header).iter()).for_each(prepare_to_write);
+        // Prefetch the next payload's slots, guessing that it is as long. The reader does not
+        // poll them, so this takes no line that it needs.
+        (self.leading_slots(payload_end(&frame), frame.header).iter()).for_each(prefetch_for_write);
     }
 
     /// Reader: starts to fetch the payload of `frame`, while its receive is looked for.
     #[inline]
-    pub(crate) fn expect_payload(&self, frame: &Descriptor) {
+    pub(crate) fn prefetch_payload(&self, frame: &Descriptor) {
         (self
             .leading_slots(frame.body[0] as u32, frame.header)
             .iter())
-        .for_each(prepare_to_read);
+        .for_each(prefetch_for_read);
     }
 
     /// The first few of the slots that a payload with this header takes from position `start` on.
     #[inline]
     fn leading_slots(&self, start: u32, header: Header) -> &[Slot] {
         let slots = &self.payloads[start as usize % WIDE..];
-        &slots[..header.payload_slots().min(PREPARED_SLOTS).min(slots.len())]
+        &slots[..header
+            .payload_slots()
+            .min(PREFETCHED_SLOTS)
+            .min(slots.len())]
     }
 
     /// Reader: the next frame.
@@ -129,7 +132,7 @@ impl Wire {
             length => {
                 let slots = &self.payloads[frame.body[0] as usize % WIDE..];
                 // SAFETY: the writer gets these slots back only after the frame is popped.
-                read(unsafe { read_payload(slots, length) });
+                read(unsafe { &*Slot::bytes(slots, 0, length) });
             }
         }
     }

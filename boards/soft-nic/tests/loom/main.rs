@@ -1,69 +1,34 @@
-//! Every interleaving, and every reordering that the memory model allows, of the shared rings and
-//! the sleep and wake path. The product's own source is compiled here against loom's atomics.
+//! Models of the rings, the engine's lock and the sleep path. The product's own source is compiled
+//! here against loom's atomics.
+//!
+//! The first model tries every schedule with at most three preemptions. The others have no bound.
 
+#[path = "../../src/shared/lock.rs"]
+mod lock;
 #[path = "../../src/shared/ring.rs"]
 mod ring;
 #[path = "../../src/shared/signal.rs"]
 mod signal;
+#[path = "../../src/shared/sleep.rs"]
+mod sleep;
+
+mod sleep_models;
+mod sync;
 
 mod cache {
-    pub(crate) fn prepare_to_write<T>(_: &T) {}
-}
-
-/// The two unequal fences together act as two full ones, which is what they are here.
-mod sync {
-    use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-    use std::time::Duration;
-
-    pub(crate) use loom::sync::atomic::{AtomicU32, AtomicU64};
-    use loom::sync::{Condvar, Mutex, atomic::fence};
-
-    loom::lazy_static! {
-        static ref KERNEL: (Mutex<()>, Condvar) = (Mutex::new(()), Condvar::new());
-    }
-
-    /// Holds whether it fences at all.
-    #[derive(Clone, Copy)]
-    pub(crate) struct Fences(pub(crate) bool);
-
-    impl Fences {
-        pub(crate) const EQUAL: Self = Self(true);
-
-        pub(crate) fn light(self) {
-            self.heavy();
-        }
-
-        pub(crate) fn heavy(self) {
-            if self.0 {
-                fence(SeqCst);
-            }
-        }
-    }
-
-    /// Has no time-out, so a lost wake-up is a deadlock, which loom reports.
-    pub(crate) fn sleep_on(word: &AtomicU32, value: u32, _: Duration) {
-        let lock = KERNEL.0.lock().unwrap();
-        if word.load(Relaxed) == value {
-            drop(KERNEL.1.wait(lock));
-        }
-    }
-
-    pub(crate) fn wake(_: &AtomicU32) {
-        let _lock = KERNEL.0.lock().unwrap();
-        KERNEL.1.notify_all();
-    }
+    pub(crate) fn prefetch_for_write<T>(_: &T) {}
 }
 
 use std::array::from_fn;
-use std::time::Duration;
 
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
 use loom::thread::{spawn, yield_now};
 
-use ring::{Apart, Cell, Position, Ring, Wishes, Writer};
-use signal::{Flags, Interrupt, Turn};
-use sync::{AtomicU32, AtomicU64, Fences};
+use lock::EngineLock;
+use ring::{CachePadded, Cell, Position, Requests, Ring, Writer};
+use signal::Flags;
+use sync::{AtomicU32, AtomicU64, Fences, with_both_kinds_of_fences};
 
 fn zero() -> AtomicU32 {
     AtomicU32::new(0)
@@ -75,12 +40,12 @@ fn ring<const FRAMES: usize>() -> Ring<FRAMES, 2> {
         payload: zero(),
     };
     Ring {
-        writer: Apart(Writer {
+        writer: CachePadded(Writer {
             written: start(),
             credit: start(),
         }),
-        read: Apart(start()),
-        wishes: Apart(Wishes {
+        read: CachePadded(start()),
+        requests: CachePadded(Requests {
             watched: zero(),
             credit_waiters: zero(),
         }),
@@ -104,16 +69,10 @@ fn spin<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// Sleeps by the rules of [`Interrupt`] until `ready`.
-fn sleep_until(interrupt: &Interrupt, prepare: impl Fn(), ready: impl Fn() -> bool) {
-    while !ready() {
-        interrupt.arm();
-        prepare();
-        Fences::EQUAL.heavy();
-        if !ready() {
-            interrupt.sleep(Duration::MAX);
-        }
-        interrupt.disarm();
+fn engine_lock() -> EngineLock {
+    EngineLock {
+        rank: AtomicU64::new(0),
+        fabric: zero(),
     }
 }
 
@@ -131,7 +90,7 @@ fn frames_and_payloads_arrive_whole_and_are_never_overwritten_unread() {
                 // SAFETY: loom checks that nothing else uses the slot.
                 payloads[start as usize % 2].with_mut(|slot| unsafe { *slot = number });
                 ring.commit_payload(start + 1);
-                ring.prepare_to_push();
+                ring.prefetch_next_cell();
                 ring.push(number, |_| number);
             }
         });
@@ -148,59 +107,18 @@ fn frames_and_payloads_arrive_whole_and_are_never_overwritten_unread() {
 }
 
 #[test]
-fn sleeping_receiver_is_woken_for_a_frame() {
-    loom::model(|| {
-        let shared = Arc::new((ring::<1>(), Interrupt { armed: zero() }));
-        let sender = Arc::clone(&shared);
-        let sender = spawn(move || {
-            sender.0.push(1, |_| 1);
-            Fences::EQUAL.light();
-            sender.1.fire();
-        });
-        sleep_until(&shared.1, || {}, || shared.0.peek().is_some());
-        assert_eq!(shared.0.peek().unwrap().words(), [1; 8]);
-        sender.join().unwrap();
-    });
-}
-
-#[test]
-fn sleeping_sender_is_woken_for_credit() {
-    loom::model(|| {
-        let shared = Arc::new((ring::<1>(), Interrupt { armed: zero() }));
-        shared.0.push(1, |_| 1);
-        let receiver = Arc::clone(&shared);
-        let receiver = spawn(move || {
-            receiver.0.pop(1);
-            Fences::EQUAL.light();
-            if receiver.0.take_credit_waiters() != 0 {
-                receiver.1.fire();
-            }
-        });
-        sleep_until(
-            &shared.1,
-            || shared.0.await_credit(1),
-            || shared.0.has_room(),
-        );
-        assert!(shared.0.has_room());
-        receiver.join().unwrap();
-    });
-}
-
-#[test]
 fn frame_that_crosses_the_end_of_watching_is_seen_or_flagged() {
-    loom::model(|| {
+    with_both_kinds_of_fences(|[reader, writer]| {
         let shared = Arc::new((ring::<1>(), flags()));
         shared.0.set_watched(true);
         let sender = Arc::clone(&shared);
         let sender = spawn(move || {
             sender.0.push(1, |_| 1);
-            Fences::EQUAL.light();
-            if !sender.0.is_watched() {
-                sender.1.raise(0);
-            }
+            writer.light();
+            sleep::flag_if_unwatched(&sender.0, &sender.1, 0, writer);
         });
         shared.0.set_watched(false);
-        Fences::EQUAL.heavy();
+        reader.heavy();
         let seen = shared.0.peek().is_some();
         sender.join().unwrap();
         assert!(seen || shared.1.any());
@@ -225,39 +143,33 @@ fn each_raised_flag_is_taken_once() {
     });
 }
 
-/// The rank takes two turns while the fabric tries for one.
-fn contend_for_turn(fences: Fences, careful: bool) {
-    loom::model(move || {
-        let turn = Turn {
-            rank: AtomicU64::new(0),
-            fabric: zero(),
-        };
-        turn.as_rank(
-            fences,
-            || careful,
-            || careful.then(|| turn.become_careful()),
-        );
-        let shared = Arc::new((turn, UnsafeCell::new(0)));
-        // SAFETY: loom checks that nothing else uses the count.
-        let step = |steps: &UnsafeCell<u32>| steps.with_mut(|steps| unsafe { *steps += 1 });
-        let fabric = Arc::clone(&shared);
-        let fabric = spawn(move || fabric.0.as_fabric(fences, || step(&fabric.1)));
-        let by_rank =
-            (0..2).filter_map(|_| shared.0.as_rank(fences, || careful, || step(&shared.1)));
-        let steps = by_rank.count() + fabric.join().unwrap().iter().count();
-        // SAFETY: as above.
-        assert_eq!(shared.1.with(|steps| unsafe { *steps }), steps as u32);
-        assert!(!shared.0.evict_rank());
-        assert_eq!(shared.0.rank_activity() as u32, 6);
+/// The rank tries for the lock twice while the fabric tries once.
+fn contend_for_lock([in_rank, in_fabric]: [Fences; 2], promise: bool) {
+    let lock = engine_lock();
+    let keep_promise = || promise;
+    lock.try_as_rank(in_rank, keep_promise, || {
+        promise.then(|| lock.promise_full_fence())
     });
+    let shared = Arc::new((lock, UnsafeCell::new(0)));
+    // SAFETY: loom checks that nothing else uses the count.
+    let step = |steps: &UnsafeCell<u32>| steps.with_mut(|steps| unsafe { *steps += 1 });
+    let fabric = Arc::clone(&shared);
+    let fabric = spawn(move || fabric.0.try_as_fabric(in_fabric, || step(&fabric.1)));
+    let (lock, count) = &*shared;
+    let by_rank = (0..2).filter_map(|_| lock.try_as_rank(in_rank, keep_promise, || step(count)));
+    let steps = by_rank.count() + fabric.join().unwrap().iter().count();
+    // SAFETY: as above.
+    assert_eq!(count.with(|steps| unsafe { *steps }), steps as u32);
+    assert!(!lock.evict_rank());
+    assert_eq!(lock.rank_activity() as u32, 6);
 }
 
 #[test]
 fn rank_and_fabric_never_step_at_once_and_each_sees_the_others_work() {
-    contend_for_turn(Fences::EQUAL, false);
+    with_both_kinds_of_fences(|fences| contend_for_lock(fences, false));
 }
 
 #[test]
-fn careful_rank_needs_neither_of_the_unequal_fences() {
-    contend_for_turn(Fences(false), true);
+fn rank_that_has_promised_a_full_fence_needs_no_membarrier() {
+    loom::model(|| contend_for_lock([Fences::Absent; 2], true));
 }

@@ -1,35 +1,39 @@
-//! The NIC's driver. It knows the NIC by its registers and queues alone.
+//! The NIC's driver. It knows the NIC only as a [`Device`](crate::device::Device).
 //!
 //! Small messages are copied into registered buffers, and large ones are read and written in
-//! place. Either way a store to the doorbell starts the NIC, which gets itself a channel.
+//! place. Either way the doorbell starts the NIC, which opens a channel if it needs one.
 
 mod region;
 #[cfg(test)]
 mod tests;
+mod transfer;
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::cell::{Cell, OnceCell, RefCell};
 use std::hint::cold_path;
-use std::io;
-use std::path::Path;
-use std::slice;
-use std::time::Duration;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+use std::{ptr, slice, thread};
 
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{
-    Descriptor, Doorbell, EVENT_SLOTS, Header, INLINE_BYTES, Kind, Loss, MAX_HOSTS, MESSAGE_BYTES,
-    MESSAGE_SLOTS, PeerRegisters, Queue, SLOT_BYTES, Slot, TRANSFER_SLOTS, Transfer, TransferSlot,
+    Bar, Descriptor, Doorbell, EVENT_SLOTS, Header, INLINE_BYTES, Kind, Loss, MAX_HOSTS,
+    MESSAGE_BYTES, MESSAGE_SLOTS, PeerQueues, PeerRegisters, SLOT_BYTES, Slot,
 };
-use pioneer_soft_nic::{AttachRequest, Nic, Waker, payload_address, read_payload, write_payload};
 
+use crate::device::boxed::DeviceBox;
 pub use region::Region;
 pub(crate) use region::Source;
+use transfer::Mappings;
+pub(crate) use transfer::TransferError;
 
 /// An empty message queue starts over once it is this many slots in, so that it stays in cache.
 const REWIND_AFTER: usize = 96;
+/// How long a send waits for the NIC to read a rewind, before it calls the queue full.
+const REWIND_TIMEOUT: Duration = Duration::from_secs(1);
+const REWIND_RETRY: Duration = Duration::from_micros(20);
 
 /// What the NIC reports.
-pub(crate) enum Event<'a> {
+pub(crate) enum NicEvent<'a> {
     Message {
         from: HostId,
         immediate: [u64; 2],
@@ -49,37 +53,46 @@ pub(crate) struct QueueFull;
 
 /// Drives one NIC.
 pub(crate) struct Driver {
-    nic: Nic,
-    /// What the NIC is reading, by peer: it has to outlive the transfer.
-    sources: RefCell<Vec<VecDeque<Source>>>,
-    /// Once this is set the NIC never runs here again, so it touches none of the process's memory.
-    halted: Cell<bool>,
+    /// Dropped first, so that the NIC has stopped before the bytes of its transfers are freed.
+    device: DeviceBox,
+    /// The device's, and handed out only with the driver's lifetime. Keeping this and each peer's
+    /// `queues` here spares every access a call to the device.
+    bar: &'static Bar,
+    peers: Box<[Peer]>,
+}
+
+#[derive(Default)]
+struct Peer {
+    queues: OnceCell<&'static PeerQueues>,
+    mappings: RefCell<Mappings>,
+    /// The message queue's head, if a wait for a rewind has timed out there.
+    stuck_at: Cell<Option<u32>>,
 }
 
 impl Driver {
-    pub(crate) fn open(socket: &Path, request: AttachRequest) -> io::Result<Self> {
-        let nic = Nic::attach(socket, request)?;
-        Ok(Self {
-            sources: RefCell::new((0..nic.hosts()).map(|_| VecDeque::new()).collect()),
-            halted: Cell::new(false),
-            nic,
-        })
+    pub(crate) fn new(device: DeviceBox) -> Self {
+        Self {
+            // SAFETY: a device keeps its registers in place, and the driver keeps the device.
+            bar: unsafe { &*ptr::from_ref(device.bar()) },
+            peers: (0..device.hosts()).map(|_| Peer::default()).collect(),
+            device,
+        }
     }
 
-    #[inline]
     pub(crate) fn host(&self) -> HostId {
-        self.nic.id()
+        self.device.host()
     }
 
     pub(crate) fn hosts(&self) -> usize {
-        self.nic.hosts()
+        self.peers.len()
     }
 
     pub(crate) fn link_bits_per_second(&self) -> u64 {
-        u64::from(self.nic.bar().link_rate.read()) * 1_000_000
+        u64::from(self.bar.link_rate.read()) * 1_000_000
     }
 
-    /// Sends a message if it is short and its queue is empty, as most are. Says whether it did.
+    /// The fast path of [`Driver::send_message`], for an inline payload and an empty queue.
+    /// Otherwise it changes nothing and gives false.
     #[inline(always)]
     pub(crate) fn send_short_message(
         &self,
@@ -88,8 +101,11 @@ impl Driver {
         immediate: [u64; 2],
         payload: &[u8],
     ) -> bool {
-        self.nic.expect_doorbell(to);
-        let (queue, slots) = (&self.registers(to).messages, &self.nic.queues(to).messages);
+        let Some(queues) = self.peers[to.index()].queues.get() else {
+            return false;
+        };
+        self.device.prefetch(to);
+        let (queue, slots) = (&self.registers(to).messages, &queues.messages);
         let tail = queue.tail.read();
         let index = tail as usize % MESSAGE_SLOTS;
         if payload.len() > INLINE_BYTES || queue.head.read() != tail || index >= REWIND_AFTER {
@@ -102,6 +118,8 @@ impl Driver {
     }
 
     /// Copies a message into the registered buffers. From there it arrives whatever the caller does.
+    ///
+    /// Fails if the peer's queue has no room for it. Panics if it exceeds [`MESSAGE_BYTES`].
     #[inline(never)]
     pub(crate) fn send_message(
         &self,
@@ -114,7 +132,7 @@ impl Driver {
         let header = Header::new(kind, to, payload.len());
         let needed = 1 + header.payload_slots();
         let queue = &self.registers(to).messages;
-        let slots = &self.nic.queues(to).messages;
+        let slots = &self.queues(to).messages;
 
         let (head, mut tail) = (queue.head.read(), queue.tail.read());
         let mut index = tail as usize % MESSAGE_SLOTS;
@@ -134,58 +152,30 @@ impl Driver {
             slots[index].write_message(header, immediate, payload);
         } else {
             slots[index].write_message(header, immediate, &[]);
+            let target = Slot::bytes(&slots[index + 1..], 0, payload.len()).cast();
             // SAFETY: slots from the tail on are the driver's, as far as was just checked.
-            unsafe { write_payload(&slots[index + 1..], payload) };
+            unsafe { ptr::copy_nonoverlapping(payload.as_ptr(), target, payload.len()) };
         }
         queue.tail.write(tail.wrapping_add(needed as u32));
         self.ring_doorbell(to);
         Ok(())
     }
 
-    /// Has the NIC stream the first `length` bytes of `source`, which are not none, to a peer that
-    /// has posted a receive transfer of that length.
-    pub(crate) fn send_transfer(
-        &self,
-        to: HostId,
-        source: Source,
-        length: usize,
-    ) -> Result<(), QueueFull> {
-        let address = source.bytes()[..length].as_ptr().expose_provenance();
-        let queue = &self.registers(to).sends;
-        self.post_transfer(queue, &self.nic.queues(to).sends, address, length)?;
-        self.sources.borrow_mut()[to.index()].push_back(source);
-        self.ring_doorbell(to);
-        Ok(())
-    }
-
-    /// Has the NIC fill the first `length` bytes of `buffer`, which are not none, from a peer's stream.
-    pub(crate) fn receive_transfer(
-        &self,
-        from: HostId,
-        buffer: &Region,
-        length: usize,
-    ) -> Result<(), QueueFull> {
-        assert!(length <= buffer.len());
-        let queue = &self.registers(from).receives;
-        let slots = &self.nic.queues(from).receives;
-        self.post_transfer(queue, slots, buffer.address(), length)
-    }
-
     /// Lets the NIC run. Says whether anything moved.
     #[inline(always)]
-    pub(crate) fn step(&self) -> bool {
-        // SAFETY: transfers name regions, which stay lent until their completion, and `sources`.
-        !self.halted.get() && unsafe { self.nic.step() }
+    pub(crate) fn poll(&self) -> bool {
+        // SAFETY: a transfer is mapped before it is queued, and until the NIC gives it back.
+        unsafe { self.device.poll() }
     }
 
     /// Whether an event waits.
     #[inline(always)]
     pub(crate) fn has_events(&self) -> bool {
-        self.nic.bar().events.waiting() != 0
+        self.bar.events.waiting() != 0
     }
 
-    /// Shows `take` the next event if that is a message: its sender, immediate words and payload.
-    /// The event stays unless `take` gives something.
+    /// Calls `take` with the sender, immediate words and payload of the next event, if that is a
+    /// message. The event stays in the queue if `take` gives `None`.
     #[inline(always)]
     pub(crate) fn take_message<T>(
         &self,
@@ -196,133 +186,109 @@ impl Driver {
         // SAFETY: the head has not passed the event.
         let payload = unsafe { self.payload(slot, header) }?;
         let taken = take(header.host(), [slot.word(1), slot.word(2)], payload)?;
-        self.nic.bar().events.head.write(head.wrapping_add(1));
+        self.bar.events.head.write(head.wrapping_add(1));
         Some(taken)
     }
 
-    /// Shows `handle` each event in turn. Says whether there was any.
+    /// Calls `handle` with each event in turn. Says whether there was any.
     #[inline(always)]
-    pub(crate) fn take_events(&self, mut handle: impl FnMut(Event<'_>)) -> bool {
+    pub(crate) fn take_events(&self, mut handle: impl FnMut(NicEvent<'_>)) -> bool {
         let mut any = false;
         while let Some((head, slot)) = self.next_event() {
             let (header, immediate) = (Header(slot.word(0)), [slot.word(1), slot.word(2)]);
             let from = header.host();
             // SAFETY: the head has not passed the event.
             let event = match unsafe { self.payload(slot, header) } {
-                Some(payload) => Some(Event::Message {
+                Some(payload) => Some(NicEvent::Message {
                     from,
                     immediate,
                     payload,
                 }),
-                None => self.other_event(header.kind(), from, immediate[0]),
+                None => self.end_transfers(header.kind(), from, immediate[0]),
             };
             if let Some(event) = event {
                 handle(event);
             }
-            self.nic.bar().events.head.write(head.wrapping_add(1));
+            self.bar.events.head.write(head.wrapping_add(1));
             any = true;
         }
         any
     }
 
-    /// Sleeps until the NIC may have something new, for at most `timeout`. Says whether it has.
-    pub(crate) fn sleep(&self, timeout: Duration) -> bool {
-        if self.halted.get() {
-            std::thread::sleep(timeout);
-            return false;
-        }
-        // SAFETY: as in `step`.
-        unsafe { self.nic.sleep(timeout) }
+    /// Sleeps until the NIC may have something new, for at most `timeout`. Says whether it may.
+    pub(crate) fn wait(&self, timeout: Duration) -> bool {
+        // SAFETY: as in `poll`.
+        unsafe { self.device.wait(timeout) }
     }
 
-    /// Stops the NIC for good.
-    pub(crate) fn halt(&self) {
-        self.halted.set(true);
-    }
-
-    /// Stops the NIC for good if the fabric has ended, and says whether it has.
-    pub(crate) fn halt_if_fabric_is_gone(&self) -> bool {
-        self.halted
-            .set(self.halted.get() || !self.nic.fabric_is_alive());
-        self.halted.get()
+    /// Whether the NIC and its fabric are still there. This may be a system call.
+    pub(crate) fn is_present(&self) -> bool {
+        self.device.is_present()
     }
 
     /// Whether some other process needs this core more than a waiting rank does.
     #[inline]
-    pub(crate) fn should_give_way(&self) -> bool {
-        self.nic.is_crowded() || self.nic.awaits_channel()
+    pub(crate) fn should_yield(&self) -> bool {
+        self.device.should_yield()
     }
 
     pub(crate) fn shares_core_with_waker(&self) -> bool {
-        self.nic.shares_core_with_waker()
+        self.device.shares_core_with_waker()
     }
 
     pub(crate) fn waker(&self) -> Waker {
-        self.nic.waker()
+        self.device.waker()
     }
 
     #[inline]
     fn registers(&self, peer: HostId) -> &PeerRegisters {
-        &self.nic.bar().peers[peer.index() % MAX_HOSTS]
+        &self.bar.peers[peer.index() % MAX_HOSTS]
+    }
+
+    #[inline]
+    fn queues(&self, peer: HostId) -> &PeerQueues {
+        // SAFETY: a device keeps its queues in place, and the driver keeps the device.
+        let from_device = || unsafe { &*ptr::from_ref(self.device.queues(peer)) };
+        self.peers[peer.index()].queues.get_or_init(from_device)
     }
 
     #[inline(always)]
     fn ring_doorbell(&self, peer: HostId) {
-        let doorbell = &self.nic.bar().doorbell;
+        let doorbell = &self.bar.doorbell;
         doorbell.write(Doorbell(doorbell.read()).next(peer).0);
-        if !self.halted.get() {
-            // SAFETY: as in `step`.
-            unsafe { self.nic.answer_doorbell(peer) };
-        }
+        // SAFETY: as in `poll`.
+        unsafe { self.device.ring_doorbell(peer) };
     }
 
-    /// Waits for the NIC to read on from `head`, if only a rewind lies there.
+    /// Waits for the NIC to read on from `head`, if a rewind lies there.
     ///
-    /// A rewind takes up the rest of the queue until it is read, which needs a step but no channel.
+    /// A rewind takes up the rest of the queue until it is read, so a queue that holds little may
+    /// seem full. Reading it needs a step but neither credit nor a channel, so the wait is short
+    /// unless whoever steps the NIC is stopped. Then it times out, once for each rewind.
     #[cold]
     fn await_rewind(&self, to: HostId, head: u32) -> Result<(), QueueFull> {
-        let oldest = &self.nic.queues(to).messages[head as usize % MESSAGE_SLOTS];
-        if Header(oldest.word(0)).kind() != Kind::Rewind {
+        let oldest = &self.queues(to).messages[head as usize % MESSAGE_SLOTS];
+        let stuck_at = &self.peers[to.index()].stuck_at;
+        if Header(oldest.word(0)).kind() != Kind::Rewind || stuck_at.get() == Some(head) {
             return Err(QueueFull);
         }
-        while self.registers(to).messages.head.read() == head {
-            if self.halt_if_fabric_is_gone() {
-                return Err(QueueFull);
-            }
+        let deadline = Instant::now() + REWIND_TIMEOUT;
+        while Instant::now() < deadline {
             self.ring_doorbell(to);
-            std::thread::yield_now();
+            if self.registers(to).messages.head.read() != head {
+                return Ok(());
+            }
+            // Not `wait`, which would use up a wake-up that is meant for the caller.
+            thread::sleep(REWIND_RETRY);
         }
-        Ok(())
-    }
-
-    fn post_transfer(
-        &self,
-        queue: &Queue,
-        slots: &[TransferSlot; TRANSFER_SLOTS],
-        address: usize,
-        length: usize,
-    ) -> Result<(), QueueFull> {
-        if queue.waiting() == TRANSFER_SLOTS {
-            return Err(QueueFull);
-        }
-        let registered = self.nic.registered_memory();
-        let offset = address.wrapping_sub(payload_address(registered, 0, 0).addr());
-        let tail = queue.tail.read();
-        slots[tail as usize % TRANSFER_SLOTS].write(Transfer {
-            address: match offset < size_of_val(registered) {
-                true => Transfer::REGISTERED + offset as u64,
-                false => address as u64,
-            },
-            length: length as u64,
-        });
-        queue.tail.write(tail.wrapping_add(1));
-        Ok(())
+        stuck_at.set(Some(head));
+        Err(QueueFull)
     }
 
     /// The head of the event queue, and the event there.
     #[inline(always)]
     fn next_event(&self) -> Option<(u32, &Slot)> {
-        let bar = self.nic.bar();
+        let bar = self.bar;
         let head = bar.events.head.read();
         (head != bar.events.tail.read())
             .then(|| (head, &bar.event_slots[head as usize % EVENT_SLOTS]))
@@ -335,29 +301,15 @@ impl Driver {
     #[inline(always)]
     unsafe fn payload<'a>(&'a self, slot: &'a Slot, header: Header) -> Option<&'a [u8]> {
         if let Some(length) = header.short_length() {
-            // SAFETY: the event is the driver's for that long.
-            let bytes = unsafe { read_payload(slice::from_ref(slot), SLOT_BYTES) };
+            // SAFETY: the NIC leaves an event's slot alone until the head has passed it.
+            let bytes = unsafe { &*Slot::bytes(slice::from_ref(slot), 0, SLOT_BYTES) };
             return Some(&bytes[SLOT_BYTES - INLINE_BYTES..][..length]);
         }
         cold_path();
         matches!(header.kind(), Kind::Message | Kind::Control).then(|| {
-            let buffers = &self.nic.receive_buffers(header.host())[slot.word(3) as usize..];
-            // SAFETY: and so are its buffers.
-            unsafe { read_payload(buffers, header.length()) }
+            let buffers = &self.device.receive_buffers(header.host())[slot.word(3) as usize..];
+            // SAFETY: the NIC leaves an event's buffers alone until the head has passed it.
+            unsafe { &*Slot::bytes(buffers, 0, header.length()) }
         })
-    }
-
-    #[inline(never)]
-    fn other_event(&self, kind: Kind, peer: HostId, code: u64) -> Option<Event<'static>> {
-        let sources = &mut self.sources.borrow_mut()[peer.index()];
-        match kind {
-            Kind::Sent => sources.pop_front().map(|_| Event::Sent(peer)),
-            Kind::Filled => Some(Event::Filled(peer)),
-            Kind::Lost => {
-                sources.clear();
-                Some(Event::Lost(peer, Loss::from_code(code)?))
-            }
-            _ => None,
-        }
     }
 }

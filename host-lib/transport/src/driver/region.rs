@@ -39,9 +39,10 @@ impl Region {
         self.length
     }
 
-    #[inline]
-    pub(super) fn address(&self) -> usize {
-        self.start.expose_provenance()
+    /// The first `length` bytes. Panics if there are fewer.
+    pub(super) fn prefix(&self, length: usize) -> *mut [u8] {
+        assert!(length <= self.length);
+        std::ptr::slice_from_raw_parts_mut(self.start, length)
     }
 
     /// The contents of a send buffer.
@@ -61,7 +62,7 @@ impl Region {
                 .copy_from_nonoverlapping(payload.as_ptr(), length)
         };
         match length {
-            // The commonest sizes need no call.
+            // A copy of a constant size needs no call to `memcpy`.
             8 => copy(8),
             4 => copy(4),
             _ => copy(length),
@@ -78,9 +79,9 @@ impl Default for Region {
 /// The bytes of a message that waits at its sender.
 #[derive(Debug)]
 pub(crate) enum Source {
-    /// Still the application's.
+    /// The application's own buffer.
     Lent(Region),
-    /// Copied, because the call has returned.
+    /// A copy, since the application already has its buffer back.
     Owned(Box<[u8]>),
 }
 

@@ -36,6 +36,12 @@ pub(crate) fn size() -> Option<(&'static str, String)> {
     first_of(&SIZE_VARIABLES)
 }
 
+/// How many ranks the job has, or zero if its launcher does not say.
+pub(super) fn ranks() -> u32 {
+    let ranks = size().and_then(|(_, size)| size.trim().parse().ok());
+    ranks.unwrap_or(0)
+}
+
 pub(super) fn fabric() -> Result<PathBuf, OpenError> {
     let socket = env::var_os("PIONEER_FABRIC").filter(|socket| !socket.is_empty());
     socket.map(PathBuf::from).ok_or(OpenError::NoFabric)
@@ -48,7 +54,7 @@ pub(super) fn host() -> Result<HostId, OpenError> {
 
 impl Endpoint {
     /// The host that a launcher has given this process. Only for `pioneer join`, which has to
-    /// agree with the program that it starts.
+    /// agree with the program that it starts. Fails if the launcher's variable is not a number.
     #[doc(hidden)]
     pub fn launched_host() -> Result<Option<HostId>, OpenError> {
         let Some((variable, value)) = first_of(&RANK_VARIABLES) else {

@@ -80,6 +80,7 @@ impl Payload {
 struct SourceQueues {
     posted: Queue<Posted>,
     unexpected: Queue<Unexpected>,
+    /// Whether the source is in [`Matcher::listed`].
     listed: bool,
 }
 
@@ -116,8 +117,8 @@ impl Matcher {
         self.next_order += 1;
     }
 
-    /// Shows `fill` the oldest of all the receives that could take a message from `source`, unless
-    /// finding it needs a search. It is taken if `fill` gives something.
+    /// Calls `fill` with the oldest receive for `source` or for any source, unless both kinds are
+    /// posted. The receive stays posted if `fill` gives `None`.
     #[inline(always)]
     pub(super) fn take_next_posted<T>(
         &mut self,
@@ -130,7 +131,7 @@ impl Matcher {
             false => directed.is_empty().then_some(&mut self.any_source)?,
         };
         let filled = fill(queue.get_mut(0)?)?;
-        queue.spend_first();
+        queue.pop_front();
         Some(filled)
     }
 

@@ -12,15 +12,18 @@ mod send;
 #[cfg(test)]
 mod tests;
 
+use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use pioneer_protocol::HostId;
-use pioneer_soft_nic::{AttachRequest, Stepping};
 
+use crate::device::boxed::DeviceBox;
+use crate::device::fabric_stepped::FabricSteppedNic;
+use crate::device::inline::InlineNic;
 use crate::driver::Driver;
 use crate::{Error, Failure, OpenError, Region};
-use idle::{Idler, Pause};
+use idle::{Backoff, Pause};
 use matching::Posted;
 pub use message::{Claim, Completion, CompletionKind, Envelope, Selector, Status};
 use protocol::Protocol;
@@ -38,23 +41,26 @@ const POLLS_PER_IDLE: usize = 16;
 pub struct Endpoint {
     driver: Driver,
     protocol: Protocol,
-    idler: Idler,
+    backoff: Backoff,
 }
 
 /// Ends another thread's sleep in [`Endpoint::idle`] or
 /// [`Communicator::park_timeout`](crate::communicator::Communicator::park_timeout).
 #[derive(Clone)]
-pub struct Waker(pioneer_soft_nic::Waker);
+pub struct Waker(std::task::Waker);
 
 impl Waker {
     /// Ends the thread's sleep, or else its next one.
     pub fn wake(&self) {
-        self.0.wake();
+        self.0.wake_by_ref();
     }
 }
 
 impl Endpoint {
     /// Opens this process's NIC in the fabric that `pioneer run` started. A job opens each NIC once.
+    ///
+    /// Fails if the process was not started by `pioneer run`, if its launcher's rank variable is
+    /// not a number, or if the fabric cannot be reached or refuses.
     pub fn open() -> Result<Self, OpenError> {
         Self::open_at(&environment::fabric()?, environment::host()?)
     }
@@ -62,23 +68,30 @@ impl Endpoint {
     /// Opens `host`'s NIC in the fabric that listens at `socket`.
     #[doc(hidden)]
     pub fn open_at(socket: &Path, host: HostId) -> Result<Self, OpenError> {
-        let ranks = environment::size().and_then(|(_, size)| size.trim().parse().ok());
-        let request = AttachRequest {
+        let device = InlineNic::open(socket, host, environment::ranks());
+        Self::on_device(device.map(DeviceBox::inline), socket, host)
+    }
+
+    /// As [`Endpoint::open_at`], with a NIC that only the fabric's process steps. For tests.
+    #[doc(hidden)]
+    pub fn open_stepped_by_fabric(socket: &Path, host: HostId) -> Result<Self, OpenError> {
+        let device = FabricSteppedNic::open(socket, host, environment::ranks());
+        Self::on_device(device.map(DeviceBox::new), socket, host)
+    }
+
+    fn on_device(
+        device: io::Result<DeviceBox>,
+        socket: &Path,
+        host: HostId,
+    ) -> Result<Self, OpenError> {
+        let driver = Driver::new(device.map_err(|cause| OpenError::Attach {
             host,
-            stepping: Stepping::Inline,
-            ranks: ranks.unwrap_or(0),
-        };
-        let driver = Driver::open(socket, request).map_err(|cause| {
-            let socket = socket.to_owned();
-            OpenError::Attach {
-                host,
-                socket,
-                cause,
-            }
-        })?;
+            socket: socket.to_owned(),
+            cause,
+        })?);
         Ok(Self {
             protocol: Protocol::new(driver.hosts()),
-            idler: Idler::new(Instant::now()),
+            backoff: Backoff::new(Instant::now()),
             driver,
         })
     }
@@ -103,11 +116,14 @@ impl Endpoint {
     /// Sends a copy of `bytes`, at most [`INJECT_LIMIT`] of them, with no completion.
     ///
     /// While the receiver already holds its limit of unreceived payloads, the copy waits here and
-    /// leaves only during a poll. When the queues are full, the call fails with [`Error::Busy`].
+    /// leaves only during a poll.
+    ///
+    /// Fails with [`Error::Busy`] when the queues are full, and otherwise if there is no such host,
+    /// the message is too long, or the host is lost.
     #[inline(always)]
     pub fn inject(&mut self, to: HostId, envelope: Envelope, bytes: &[u8]) -> Result<(), Error> {
         if self.protocol.try_short(&self.driver, to, &envelope, bytes) {
-            self.idler.reset();
+            self.backoff.reset();
             return Ok(());
         }
         out_of_line(move || {
@@ -118,12 +134,14 @@ impl Endpoint {
             // A caller that only injects would otherwise never hear that its peer is lost.
             self.protocol.take_events(&self.driver);
             self.protocol.inject(&self.driver, to, envelope, bytes)?;
-            self.idler.reset();
+            self.backoff.reset();
             Ok(())
         })
     }
 
     /// Starts to send `buffer`. Its completion carries `context`.
+    ///
+    /// Fails only if there is no such host. Any other failure is in the completion.
     #[inline]
     pub fn send(
         &mut self,
@@ -135,11 +153,13 @@ impl Endpoint {
         self.check(to)?;
         self.protocol
             .send(&self.driver, to, envelope, buffer, context);
-        self.idler.reset();
+        self.backoff.reset();
         Ok(())
     }
 
     /// Starts to receive the oldest message that `selector` accepts. Its completion carries `context`.
+    ///
+    /// Fails only if the source is no host of the fabric. Any other failure is in the completion.
     #[inline(always)]
     pub fn receive(
         &mut self,
@@ -232,12 +252,13 @@ impl Endpoint {
             self.protocol.take_events(&self.driver);
         }
         let completion = self.protocol.completions.pop_front()?;
-        // It may have needed no step, as when its message was waiting. That ends a lull too.
-        self.idler.reset();
+        // A completion ends the idle period even if it needed no step, as for a waiting message.
+        self.backoff.reset();
         Some(completion)
     }
 
-    /// The first half of a poll: steps the NIC unless there is news. Says whether there is now.
+    /// The first half of a poll: steps the NIC unless [`Endpoint::has_news`], and says whether that
+    /// holds afterwards.
     #[doc(hidden)]
     #[inline(always)]
     pub fn advance(&mut self) -> bool {
@@ -247,20 +268,21 @@ impl Endpoint {
         self.has_news()
     }
 
-    /// Whether [`Endpoint::completed`] has anything to look at.
+    /// Whether a completion is ready, or an event of the NIC that may lead to one.
     #[doc(hidden)]
     #[inline(always)]
     pub fn has_news(&self) -> bool {
         !self.protocol.completions.is_empty() || self.driver.has_events()
     }
 
-    /// A short cut for [`Endpoint::completed`]: the context and status of the next completion, if that
-    /// is the plain receipt of an eager message and its context is `wanted`. It may miss one.
+    /// The fast path of [`Endpoint::completed`]: the context and status of the next completion, if
+    /// that is the whole receipt of an eager message and its context is `wanted`. After `None`,
+    /// `completed` may still have one.
     #[doc(hidden)]
     #[inline(always)]
     pub fn received(&mut self, wanted: impl FnOnce(u64) -> bool) -> Option<(u64, Status)> {
         match self.protocol.completions.is_empty() {
-            true => self.protocol.take_awaited(&self.driver, wanted),
+            true => self.protocol.take_expected(&self.driver, wanted),
             false => None,
         }
     }
@@ -271,25 +293,25 @@ impl Endpoint {
     /// 10 ms. One that computes between polls is not.
     #[inline]
     pub fn idle(&mut self) {
-        let give_way = self.driver.should_give_way();
+        let should_yield = self.driver.should_yield();
         // The first empty poll may only be Open MPI making sure that it has every completion.
-        let waiting = self.idler.is_waiting();
-        let at_once = waiting && give_way && self.idler.core_is_wanted();
+        let waiting = self.backoff.is_waiting();
+        let at_once = waiting && should_yield && self.backoff.core_is_wanted();
         let mut spin_began = None;
         if waiting && !at_once {
-            spin_began = self.idler.looks_next().then(Instant::now);
+            spin_began = self.backoff.decides_next().then(Instant::now);
             if (0..POLLS_PER_IDLE).any(|_| self.step()) {
                 return;
             }
         }
-        if self.idler.count(at_once) {
-            self.pause(give_way, spin_began);
+        if self.backoff.count(at_once) {
+            self.pause(should_yield, spin_began);
         }
     }
 
     /// Sleeps without spinning first, unless anything has moved since this last returned.
     pub(crate) fn sleep(&mut self, timeout: Duration) {
-        if self.idler.may_rest(Instant::now()) && !self.driver.sleep(timeout) {
+        if self.backoff.may_park(Instant::now()) && !self.driver.wait(timeout) {
             self.check_fabric();
         }
     }
@@ -322,7 +344,7 @@ impl Endpoint {
     fn step(&mut self) -> bool {
         let moved = self.protocol.step(&self.driver);
         if moved {
-            self.idler.reset();
+            self.backoff.reset();
         }
         moved
     }
@@ -333,34 +355,34 @@ impl Endpoint {
     }
 
     #[inline(never)]
-    fn pause(&mut self, give_way: bool, spin_began: Option<Instant>) {
+    fn pause(&mut self, should_yield: bool, spin_began: Option<Instant>) {
         let now = Instant::now();
-        let own_time = spin_began.map_or(Duration::ZERO, |began| now - began);
-        match self.idler.look(now, give_way, own_time) {
+        let spin_time = spin_began.map_or(Duration::ZERO, |began| now - began);
+        match self.backoff.decide(now, should_yield, spin_time) {
             Pause::Spin => {}
             Pause::Yield => {
                 std::thread::yield_now();
-                self.idler.yielded(now, Instant::now());
+                self.backoff.yielded(now, Instant::now());
                 self.step();
             }
             Pause::Sleep(_) if !self.protocol.completions.is_empty() => {}
-            Pause::Sleep(timeout) => match self.driver.sleep(timeout) {
-                true => self.idler.woken(self.driver.shares_core_with_waker()),
-                false => self.idler.resume(Instant::now(), true),
+            Pause::Sleep(timeout) => match self.driver.wait(timeout) {
+                true => self.backoff.woken(self.driver.shares_core_with_waker()),
+                false => self.backoff.resume(Instant::now(), true),
             },
             Pause::CheckFabric => self.check_fabric(),
         }
     }
 
     fn check_fabric(&mut self) {
-        if self.driver.halt_if_fabric_is_gone() {
+        if !self.driver.is_present() {
             self.progress();
-            self.protocol.lose_all(Failure::FabricGone);
+            self.protocol.stop(&self.driver, Failure::FabricGone);
         }
     }
 }
 
-/// Runs `work` in a function of its own. What it captures is gathered only then, so the warm path
+/// Runs `work` in a function of its own. What it captures is gathered only then, so the fast path
 /// beside it keeps everything in registers.
 #[doc(hidden)]
 #[cold]

@@ -13,7 +13,7 @@ const HAS_DATA: u64 = 1 << 56;
 /// Names an offer among its sender's.
 pub(super) type OfferId = u32;
 
-/// A packet that steers others.
+/// A packet of the endpoints' own, which carries no payload of the application's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Control {
     /// The envelope of a message whose payload waits at the sender.

@@ -7,18 +7,18 @@ use pioneer_protocol::nic::INLINE_BYTES;
 
 use super::matching::Matcher;
 use super::packet::{Control, Packet};
-use super::receive::Wanted;
+use super::receive::MatchedOffer;
 use super::send::{Offers, Queued};
 use super::{Completion, Envelope, Status};
 use crate::Failure;
-use crate::driver::{Driver, Event};
+use crate::driver::{Driver, NicEvent};
 
 /// The most eager payload that an endpoint holds unreceived, shared evenly among its senders.
 const UNEXPECTED_BYTES: usize = 64 << 20;
 /// The most that any one sender gets of it.
 const LARGEST_ALLOWANCE: usize = 4 << 20;
 
-/// What an eager payload takes of its sender's allowance. One that fits beside its envelope is free.
+/// How much of its sender's allowance an eager payload uses. An inline one uses none.
 #[inline]
 pub(super) fn charge(length: usize) -> usize {
     if length <= INLINE_BYTES { 0 } else { length }
@@ -29,22 +29,22 @@ pub(super) struct Peer {
     pub(super) lost: Option<Failure>,
     /// How many more eager bytes the peer will hold for us.
     pub(super) allowance: usize,
-    /// The peer's eager bytes that are received, which it has not heard of yet.
+    /// How many of the peer's eager bytes have been received and not yet given back as allowance.
     pub(super) allowance_owed: usize,
-    /// What the NIC's queue had no room for.
+    /// The packets that the NIC's queue had no room for, in order.
     pub(super) backlog: VecDeque<Queued>,
     /// One for each send transfer in the NIC. An injected message has no completion.
     pub(super) streaming: VecDeque<Option<Completion>>,
     /// One for each receive transfer in the NIC.
     pub(super) filling: VecDeque<Completion>,
     /// Matched offers that wait for room among the receive transfers.
-    pub(super) wanted: VecDeque<Wanted>,
+    pub(super) matched: VecDeque<MatchedOffer>,
 }
 
 impl Peer {
     /// Whether a new message may go straight to the NIC.
     #[inline(always)]
-    pub(super) fn is_clear(&self) -> bool {
+    pub(super) fn can_send_now(&self) -> bool {
         self.lost.is_none() && self.backlog.is_empty()
     }
 }
@@ -56,10 +56,11 @@ pub(super) struct Protocol {
     pub(super) completions: VecDeque<Completion>,
     /// The peers that have a backlog.
     pub(super) backlogged: Vec<HostId>,
+    /// The spaces whose unmatched messages complete as arrivals.
     pub(super) announced: Vec<u16>,
     pub(super) full_allowance: usize,
     /// Why the NIC has stopped for good, if it has.
-    pub(super) halted: Option<Failure>,
+    pub(super) stopped: Option<Failure>,
 }
 
 impl Protocol {
@@ -77,14 +78,14 @@ impl Protocol {
             backlogged: Vec::new(),
             announced: Vec::new(),
             full_allowance: allowance,
-            halted: None,
+            stopped: None,
         }
     }
 
     /// Steps the NIC, and gives it what it had no room for. Says whether anything moved.
     #[inline(always)]
     pub(super) fn step(&mut self, driver: &Driver) -> bool {
-        let moved = driver.step();
+        let moved = driver.poll();
         if !self.backlogged.is_empty() {
             self.send_backlogs(driver);
         }
@@ -101,9 +102,9 @@ impl Protocol {
     }
 
     #[inline(always)]
-    fn handle(&mut self, driver: &Driver, event: Event<'_>) {
+    fn handle(&mut self, driver: &Driver, event: NicEvent<'_>) {
         match event {
-            Event::Message {
+            NicEvent::Message {
                 from,
                 immediate,
                 payload,
@@ -112,15 +113,11 @@ impl Protocol {
                     self.take_eager(driver, from, envelope, payload);
                 }
                 Some(Packet::Control(control)) => self.take_control(driver, from, control),
-                None => {
-                    // Only a NIC that has stopped can be made to give its transfers back.
-                    driver.halt();
-                    self.lose_all(Failure::Misdelivered(from));
-                }
+                None => self.stop(driver, Failure::Misdelivered(from)),
             },
-            Event::Sent(peer) => self.finish_send(peer),
-            Event::Filled(peer) => self.finish_receive(driver, peer),
-            Event::Lost(peer, loss) => self.lose(peer, Failure::from_loss(peer, loss)),
+            NicEvent::Sent(peer) => self.finish_send(peer),
+            NicEvent::Filled(peer) => self.finish_receive(driver, peer),
+            NicEvent::Lost(peer, loss) => self.lose(peer, Failure::from_loss(peer, loss)),
         }
     }
 
@@ -146,15 +143,17 @@ impl Protocol {
             .chain(self.offers.withdraw_all_to(id))
             .chain(peer.streaming.drain(..).flatten())
             .chain(peer.filling.drain(..))
-            .chain(peer.wanted.drain(..).map(|wanted| wanted.completion));
+            .chain(peer.matched.drain(..).map(|offer| offer.completion));
         self.completions
             .extend(waiting.map(|completion| completion.failed(failure)));
         self.fail_posted(Some(id), failure);
     }
 
+    /// Stops the NIC, after which its buffers can be given back, and fails every operation.
     #[cold]
-    pub(super) fn lose_all(&mut self, failure: Failure) {
-        let failure = *self.halted.get_or_insert(failure);
+    pub(super) fn stop(&mut self, driver: &Driver, failure: Failure) {
+        driver.stop();
+        let failure = *self.stopped.get_or_insert(failure);
         for peer in 0..self.peers.len() as u32 {
             self.lose(HostId(peer), failure);
         }

@@ -1,4 +1,4 @@
-//! A queue for matching, whose entries know their place in the order of all entries.
+//! A queue for matching, whose entries carry a number that orders them among all queues.
 //!
 //! It is a vector that starts over whenever it drains. That takes fewer instructions than a ring
 //! that wraps, and stays in the same few cache lines.
@@ -7,7 +7,7 @@ use std::mem::take;
 
 #[derive(Default)]
 pub(super) struct Queue<T> {
-    /// Those before `first` are spent. Either there are none, or the last is not spent.
+    /// Those before `first` have been removed. The vector is cleared when all of them have.
     entries: Vec<(u64, T)>,
     first: usize,
 }
@@ -32,9 +32,9 @@ impl<T: Default> Queue<T> {
         Some(&mut self.entries.get_mut(self.first + index)?.1)
     }
 
-    /// Passes over the first entry, which is there.
+    /// Removes the first entry. The queue must not be empty.
     #[inline(always)]
-    pub(super) fn spend_first(&mut self) {
+    pub(super) fn pop_front(&mut self) {
         self.first += 1;
         if self.first == self.entries.len() {
             self.entries.clear();
@@ -53,14 +53,14 @@ impl<T: Default> Queue<T> {
         Some((self.entries[self.first + index].0, index))
     }
 
-    /// Takes an entry that [`Queue::find`] gave, at the cost of finding it.
+    /// Removes the entry at `index`, in time proportional to `index`.
     #[inline]
     pub(super) fn remove(&mut self, index: usize) -> T {
         if index > 0 {
             self.entries[self.first..][..=index].rotate_right(1);
         }
         let entry = take(&mut self.entries[self.first].1);
-        self.spend_first();
+        self.pop_front();
         entry
     }
 
@@ -72,7 +72,7 @@ impl<T: Default> Queue<T> {
     #[cold]
     fn make_room(&mut self) {
         self.entries.drain(..take(&mut self.first));
-        // As much again, so that entries are moved no more often than they are added.
+        // Doubling, so that entries are moved no more often than they are added.
         self.entries.reserve(self.entries.len() + 1);
     }
 }

@@ -7,21 +7,22 @@ use super::packet::{self, Control, OfferId};
 use super::protocol::{Protocol, charge};
 use super::send::Queued;
 use super::{Completion, Envelope, Selector, Status};
-use crate::Region;
-use crate::driver::Driver;
+use crate::driver::{Driver, TransferError};
+use crate::{Failure, Region};
 
 /// Allowance goes back to its sender in this many parts.
 const ALLOWANCE_BATCHES: usize = 8;
 
-/// An offer that has its buffer.
-pub(super) struct Wanted {
+/// An offer that has been matched with a receive, and not yet accepted.
+pub(super) struct MatchedOffer {
     id: OfferId,
     buffer: Region,
     pub(super) completion: Completion,
 }
 
 impl Protocol {
-    /// Whether a receive for `source` has nothing to do but wait.
+    /// Whether a receive for `source` can simply be posted: that host exists, is not lost, and has
+    /// no unexpected message here.
     #[inline(always)]
     pub(super) fn must_wait_for(&self, source: HostId) -> bool {
         let peer = self.peers.get(source.index());
@@ -44,19 +45,18 @@ impl Protocol {
             .post(source, Posted::new(selector, buffer, context));
         let lost = match source {
             Some(source) => self.peers[source.index()].lost,
-            None => self.halted,
+            None => self.stopped,
         };
         if let Some(failure) = lost {
             self.fail_posted(source, failure);
         }
     }
 
-    /// Completes the next receive, if its context is `wanted` and the next event is a message
-    /// that it takes whole.
-    ///
-    /// This is [`Protocol::take_eager`] for the commonest case, with no queue on the way.
+    /// The fast path of [`Protocol::take_eager`], which bypasses the queue of completions: the next
+    /// event is an eager message, the oldest posted receive takes it whole, and that receive's
+    /// context is `wanted`. Otherwise it changes nothing and gives `None`.
     #[inline(always)]
-    pub(super) fn take_awaited(
+    pub(super) fn take_expected(
         &mut self,
         driver: &Driver,
         wanted: impl FnOnce(u64) -> bool,
@@ -138,7 +138,7 @@ impl Protocol {
         }
     }
 
-    /// Gives a message that had to wait its buffer.
+    /// Copies an unexpected message into `buffer`, or for an offer starts its transfer there.
     #[inline(never)]
     pub(super) fn deliver(
         &mut self,
@@ -157,7 +157,7 @@ impl Protocol {
                 if let Some(failure) = peer.lost {
                     return self.completions.push_back(completion.failed(failure));
                 }
-                peer.wanted.push_back(Wanted {
+                peer.matched.push_back(MatchedOffer {
                     id,
                     buffer,
                     completion,
@@ -195,18 +195,20 @@ impl Protocol {
         }
     }
 
-    /// Posts transfers for wanted offers and accepts them. The sender streams them in this order.
+    /// Posts transfers for matched offers and accepts them. The sender streams them in this order.
     fn accept_offers(&mut self, driver: &Driver, from: HostId) {
-        let post_transfer = |wanted: &mut Wanted| match wanted.completion.status.length {
-            0 => true,
-            length => driver
-                .receive_transfer(from, &wanted.buffer, length)
-                .is_ok(),
-        };
-        while let Some(Wanted { id, completion, .. }) =
-            self.peers[from.index()].wanted.pop_front_if(post_transfer)
-        {
-            let length = completion.status.length;
+        while let Some(offer) = self.peers[from.index()].matched.pop_front() {
+            let length = offer.completion.status.length;
+            if length > 0
+                && let Err(error) = driver.receive_transfer(from, &offer.buffer, length)
+            {
+                self.peers[from.index()].matched.push_front(offer);
+                if error == TransferError::Unmappable {
+                    self.stop(driver, Failure::Unmappable);
+                }
+                return;
+            }
+            let MatchedOffer { id, completion, .. } = offer;
             match length {
                 0 => self.completions.push_back(completion),
                 _ => self.peers[from.index()].filling.push_back(completion),
@@ -222,8 +224,8 @@ impl Protocol {
     /// The contexts of the receives that have not completed.
     pub(super) fn unfinished_receives(&self) -> impl Iterator<Item = u64> {
         let matched = self.peers.iter().flat_map(|peer| {
-            let wanted = peer.wanted.iter().map(|wanted| &wanted.completion);
-            wanted.chain(&peer.filling)
+            let offers = peer.matched.iter().map(|offer| &offer.completion);
+            offers.chain(&peer.filling)
         });
         (self.matcher.contexts()).chain(matched.map(|completion| completion.context))
     }

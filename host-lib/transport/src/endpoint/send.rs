@@ -8,7 +8,7 @@ use slab::Slab;
 use super::packet::{self, Control, OfferId};
 use super::protocol::{Peer, Protocol, charge};
 use super::{Completion, Envelope, Status};
-use crate::driver::{Driver, QueueFull, Source};
+use crate::driver::{Driver, QueueFull, Source, TransferError};
 use crate::{Error, Failure, Region};
 
 /// The most that injected messages take of this process's memory while they wait as offers.
@@ -42,7 +42,7 @@ impl Queued {
 struct Offer {
     to: HostId,
     source: Source,
-    /// An injected message has none.
+    /// `None` if the caller already has its buffer back.
     completion: Option<Completion>,
 }
 
@@ -100,7 +100,7 @@ fn send_eager(
 }
 
 impl Protocol {
-    /// Sends a whole message at once, if nothing stands in its way.
+    /// Sends a whole message at once, if the peer has allowance for it and its queue has room.
     #[inline(always)]
     fn try_eager(
         &mut self,
@@ -111,7 +111,7 @@ impl Protocol {
     ) -> bool {
         let peer = &mut self.peers[to.index()];
         let charge = charge(bytes.len());
-        let sent = peer.is_clear()
+        let sent = peer.can_send_now()
             && charge <= peer.allowance
             && send_eager(driver, to, envelope, bytes).is_ok();
         if sent {
@@ -120,7 +120,7 @@ impl Protocol {
         sent
     }
 
-    /// As [`Protocol::try_eager`], for a message that needs no allowance, in a straight line.
+    /// The fast path of [`Protocol::try_eager`], for an inline payload, which needs no allowance.
     #[inline(always)]
     pub(super) fn try_short(
         &self,
@@ -129,7 +129,7 @@ impl Protocol {
         envelope: &Envelope,
         bytes: &[u8],
     ) -> bool {
-        self.peers.get(to.index()).is_some_and(Peer::is_clear)
+        self.peers.get(to.index()).is_some_and(Peer::can_send_now)
             && driver.send_short_message(to, Kind::Message, packet::eager(envelope), bytes)
     }
 
@@ -219,12 +219,17 @@ impl Protocol {
         if length == 0 {
             return self.completions.extend(offer.completion);
         }
-        // The receiver accepts no more than its own queue of the same length holds.
+        // Each accepted offer has a slot in the receiver's transfer queue, which is as long as
+        // ours. So ours is full only if the receiver has broken the protocol.
         match driver.send_transfer(to, offer.source, length) {
             Ok(()) => self.peers[to.index()].streaming.push_back(offer.completion),
-            Err(QueueFull) => {
+            Err(TransferError::QueueFull) => {
                 let fail = |completion: Completion| completion.failed(Failure::Misdelivered(to));
                 self.completions.extend(offer.completion.map(fail));
+            }
+            Err(TransferError::Unmappable) => {
+                self.peers[to.index()].streaming.push_back(offer.completion);
+                self.stop(driver, Failure::Unmappable);
             }
         }
     }

@@ -24,15 +24,15 @@ fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
 }
 
 #[test]
-fn taking_a_message_that_was_waiting_ends_a_lull() {
+fn taking_a_message_that_was_waiting_ends_an_idle_period() {
     with_endpoint(|endpoint| {
         endpoint.inject(HOST, Envelope::default(), &[]).unwrap();
         eventually(|| endpoint.probe(Selector::default()));
         endpoint.idle();
-        assert!(endpoint.idler.is_waiting());
+        assert!(endpoint.backoff.is_waiting());
         (endpoint.receive(Selector::default(), Region::empty(), 7)).unwrap();
         assert_eq!(endpoint.poll().unwrap().context, 7);
-        assert!(!endpoint.idler.is_waiting());
+        assert!(!endpoint.backoff.is_waiting());
     });
 }
 
@@ -51,6 +51,6 @@ fn unreadable_packet_stops_the_nic_and_fails_what_waits() {
             .driver
             .send_message(HOST, Kind::Message, [0; 2], &[]))
         .unwrap();
-        assert!(!endpoint.driver.step() && !endpoint.driver.has_events());
+        assert!(!endpoint.driver.poll() && !endpoint.driver.has_events());
     });
 }

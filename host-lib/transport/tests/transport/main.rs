@@ -2,6 +2,7 @@
 
 mod channels;
 mod collectives;
+mod devices;
 mod lifetimes;
 mod matching;
 mod messages;

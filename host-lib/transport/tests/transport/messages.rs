@@ -1,13 +1,15 @@
 //! The communicator's messages and requests.
 
-use std::time::Duration;
-use std::{mem, thread};
+use std::sync::OnceLock;
+use std::time::Instant;
+use std::{fs, mem};
 
 use pioneer::communicator::{Communicator, Error, wait_any};
 use pioneer::{Endpoint, Failure, HostId};
+use rustix::thread::{Pid, gettid};
 
 use crate::ranks::on_ranks;
-use crate::support::{PATIENCE, TestFabric, pattern};
+use crate::support::{TIMEOUT, TestFabric, pattern, wait_until};
 
 /// More than the allocator keeps: freeing it unmaps it, so that any later use is a crash.
 const HUGE: usize = 33 << 20;
@@ -280,21 +282,29 @@ fn job_must_fit_its_fabric_and_notices_its_end() {
 
 #[test]
 fn parked_rank_misses_neither_a_waker_nor_a_message() {
+    let parked_thread = OnceLock::new();
     on_ranks(2, |world| {
         let peer = world.process_at_rank(1 - world.rank());
-        let started = std::time::Instant::now();
+        let started = Instant::now();
         for _ in 0..3 {
             world.waker().wake();
-            world.park_timeout(PATIENCE);
+            world.park_timeout(TIMEOUT);
         }
         if world.rank() == 0 {
-            thread::sleep(Duration::from_millis(20));
+            wait_until("rank 1 to sleep", || is_asleep(*parked_thread.wait()));
             peer.send(&0)?;
+        } else {
+            parked_thread.set(gettid()).unwrap();
+            while peer.immediate_probe()?.is_none() {
+                world.park_timeout(TIMEOUT);
+            }
         }
-        while world.rank() == 1 && peer.immediate_probe()?.is_none() {
-            world.park_timeout(PATIENCE);
-        }
-        assert!(started.elapsed() < PATIENCE);
+        assert!(started.elapsed() < TIMEOUT);
         world.barrier()
     });
+}
+
+fn is_asleep(thread: Pid) -> bool {
+    let status = format!("/proc/self/task/{}/status", thread.as_raw_nonzero());
+    fs::read_to_string(status).unwrap().contains("State:\tS")
 }

@@ -13,7 +13,7 @@ use pioneer_runtime::Fabric;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tempfile::TempDir;
 
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(crate) struct TestFabric {
     pub(crate) fabric: Fabric,
@@ -126,8 +126,12 @@ pub(crate) struct Host {
 
 impl Host {
     pub(crate) fn open(socket: &Path, number: u32) -> Self {
+        Self::on(Endpoint::open_at(socket, HostId(number)).unwrap())
+    }
+
+    pub(crate) fn on(endpoint: Endpoint) -> Self {
         Self {
-            endpoint: Endpoint::open_at(socket, HostId(number)).unwrap(),
+            endpoint,
             buffers: HashMap::new(),
             done: HashMap::new(),
             next_context: 1,
@@ -201,7 +205,7 @@ pub(crate) fn transfer(sender: &mut Host, receiver: &mut Host, length: usize) {
 }
 
 pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !holds() {
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
     }

@@ -1,0 +1,213 @@
+//! A NIC as its rank sees it: registers, queues, and the steps that stand in for hardware.
+
+use std::cell::Cell;
+use std::io;
+use std::marker::PhantomData;
+use std::mem::transmute;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use pioneer_protocol::HostId;
+use pioneer_protocol::nic::{Bar, PeerQueues, Slot};
+use rustix::net::{RecvFlags, recv};
+use rustix::thread::sched_getcpu;
+
+use crate::attach::AttachRequest;
+use crate::engine::Engine;
+use crate::shared::Memory;
+use crate::shared::sleep::Sleeper;
+
+/// One host's NIC, mapped into this process. Its memory stays in place until it is dropped.
+pub struct SoftNic {
+    /// Borrows from `mapped`, and is handed out only with the lifetime of `self`.
+    engine: Engine<'static>,
+    mapped: Arc<Mapped>,
+    socket: UnixStream,
+    /// The engine's lock tells the rank from the fabric, but not one thread from another.
+    not_sync: PhantomData<Cell<()>>,
+}
+
+/// What a NIC shares with its wakers, which may outlive it.
+struct Mapped {
+    memory: Memory,
+    id: HostId,
+    woken: AtomicBool,
+}
+
+impl Mapped {
+    fn sleeper(&self) -> Sleeper<'_> {
+        Sleeper {
+            interrupt: &self.memory.shared().host(self.id).inbox.0.interrupt,
+            woken: &self.woken,
+        }
+    }
+}
+
+impl Wake for Mapped {
+    fn wake(self: Arc<Self>) {
+        self.sleeper().wake();
+    }
+}
+
+impl SoftNic {
+    /// Maps a NIC from the fabric that listens at `socket`.
+    ///
+    /// Fails if nothing listens there, if the fabric refuses, with its reason, or if the memory
+    /// cannot be mapped.
+    pub fn attach(socket: &Path, request: AttachRequest) -> io::Result<Self> {
+        let id = request.host;
+        let (socket, memory) = request.send(socket)?;
+        if id.index() >= memory.shared().hosts.len() {
+            return Err(io::Error::other("it has no such host"));
+        }
+        memory.prefault(request);
+        let woken = AtomicBool::new(false);
+        let mapped = Arc::new(Mapped { memory, id, woken });
+        Ok(Self {
+            // SAFETY: the NIC keeps `mapped`, which stays where it is. The engine runs only in the
+            // unsafe methods below, whose callers vouch for the transfers.
+            engine: unsafe {
+                let engine = Engine::in_rank(mapped.memory.shared(), id);
+                transmute::<Engine<'_>, Engine<'static>>(engine)
+            },
+            mapped,
+            socket,
+            not_sync: PhantomData,
+        })
+    }
+
+    /// Whose NIC this is.
+    pub fn id(&self) -> HostId {
+        self.engine.id
+    }
+
+    /// How many hosts the fabric has.
+    pub fn hosts(&self) -> usize {
+        self.engine.outgoing.len()
+    }
+
+    /// The registers.
+    pub fn bar(&self) -> &Bar {
+        &self.engine.host.bar
+    }
+
+    /// The entries of the queues for `peer`. Panics if the fabric has no such host.
+    pub fn queues(&self, peer: HostId) -> &PeerQueues {
+        &self.engine.outgoing[peer.index()].queues
+    }
+
+    /// The buffers in which `peer`'s messages arrive. Panics if the fabric has no such host.
+    #[inline]
+    pub fn receive_buffers(&self, peer: HostId) -> &[Slot] {
+        let Engine { shared, id, .. } = self.engine;
+        &shared.pair(peer, id).arrivals.payloads
+    }
+
+    /// The memory that transfers can name whichever process steps the NIC.
+    pub fn registered_memory(&self) -> &[Slot] {
+        &self.engine.host.registered
+    }
+
+    /// Starts to fetch the cache line that the next frame to `peer` will take.
+    #[inline]
+    pub fn prefetch_ring(&self, peer: HostId) {
+        if let Some(pair) = self.engine.outgoing.get(peer.index()) {
+            pair.arrivals.ring.prefetch_next_cell();
+        }
+    }
+
+    /// Sends what the doorbell was just rung for, which was for `peer`.
+    ///
+    /// # Safety
+    /// As for [`SoftNic::step`].
+    #[inline(always)]
+    pub unsafe fn answer_doorbell(&self, peer: HostId) {
+        let engine = &self.engine;
+        let answered = self.try_lock(
+            #[inline(always)]
+            || engine.send_single_message(peer) || engine.answer_doorbell(),
+        );
+        if answered.is_none() {
+            // The fabric is stepping the NIC, and may have read the doorbell before this ring.
+            self.request_step();
+        }
+    }
+
+    /// Sends and receives a bounded amount. Says whether anything moved.
+    ///
+    /// # Safety
+    /// The NIC was attached with [`Stepping::Inline`](crate::Stepping::Inline). Every transfer in
+    /// its queues names memory that it may use until it reports the transfer done or the peer lost.
+    #[inline(always)]
+    pub unsafe fn step(&self) -> bool {
+        let moved = self.try_lock(
+            #[inline(always)]
+            || self.engine.step(),
+        );
+        moved == Some(true)
+    }
+
+    /// Steps, and if nothing moved sleeps for at most `timeout`. Says whether there may be work.
+    ///
+    /// # Safety
+    /// As for [`SoftNic::step`].
+    pub unsafe fn step_or_sleep(&self, timeout: Duration) -> bool {
+        let Engine { shared, host, .. } = self.engine;
+        let sleeper = self.mapped.sleeper();
+        sleeper.step_or_sleep(&self.engine, &host.engine.lock, shared.fences, timeout)
+    }
+
+    /// Has the fabric's process step the NIC soon.
+    pub fn request_step(&self) {
+        self.engine.shared.ask_for_step(self.engine.id);
+    }
+
+    /// Has the fabric's process step the NIC, and sleeps until something has moved, for at most
+    /// `timeout`. Says whether there may be work.
+    pub fn request_step_and_sleep(&self, timeout: Duration) -> bool {
+        self.mapped.sleeper().sleep(timeout, || {
+            // The request includes a full fence.
+            self.request_step();
+            Some(self.bar().events.waiting() > 0)
+        })
+    }
+
+    /// A handle with which another thread ends the current sleep, or else the next.
+    pub fn waker(&self) -> Waker {
+        Arc::clone(&self.mapped).into()
+    }
+
+    /// Whether the last wake-up came from the core that this thread is on.
+    pub fn shares_core_with_waker(&self) -> bool {
+        self.engine.host.inbox.0.woken_from.read() as usize == sched_getcpu()
+    }
+
+    /// Whether a token is on its way, so that the fabric's process needs a core.
+    #[inline]
+    pub fn awaits_channel(&self) -> bool {
+        self.engine.host.engine.tokens_pending.is_set()
+    }
+
+    /// Whether this machine runs more ranks than it has cores.
+    #[inline]
+    pub fn is_oversubscribed(&self) -> bool {
+        self.engine.shared.is_oversubscribed()
+    }
+
+    /// Whether the fabric's process still runs. This is a system call.
+    pub fn fabric_is_alive(&self) -> bool {
+        let flags = RecvFlags::DONTWAIT | RecvFlags::PEEK;
+        recv(&self.socket, &mut [0], flags) == Err(rustix::io::Errno::AGAIN)
+    }
+
+    /// Runs `work` under the engine's lock, unless the fabric holds that.
+    #[inline(always)]
+    fn try_lock(&self, work: impl FnOnce() -> bool) -> Option<bool> {
+        let Engine { shared, host, .. } = self.engine;
+        (host.engine.lock).try_as_rank(shared.fences, || self.awaits_channel(), work)
+    }
+}

@@ -1,0 +1,126 @@
+//! Transfers: memory that the NIC reads or writes while it is mapped.
+
+use std::collections::VecDeque;
+
+use pioneer_protocol::HostId;
+use pioneer_protocol::nic::{Kind, Loss, Queue, TRANSFER_SLOTS, Transfer, TransferSlot};
+
+use super::{Driver, NicEvent, Region, Source};
+use crate::device::{Access, Unmappable};
+
+/// Why a transfer was not started.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum TransferError {
+    /// The peer's queue has room again when one of its transfers ends.
+    QueueFull,
+    /// The device cannot address the buffer.
+    Unmappable,
+}
+
+/// The mappings of the transfers in one peer's queues, oldest first.
+#[derive(Default)]
+pub(super) struct Mappings {
+    /// Each with its bytes, which must outlive the transfer.
+    sends: VecDeque<(u64, Source)>,
+    receives: VecDeque<u64>,
+}
+
+impl Driver {
+    /// Has the NIC stream the first `length` bytes of `source`, at least one, to a peer that has
+    /// posted a receive transfer of that length.
+    pub(crate) fn send_transfer(
+        &self,
+        to: HostId,
+        source: Source,
+        length: usize,
+    ) -> Result<(), TransferError> {
+        let memory = (&raw const source.bytes()[..length]).cast_mut();
+        let (queue, slots) = (&self.registers(to).sends, &self.queues(to).sends);
+        // SAFETY: `source` is kept until the mapping ends, and its bytes do not move with it.
+        let address = unsafe { self.post_transfer(queue, slots, memory, Access::Read) }?;
+        self.mappings(to).sends.push_back((address, source));
+        self.ring_doorbell(to);
+        Ok(())
+    }
+
+    /// Has the NIC fill the first `length` bytes of `buffer`, at least one, from a peer's stream.
+    pub(crate) fn receive_transfer(
+        &self,
+        from: HostId,
+        buffer: &Region,
+        length: usize,
+    ) -> Result<(), TransferError> {
+        let memory = buffer.prefix(length);
+        let (queue, slots) = (&self.registers(from).receives, &self.queues(from).receives);
+        // SAFETY: a region stays lent until its completion, which follows the mapping's end.
+        let address = unsafe { self.post_transfer(queue, slots, memory, Access::Write) }?;
+        self.mappings(from).receives.push_back(address);
+        Ok(())
+    }
+
+    /// Stops the NIC for good. It gives back every transfer, and no event reports that.
+    pub(crate) fn stop(&self) {
+        self.device.stop();
+        for peer in &self.peers {
+            peer.mappings.take();
+        }
+    }
+
+    /// Decodes an event that is not a message, and unmaps the transfers that it ends.
+    #[inline(never)]
+    pub(super) fn end_transfers(
+        &self,
+        kind: Kind,
+        peer: HostId,
+        code: u64,
+    ) -> Option<NicEvent<'static>> {
+        let Mappings { sends, receives } = &mut *self.mappings(peer);
+        match kind {
+            Kind::Sent => {
+                let (address, _source) = sends.pop_front()?;
+                self.device.unmap(address, true);
+                Some(NicEvent::Sent(peer))
+            }
+            Kind::Filled => {
+                self.device.unmap(receives.pop_front()?, true);
+                Some(NicEvent::Filled(peer))
+            }
+            Kind::Lost => {
+                let unmap = |address| self.device.unmap(address, false);
+                sends
+                    .drain(..)
+                    .for_each(|(address, _source)| unmap(address));
+                receives.drain(..).for_each(unmap);
+                Some(NicEvent::Lost(peer, Loss::from_code(code)?))
+            }
+            _ => None,
+        }
+    }
+
+    fn mappings(&self, peer: HostId) -> std::cell::RefMut<'_, Mappings> {
+        self.peers[peer.index()].mappings.borrow_mut()
+    }
+
+    /// Maps `memory` and queues it. Gives its address.
+    ///
+    /// # Safety
+    /// As for [`Device::map`](crate::device::Device::map).
+    unsafe fn post_transfer(
+        &self,
+        queue: &Queue,
+        slots: &[TransferSlot; TRANSFER_SLOTS],
+        memory: *mut [u8],
+        access: Access,
+    ) -> Result<u64, TransferError> {
+        if queue.waiting() == TRANSFER_SLOTS {
+            return Err(TransferError::QueueFull);
+        }
+        // SAFETY: the caller's promise.
+        let mapped = unsafe { self.device.map(memory, access) };
+        let address = mapped.map_err(|Unmappable| TransferError::Unmappable)?;
+        let (tail, length) = (queue.tail.read(), memory.len() as u64);
+        slots[tail as usize % TRANSFER_SLOTS].write(Transfer { address, length });
+        queue.tail.write(tail.wrapping_add(1));
+        Ok(address)
+    }
+}
