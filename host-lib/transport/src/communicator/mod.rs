@@ -101,6 +101,11 @@ struct Shared {
 
 impl Communicator {
     /// The communicator of a job on the first `size` hosts of the endpoint's fabric.
+    ///
+    /// The endpoint may have been used. Its receives that have no message yet are cancelled, and
+    /// its other operations run to their end unreported.
+    ///
+    /// Fails with [`Error::TooFewHosts`] or [`Error::OutsideJob`] if `size` does not fit.
     #[doc(hidden)]
     pub fn new(endpoint: Endpoint, size: usize) -> Result<Self, Error> {
         let (rank, hosts) = (endpoint.host().index(), endpoint.hosts());

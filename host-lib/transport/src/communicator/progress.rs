@@ -13,6 +13,8 @@ use crate::{
 
 /// A wait asks whether it can still end once in this many empty polls.
 const POLLS_PER_REVIEW: u32 = 64;
+/// The context of operations that nobody waits for. It is no key of [`Progress::operations`].
+const DISOWNED: u64 = u64::MAX;
 const HOSTS_EXIST: &str = "a communicator's hosts are in the fabric";
 
 /// Names an operation until its outcome is taken.
@@ -65,7 +67,8 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    pub(super) fn new(endpoint: Endpoint) -> Self {
+    pub(super) fn new(mut endpoint: Endpoint) -> Self {
+        endpoint.disown_operations(DISOWNED);
         Self {
             endpoint,
             operations: Slab::new(),
@@ -184,6 +187,9 @@ impl Progress {
 
     #[inline(never)]
     fn record(&mut self, completion: Completion) {
+        if completion.context == DISOWNED {
+            return;
+        }
         let key = completion.context as usize;
         let ended = State::Ended(completion.into());
         if let State::Abandoned(_) = mem::replace(&mut self.operations[key], ended) {
@@ -227,7 +233,8 @@ impl Drop for Progress {
         while !self.endpoint.is_flushed() {
             match self.endpoint.poll().map(|completion| completion.kind) {
                 Some(CompletionKind::Arrived(claim)) => {
-                    self.endpoint.receive_claimed(claim, Region::empty(), 0);
+                    self.endpoint
+                        .receive_claimed(claim, Region::empty(), DISOWNED);
                 }
                 Some(_) => {}
                 None => self.endpoint.idle(),

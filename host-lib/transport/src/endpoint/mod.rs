@@ -1,5 +1,6 @@
 //! The tagged endpoint: matching, eager and rendezvous, for every library above it.
 
+mod disown;
 pub(crate) mod environment;
 mod idle;
 mod matching;

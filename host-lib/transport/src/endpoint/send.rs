@@ -75,6 +75,10 @@ impl Offers {
         })
     }
 
+    pub(super) fn completions_mut(&mut self) -> impl Iterator<Item = &mut Completion> {
+        (self.waiting.iter_mut()).filter_map(|(_, offer)| offer.completion.as_mut())
+    }
+
     pub(super) fn withdraw_all_to(&mut self, peer: HostId) -> impl Iterator<Item = Completion> {
         let to_peer = self.waiting.iter().filter(|(_, offer)| offer.to == peer);
         let ids: Vec<OfferId> = to_peer.map(|(id, _)| id as OfferId).collect();

@@ -8,3 +8,4 @@ mod matching;
 mod messages;
 mod ranks;
 mod support;
+mod used_endpoint;

@@ -1,0 +1,37 @@
+//! Hands an endpoint that has been used to a new owner.
+
+use super::send::Queued;
+use super::{CompletionKind, Endpoint};
+
+impl Endpoint {
+    /// Makes sure that nothing begun before this call completes with any context but `context`, so
+    /// that a new owner can choose its own contexts freely.
+    ///
+    /// Receives that have no message yet are dropped, and so are completions that nobody has taken.
+    /// No space stays announced, and messages that were only announced can be matched again.
+    pub(crate) fn disown_operations(&mut self, context: u64) {
+        let protocol = &mut self.protocol;
+        for posted in protocol.matcher.contexts().collect::<Vec<_>>() {
+            protocol.matcher.cancel(posted);
+        }
+        protocol.announced.clear();
+        for completion in protocol.completions.drain(..) {
+            if let CompletionKind::Arrived(claim) = completion.kind {
+                protocol.matcher.hold(*claim.0);
+            }
+        }
+        let unfinished = protocol.peers.iter_mut().flat_map(|peer| {
+            let backlog = peer.backlog.iter_mut().filter_map(|queued| match queued {
+                Queued::Eager(_, _, completion) => Some(completion),
+                Queued::Control(_) => None,
+            });
+            backlog
+                .chain(peer.streaming.iter_mut().flatten())
+                .chain(peer.matched.iter_mut().map(|offer| &mut offer.completion))
+                .chain(&mut peer.filling)
+        });
+        for completion in unfinished.chain(protocol.offers.completions_mut()) {
+            completion.context = context;
+        }
+    }
+}
