@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
+#include <unistd.h>
 
 #define CHECK(condition)                                                            \
     do {                                                                            \
@@ -12,6 +14,23 @@
             exit(1);                                                                \
         }                                                                           \
     } while (0)
+
+/* Polls for a condition that nothing announces, and fails if it takes two minutes. */
+#define AWAIT(condition)                                                  \
+    for (time_t deadline = time(NULL) + 120; !(condition); usleep(1000)) \
+    CHECK(time(NULL) < deadline)
+
+/* The state that Linux gives a process or a thread: 'S' while it sleeps in a system call, 'Z' once
+ * it has ended. */
+static inline char state_of(pid_t id) {
+    char path[32], state = 'Z';
+    snprintf(path, sizeof path, "/proc/%d/stat", id);
+    FILE *file = fopen(path, "r");
+    if (!file) return 'Z';
+    if (fscanf(file, "%*d (%*[^)]) %c", &state) != 1) state = 'Z';
+    fclose(file);
+    return state;
+}
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 

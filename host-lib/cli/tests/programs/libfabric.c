@@ -10,7 +10,7 @@
 #include "check.h"
 
 #define OK(call) CHECK((call) == 0)
-enum { LARGE = 1 << 20, PATIENCE_MS = 60000 };
+enum { LARGE = 1 << 20, TIMEOUT_MS = 60000 };
 
 struct side {
     struct fid_domain *domain;
@@ -34,7 +34,7 @@ static int ask(uint64_t caps, enum fi_ep_type type, struct fi_info **info) {
     return status;
 }
 
-/* An endpoint that counts nothing takes the provider's short cuts. */
+/* An endpoint that counts nothing takes the provider's fast path. */
 static void open_plain_side(struct side *side, struct fid_fabric *fabric, struct fi_info *info) {
     struct fi_av_attr av = {.type = FI_AV_TABLE};
     struct fi_cq_attr cq = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC};
@@ -78,13 +78,13 @@ static void close_side(struct side *side) {
 
 static struct fi_cq_tagged_entry success(struct side *side) {
     struct fi_cq_tagged_entry entry;
-    CHECK(fi_cq_sread(side->cq, &entry, 1, NULL, PATIENCE_MS) == 1 && entry.op_context == &context);
+    CHECK(fi_cq_sread(side->cq, &entry, 1, NULL, TIMEOUT_MS) == 1 && entry.op_context == &context);
     return entry;
 }
 
 static struct fi_cq_err_entry failure(struct side *side) {
     struct fi_cq_err_entry entry = {0};
-    CHECK(fi_cq_sread(side->cq, &entry, 1, NULL, PATIENCE_MS) == -FI_EAVAIL);
+    CHECK(fi_cq_sread(side->cq, &entry, 1, NULL, TIMEOUT_MS) == -FI_EAVAIL);
     CHECK(fi_cq_readerr(side->cq, &entry, 0) == 1 && entry.op_context == &context);
     return entry;
 }
@@ -104,7 +104,7 @@ static void discarded_message_is_counted_and_gone(void) {
     OK(fi_tinjectdata(near.ep, "one", 4, 11, near.other, 4));
     OK(fi_tinjectdata(near.ep, "three", 6, 33, near.other, 4));
     OK(fi_tinject(near.ep, NULL, 0, near.other, 5));
-    OK(fi_cntr_wait(near.sends, 3, PATIENCE_MS));
+    OK(fi_cntr_wait(near.sends, 3, TIMEOUT_MS));
     CHECK(fi_cntr_wait(near.sends, 4, 1) == -FI_ETIMEDOUT);
     OK(fi_trecv(far.ep, NULL, 0, NULL, far.other, 5, 0, &context));
     CHECK(success(&far).flags == (FI_TAGGED | FI_RECV));
@@ -204,7 +204,7 @@ static void plain_endpoints_keep_their_contexts_and_addresses_apart(struct fid_f
     for (int i = 0; i < 3; i++) {
         struct fi_cq_tagged_entry entry;
         CHECK(fi_cq_read(second.cq, &entry, 1) == -FI_EAGAIN);
-        CHECK(fi_cq_sread(first.cq, &entry, 1, NULL, PATIENCE_MS) == 1);
+        CHECK(fi_cq_sread(first.cq, &entry, 1, NULL, TIMEOUT_MS) == 1);
         CHECK(entry.op_context == contexts[i] && in[i] == 10 + i);
     }
 
@@ -315,10 +315,10 @@ static void receive_from_a_rank_that_has_just_ended_is_cancelled(void) {
         OK(fi_getname(&near.ep->fid, name, &length));
         CHECK((file = fopen("draft", "w")) && fwrite(name, length, 1, file) == 1);
         OK(fclose(file) || rename("draft", "name"));
-        while (access("name", F_OK) == 0) usleep(1000);
+        AWAIT(access("name", F_OK) != 0);
         return;
     }
-    while (!(file = fopen("name", "r"))) usleep(1000);
+    AWAIT(file = fopen("name", "r"));
     CHECK(fread(name, 1, sizeof name, file) > 0);
     CHECK(fi_av_insert(near.av, name, 1, &near.other, 0, NULL) == 1);
     OK(fi_trecv(near.ep, NULL, 0, NULL, near.other, 0, 0, &context));

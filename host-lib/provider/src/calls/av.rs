@@ -27,7 +27,7 @@ pub(super) unsafe extern "C" fn open(
 ) -> c_int {
     // SAFETY: libfabric's contract.
     let attributes = unsafe { *attributes };
-    status(guard::enter(|node| {
+    status(guard::control(|node| {
         // A name asks for a table shared between processes, and `FI_EVENT` for late results.
         if !attributes.name.is_null() || attributes.flags & FI_COMPLETION != 0 {
             return Err(Errno(FI_ENOSYS));
@@ -79,7 +79,7 @@ unsafe extern "C" fn insert(
         }
         Ok(inserted)
     };
-    count(guard::enter(|node| node.edit_vector(id, insert_all))) as c_int
+    count(guard::control(|node| node.edit_vector(id, insert_all))) as c_int
 }
 
 unsafe extern "C" fn remove(
@@ -94,7 +94,7 @@ unsafe extern "C" fn remove(
         // SAFETY: libfabric's contract: there are `length` addresses.
         (0..length).try_for_each(|index| vector.remove(unsafe { addresses.add(index).read() }))
     };
-    status(guard::enter(|node| node.edit_vector(id, remove_all)))
+    status(guard::control(|node| node.edit_vector(id, remove_all)))
 }
 
 unsafe extern "C" fn lookup(
@@ -103,7 +103,7 @@ unsafe extern "C" fn lookup(
     out: *mut c_void,
     room: *mut usize,
 ) -> c_int {
-    status(guard::enter(|node| {
+    status(guard::control(|node| {
         // SAFETY: libfabric's contract.
         let name = node.vectors[unsafe { object::id(vector) }].get(address)?;
         // SAFETY: libfabric's contract, by which a name that is cut short is no error here.

@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use super::{Deadline, check_wait_object, info, object, status};
 use crate::abi::*;
 use crate::node::{Counter, Resource};
-use crate::{Errno, Outcome, guard};
+use crate::{Errno, guard};
 
 static FID: fi_ops = object::closed_by(close);
 
@@ -13,11 +13,11 @@ static OPS: fi_ops_cntr = fi_ops_cntr {
     size: size_of::<fi_ops_cntr>(),
     read: read::<false>,
     readerr: read::<true>,
-    add: add::<false>,
-    set: set::<false>,
+    add: change::<false, true>,
+    set: change::<false, false>,
     wait,
-    adderr: add::<true>,
-    seterr: set::<true>,
+    adderr: change::<true, true>,
+    seterr: change::<true, false>,
 };
 
 pub(super) unsafe extern "C" fn open(
@@ -26,7 +26,7 @@ pub(super) unsafe extern "C" fn open(
     out: *mut *mut fid_cntr,
     context: *mut c_void,
 ) -> c_int {
-    status(guard::enter(|node| {
+    status(guard::control(|node| {
         // SAFETY: libfabric's contract.
         check_wait_object(unsafe { info::or_zeros(attributes) }.wait_obj)?;
         let counter = fid_cntr {
@@ -45,35 +45,29 @@ unsafe extern "C" fn close(counter: *mut fid) -> c_int {
     unsafe { object::close::<fid_cntr>(counter, Resource::Counter) }
 }
 
-/// Makes progress, then changes one of the counter's two figures and returns it.
-unsafe fn update(
-    counter: *mut fid_cntr,
-    errors: bool,
-    change: impl Fn(u64) -> u64,
-) -> Outcome<u64> {
-    // SAFETY: the caller passes an open counter.
-    let id = unsafe { object::id(counter) };
-    guard::enter(|node| {
-        node.progress();
-        let figure = node.counters[id].figure(errors);
-        *figure = change(*figure);
-        Ok(*figure)
-    })
-}
-
 unsafe extern "C" fn read<const ERRORS: bool>(counter: *mut fid_cntr) -> u64 {
     // SAFETY: libfabric's contract.
-    unsafe { update(counter, ERRORS, |figure| figure) }.unwrap_or(0)
+    let id = unsafe { object::id(counter) };
+    let value = guard::enter(|node| {
+        node.progress();
+        Ok(*node.counters[id].figure(ERRORS))
+    });
+    value.unwrap_or(0)
 }
 
-unsafe extern "C" fn add<const ERRORS: bool>(counter: *mut fid_cntr, value: u64) -> c_int {
+/// Adds to a counter, or sets it. A second thread may do this to end the first one's wait.
+unsafe extern "C" fn change<const ERRORS: bool, const ADD: bool>(
+    counter: *mut fid_cntr,
+    operand: u64,
+) -> c_int {
     // SAFETY: libfabric's contract.
-    status(unsafe { update(counter, ERRORS, |figure| figure.wrapping_add(value)) }.map(drop))
-}
-
-unsafe extern "C" fn set<const ERRORS: bool>(counter: *mut fid_cntr, value: u64) -> c_int {
-    // SAFETY: libfabric's contract.
-    status(unsafe { update(counter, ERRORS, |_| value) }.map(drop))
+    let id = unsafe { object::id(counter) };
+    status(guard::control(|node| {
+        node.progress();
+        let value = node.counters[id].figure(ERRORS);
+        *value = operand.wrapping_add(if ADD { *value } else { 0 });
+        Ok(())
+    }))
 }
 
 unsafe extern "C" fn wait(counter: *mut fid_cntr, threshold: u64, milliseconds: c_int) -> c_int {

@@ -1,12 +1,24 @@
 //! Completion queues.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::mem::{offset_of, take};
+use std::mem::offset_of;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use super::{Deadline, check_wait_object, count, object, status};
 use crate::abi::*;
 use crate::node::{Event, Queue, Resource};
 use crate::{Errno, guard};
+
+/// A queue as the caller holds it. Its signals are kept here, outside the guard, because
+/// `fi_cq_signal` comes from a second thread while the first is inside.
+#[repr(C)]
+struct QueueObject {
+    visible: fid_cq,
+    /// How many signals there have been.
+    signals: AtomicU64,
+    /// How many of those have ended a wait.
+    signals_taken: AtomicU64,
+}
 
 static FID: fi_ops = object::closed_by(close);
 
@@ -37,7 +49,7 @@ pub(super) unsafe extern "C" fn open(
 ) -> c_int {
     // SAFETY: libfabric's contract.
     let attributes = unsafe { *attributes };
-    status(guard::enter(|node| {
+    status(guard::control(|node| {
         check_wait_object(attributes.wait_obj)?;
         let ops = match attributes.format {
             FI_CQ_FORMAT_UNSPEC | FI_CQ_FORMAT_CONTEXT => &CONTEXT_OPS,
@@ -48,15 +60,20 @@ pub(super) unsafe extern "C" fn open(
         };
         let fid = object::header(FI_CLASS_CQ, &FID, context);
         let id = node.queues.insert(Queue::default());
-        // SAFETY: libfabric's contract.
-        unsafe { object::publish(out, id, fid_cq { fid, ops }) };
+        let queue = QueueObject {
+            visible: fid_cq { fid, ops },
+            signals: AtomicU64::new(0),
+            signals_taken: AtomicU64::new(0),
+        };
+        // SAFETY: libfabric's contract. The object starts with the `fid_cq` that the caller expects.
+        unsafe { object::publish(out.cast(), id, queue) };
         Ok(())
     }))
 }
 
 unsafe extern "C" fn close(queue: *mut fid) -> c_int {
     // SAFETY: libfabric's contract.
-    unsafe { object::close::<fid_cq>(queue, Resource::Queue) }
+    unsafe { object::close::<QueueObject>(queue, Resource::Queue) }
 }
 
 unsafe extern "C" fn read<const ENTRY_SIZE: usize>(
@@ -96,6 +113,7 @@ unsafe extern "C" fn read_from<const ENTRY_SIZE: usize>(
     found
 }
 
+/// A signal ends every wait that is under way, or the next one if there is none.
 unsafe extern "C" fn wait<const ENTRY_SIZE: usize>(
     queue: *mut fid_cq,
     entries: *mut c_void,
@@ -103,25 +121,29 @@ unsafe extern "C" fn wait<const ENTRY_SIZE: usize>(
     _condition: *const c_void,
     milliseconds: c_int,
 ) -> isize {
-    // SAFETY: libfabric's contract.
-    let id = unsafe { object::id(queue) };
+    // SAFETY: libfabric's contract: `open` made the object.
+    let object = unsafe { &*queue.cast::<QueueObject>() };
+    let taken = object.signals_taken.load(SeqCst);
     let deadline = Deadline::after(milliseconds);
-    let signalled = || guard::enter(|node| Ok(take(&mut node.queues[id].signalled)));
     loop {
         // SAFETY: libfabric's contract, passed on.
         let found = unsafe { read::<ENTRY_SIZE>(queue, entries, room) };
-        if found != -FI_EAGAIN as isize || deadline.has_passed() || signalled() != Ok(false) {
+        if found != -FI_EAGAIN as isize || deadline.has_passed() {
+            return found;
+        }
+        let signals = object.signals.load(SeqCst);
+        if signals != taken {
+            object.signals_taken.fetch_max(signals, SeqCst);
             return found;
         }
     }
 }
 
 unsafe extern "C" fn signal(queue: *mut fid_cq) -> c_int {
-    status(guard::enter(|node| {
-        // SAFETY: libfabric's contract.
-        node.queues[unsafe { object::id(queue) }].signalled = true;
-        Ok(())
-    }))
+    // SAFETY: libfabric's contract: `open` made the object.
+    unsafe { (*queue.cast::<QueueObject>()).signals.fetch_add(1, SeqCst) };
+    guard::wake();
+    0
 }
 
 unsafe extern "C" fn read_error(queue: *mut fid_cq, out: *mut fi_cq_err_entry, _: u64) -> isize {

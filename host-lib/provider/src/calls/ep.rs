@@ -59,7 +59,7 @@ pub(super) unsafe extern "C" fn open(
     let (transmit, receive) =
         unsafe { (info::or_zeros(info.tx_attr), info::or_zeros(info.rx_attr)) };
     let id =
-        guard::enter(|node| node.open_ep(domain, info.caps, transmit.op_flags, receive.op_flags));
+        guard::control(|node| node.open_ep(domain, info.caps, transmit.op_flags, receive.op_flags));
     // SAFETY: libfabric's contract.
     status(id.map(|id| unsafe { object::publish(out, id, ep) }))
 }
@@ -69,7 +69,7 @@ unsafe extern "C" fn close(ep: *mut fid) -> c_int {
     let id = unsafe { object::id(ep) };
     // SAFETY: libfabric's contract.
     unsafe { object::free::<fid_ep>(ep) };
-    status(guard::enter(|node| node.close_ep(id)))
+    status(guard::control(|node| node.close_ep(id)))
 }
 
 unsafe extern "C" fn bind(ep: *mut fid, other: *mut fid, flags: u64) -> c_int {
@@ -83,14 +83,14 @@ unsafe extern "C" fn bind(ep: *mut fid, other: *mut fid, flags: u64) -> c_int {
     };
     // SAFETY: libfabric's contract.
     let (ep, resource) = unsafe { (object::id(ep), resource(object::id(other))) };
-    status(guard::enter(|node| node.bind(ep, resource, flags)))
+    status(guard::control(|node| node.bind(ep, resource, flags)))
 }
 
 unsafe extern "C" fn control(ep: *mut fid, command: c_int, _argument: *mut c_void) -> c_int {
     // SAFETY: libfabric's contract.
     let ep = unsafe { object::id(ep) };
     match command {
-        FI_ENABLE => status(guard::enter(|node| node.eps[ep].check_bindings())),
+        FI_ENABLE => status(guard::control(|node| node.eps[ep].check_bindings())),
         _ => -FI_ENOSYS,
     }
 }
@@ -116,7 +116,7 @@ unsafe extern "C" fn get_option(
     out: *mut c_void,
     room: *mut usize,
 ) -> c_int {
-    status(guard::enter(|node| {
+    status(guard::control(|node| {
         check_option(level, option)?;
         // SAFETY: libfabric's contract.
         unsafe {
@@ -136,7 +136,7 @@ unsafe extern "C" fn set_option(
     value: *const c_void,
     size: usize,
 ) -> c_int {
-    status(guard::enter(|node| {
+    status(guard::control(|node| {
         check_option(level, option)?;
         if size != size_of::<usize>() {
             return Err(Errno(FI_EINVAL));
@@ -148,7 +148,7 @@ unsafe extern "C" fn set_option(
 }
 
 unsafe extern "C" fn name(ep: *mut fid, out: *mut c_void, room: *mut usize) -> c_int {
-    status(guard::enter(|node| {
+    status(guard::control(|node| {
         // SAFETY: libfabric's contract.
         unsafe { object::copy_out(&node.eps[object::id(ep)].name.to_bytes(), out, room) }
     }))

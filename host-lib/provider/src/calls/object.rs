@@ -54,7 +54,7 @@ pub(super) unsafe fn free<T>(object: *mut fid) {
 pub(super) unsafe fn close<T>(object: *mut fid, resource: fn(usize) -> Resource) -> c_int {
     // SAFETY: by this function's contract.
     let resource = resource(unsafe { id(object) });
-    let closed = guard::enter(|node| node.close(resource));
+    let closed = guard::control(|node| node.close(resource));
     // SAFETY: by this function's contract.
     status(closed.map(|()| unsafe { free::<T>(object) }))
 }

@@ -118,8 +118,6 @@ pub(crate) struct Event {
 #[derive(Default)]
 pub(crate) struct Queue {
     events: VecDeque<Event>,
-    /// Set to end a wait.
-    pub(crate) signalled: bool,
 }
 
 impl Queue {
@@ -282,7 +280,7 @@ impl Node {
                 .queues
                 .iter()
                 .any(|(_, queue)| !queue.events.is_empty());
-        if !unread && !guard::is_wanted() {
+        if !unread && !guard::is_contended() {
             self.endpoint.idle();
         }
     }

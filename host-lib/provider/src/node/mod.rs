@@ -10,6 +10,7 @@ mod one_sided;
 mod shortcut;
 
 use std::collections::HashMap;
+use std::ffi::c_int;
 
 use pioneer::Endpoint;
 use slab::Slab;
@@ -21,13 +22,25 @@ pub(crate) use ep::{Ep, Resource};
 pub(crate) use messages::{Incoming, Outgoing};
 pub(crate) use one_sided::{Registration, Target};
 
-use crate::abi::FI_EBUSY;
+use crate::abi::{FI_EBUSY, FI_THREAD_DOMAIN};
 use crate::{Errno, Outcome};
 use completion::{Operation, Request};
 use shortcut::Shortcut;
 
-/// A domain is the scope of memory keys, and otherwise only a promise about threads.
-pub(crate) type Domain = HashMap<u64, Registration>;
+/// The scope of memory keys, and of the program's promise about threads.
+pub(crate) struct Domain {
+    pub(crate) registrations: HashMap<u64, Registration>,
+    threading: c_int,
+}
+
+impl Domain {
+    pub(crate) fn new(threading: c_int) -> Self {
+        Self {
+            registrations: HashMap::new(),
+            threading,
+        }
+    }
+}
 
 /// The caller holds each object by its place in one of these tables.
 pub(crate) struct Node {
@@ -65,6 +78,12 @@ impl Node {
         }
     }
 
+    /// Whether the program has promised to make only one data call at a time in the whole process.
+    pub(crate) fn is_serialized(&self) -> bool {
+        let promises = |(_, domain): (_, &Domain)| domain.threading == FI_THREAD_DOMAIN;
+        self.domains.len() == 1 && self.domains.iter().all(promises)
+    }
+
     /// Changes the names in a vector.
     pub(crate) fn edit_vector<T>(
         &mut self,
@@ -82,7 +101,9 @@ impl Node {
             return Err(Errno(FI_EBUSY));
         }
         match resource {
-            Resource::Domain(id) if !self.domains[id].is_empty() => return Err(Errno(FI_EBUSY)),
+            Resource::Domain(id) if !self.domains[id].registrations.is_empty() => {
+                return Err(Errno(FI_EBUSY));
+            }
             Resource::Domain(id) => drop(self.domains.remove(id)),
             Resource::Vector(id) => drop(self.vectors.remove(id)),
             Resource::Queue(id) => drop(self.queues.remove(id)),

@@ -262,7 +262,9 @@ impl Node {
             Action::Atomic { fetch: true, .. } => FI_REMOTE_READ | FI_REMOTE_WRITE,
             _ => FI_REMOTE_WRITE,
         };
-        let registration = self.domains[self.eps[ep].domain].get(&command.key);
+        let registration = self.domains[self.eps[ep].domain]
+            .registrations
+            .get(&command.key);
         let allowed = registration.filter(|registration| registration.access & needed == needed);
         let memory = allowed
             .and_then(|allowed| allowed.memory.part(command.offset as usize, command.length));

@@ -34,6 +34,27 @@ fn receive_from_a_rank_that_has_just_ended_is_cancelled() {
     Ended::run(run("-n 2").arg("env").arg(program));
 }
 
+fn check_threads(case: &str) {
+    let program = compile_plain("programs/libfabric_threads.c", &["-lfabric"]);
+    let ended = Ended::run(run("-n 1").arg("env").arg(program).arg(case));
+    assert_eq!(ended.count("frames"), 0);
+}
+
+#[test]
+fn signal_unblocks_every_thread_that_waits_on_the_queue() {
+    check_threads("signal");
+}
+
+#[test]
+fn another_thread_may_change_a_counter_of_a_serialized_domain() {
+    check_threads("counter");
+}
+
+#[test]
+fn another_thread_may_make_control_calls_on_a_serialized_domain() {
+    check_threads("control");
+}
+
 #[test]
 fn rank_that_has_lost_its_fabrics_address_is_told_what_to_do() {
     let mut command = run("-n 1");
