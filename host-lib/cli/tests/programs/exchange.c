@@ -1,7 +1,7 @@
-/* usage: exchange SECONDS SIZE...
+/* usage: exchange REPEATS SIZE...
  *
- * Every rank sends every other a checked message of each size, again and again until SECONDS have
- * passed. Rank 0 prints how many bytes that came to. */
+ * Every rank sends every other a checked message of each size, and then repeats that REPEATS
+ * times. Rank 0 prints how many bytes that came to. */
 #include <mpi.h>
 
 #include "check.h"
@@ -51,16 +51,13 @@ int main(int argc, char **argv) {
     CHECK(argc > 2);
     MPI_Barrier(MPI_COMM_WORLD);
 
-    double end = MPI_Wtime() + atof(argv[1]);
     size_t bytes = 0;
-    for (int round = 0, again = 1; again;) {
-        again = MPI_Wtime() < end;
+    for (int round = 0, repeats = atoi(argv[1]); repeats >= 0; repeats--) {
         for (int i = 2; i < argc; i++) {
             size_t size = atol(argv[i]);
             exchange(round++, size);
             bytes += size * ranks * (ranks - 1);
         }
-        MPI_Bcast(&again, 1, MPI_INT, 0, MPI_COMM_WORLD);
     }
     if (rank == 0) printf("exchanged %zu\n", bytes);
     return MPI_Finalize();

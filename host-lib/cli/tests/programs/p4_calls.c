@@ -1,8 +1,8 @@
 /* Exercises p4's calls with three processes. An argument chooses a way to end badly or early. */
-#include <unistd.h>
-
+#include "check.h"
 #include "p4.h"
 
+#undef CHECK
 #define CHECK(holds) ((holds) ? (void)0 : p4_error("failed at line", __LINE__))
 
 enum { LARGE = 1 << 20, ELEMENTS = 20000 };
@@ -100,9 +100,10 @@ int main(int argc, char **argv) {
         p4_error("out of luck", 13);
     } else if (id == 1) {
         static char zeros[LARGE];
-        return p4_send(1, 0, zeros, LARGE);
+        CHECK(p4_send(1, 0, zeros, LARGE) == 0 && fopen("sent", "w"));
+        return 0;
     } else if (id == 0) {
-        usleep(100000);
+        AWAIT(access("sent", F_OK) == 0);
         expect_large(1, 1, NULL, 0);
         if (strcmp(argv[1], "greedy") == 0) expect_large(1, 1, NULL, 0);
     }

@@ -31,6 +31,7 @@ int main(int argc, char **argv) {
             if (received[i] != round * ranks + previous + i) MPI_Abort(MPI_COMM_WORLD, 4);
         done = round >= LEAST_ROUNDS && (argc < 2 || access(argv[1], F_OK) == 0);
         MPI_Allreduce(MPI_IN_PLACE, &done, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
+        /* Nothing waits for this: it only leaves the cores to the tests that run meanwhile. */
         usleep(5000);
     }
     if (rank == 0) printf("%d ranks agree\n", ranks);

@@ -25,21 +25,34 @@ impl Mpi {
 
     /// Builds a C or Fortran file, named from the `tests` folder.
     pub(crate) fn compile(self, source: &str) -> PathBuf {
+        self.compile_with(source, &[])
+    }
+
+    /// Like [`Self::compile`], with more C files linked in.
+    pub(crate) fn compile_with(self, source: &str, more: &[&str]) -> PathBuf {
         let wrapper = match source.ends_with(".c") {
             true => "mpicc",
             false => "mpifort",
         };
-        let name = format!("{self:?}-{}", source.replace(['/', '.'], "-"));
-        build(&name, self.compiler(wrapper).arg(in_tests(source)))
+        self.link(source, self.compiler(wrapper).arg(in_tests(source)), more)
     }
 
     /// Builds the weather example.
     pub(crate) fn weather(self) -> PathBuf {
+        self.weather_with(&[])
+    }
+
+    /// Like [`Self::weather`], with more C files linked in.
+    pub(crate) fn weather_with(self, more: &[&str]) -> PathBuf {
         let folder = workspace().join("examples/weather");
         let sources = fs::read_to_string(folder.join("sources.txt")).unwrap();
         let sources = sources.lines().map(|name| folder.join(name));
-        let name = format!("{self:?}-weather");
-        build(&name, self.compiler("mpifort").args(sources))
+        self.link("weather", self.compiler("mpifort").args(sources), more)
+    }
+
+    fn link(self, program: &str, compiler: &mut Command, more: &[&str]) -> PathBuf {
+        let name = format!("{self:?}-{program}{}", more.concat()).replace(['/', '.'], "-");
+        build(&name, compiler.args(more.iter().map(|file| in_tests(file))))
     }
 
     fn compiler(self, wrapper: &str) -> Command {
