@@ -9,7 +9,7 @@ use std::{ptr, slice};
 
 use crate::error::{Result, natural};
 
-/// These take a value, and steer parts of the original that have no counterpart here.
+/// Options of the original p4 that mean nothing here. Each is dropped, with its value.
 const IGNORED: [&str; 4] = ["-p4gm", "-p4dmn", "-p4ssport", "-p4rdbg"];
 
 #[derive(Default)]

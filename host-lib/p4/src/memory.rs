@@ -1,4 +1,5 @@
-//! Buffers. Their lengths are kept apart from them, as a receive may be given any memory at all.
+//! Buffers. Their lengths are kept in a table, not in a header before each, because a receive may
+//! be given memory that p4 did not allocate.
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};

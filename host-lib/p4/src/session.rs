@@ -17,7 +17,8 @@ enum Session {
     Ended,
 }
 
-// SAFETY: the process's only communicator moves between threads whole, with all that it shares.
+// SAFETY: a communicator is not `Send` because it shares an `Rc` with those split from it. p4 splits
+// none, so this one holds the only reference, and `SESSION` lets one thread at a time use it.
 unsafe impl Send for Session {}
 
 static SESSION: Mutex<Session> = Mutex::new(Session::NotStarted);
@@ -45,7 +46,8 @@ pub(crate) fn in_job(name: &str, body: impl FnOnce(&Communicator) -> Result<c_in
     })
 }
 
-/// Delivers what a process has sent if it ends well without `p4_wait_for_end`.
+/// Runs at exit. If the process succeeds without `p4_wait_for_end`, this drops the communicator,
+/// which waits until its buffered sends have been delivered.
 extern "C" fn leave(status: c_int, owner: *mut c_void) {
     // A forked child has no part in the job.
     if status == 0 && owner.addr() == process::id() as usize {
@@ -98,7 +100,7 @@ extern "C" fn p4_initfc() -> c_int {
 extern "C" fn p4_wait_for_end() -> c_int {
     call("p4_wait_for_end", || {
         if let Session::Running(world) = std::mem::replace(&mut *lock()?, Session::Ended) {
-            // It fails only if a process has exited instead, which is an end too.
+            // The barrier fails if a process has exited without this call. That is no error here.
             let _ = world.barrier();
         }
         Ok(0)

@@ -8,7 +8,7 @@ use std::{mem, process};
 
 use bytemuck::Pod;
 
-use super::progress::{Outcome, Patience, Progress, Ticket};
+use super::progress::{OperationId, Outcome, Progress, WaitPolicy};
 use crate::{Envelope, HostId, Region, Selector};
 
 /// A message to be sent.
@@ -29,11 +29,11 @@ impl Drop for AbortOnUnwind {
 
 impl Progress {
     /// Starts a send, runs `meanwhile`, and waits for the send.
-    #[inline(always)]
+    #[inline]
     pub(super) fn send_while<R>(
         &mut self,
         message: Outgoing<'_>,
-        patience: Patience<'_>,
+        policy: WaitPolicy<'_>,
         meanwhile: impl FnOnce(&mut Self) -> R,
     ) -> (Outcome, R) {
         let Outgoing {
@@ -44,9 +44,9 @@ impl Progress {
         let guard = AbortOnUnwind;
         // SAFETY: a send only reads, and `bytes` is borrowed until the wait has seen it end.
         let region = unsafe { Region::from_raw(bytes.as_ptr().cast_mut(), bytes.len()) };
-        let ticket = self.start_send(to, envelope, region);
+        let id = self.start_send(to, envelope, region);
         let result = meanwhile(self);
-        let outcome = self.wait(ticket, patience);
+        let outcome = self.wait(id, policy);
         mem::forget(guard);
         (outcome, result)
     }
@@ -57,13 +57,13 @@ impl Progress {
         &mut self,
         selector: Selector,
         buffer: &mut [u8],
-        patience: Patience<'_>,
+        policy: WaitPolicy<'_>,
     ) -> Outcome {
         let guard = AbortOnUnwind;
         // SAFETY: `buffer` is borrowed exclusively until the wait has seen the receive end.
         let region = unsafe { Region::from_raw(buffer.as_mut_ptr(), buffer.len()) };
-        let ticket = self.start_receive(selector, region);
-        let outcome = self.wait(ticket, patience);
+        let id = self.start_receive(selector, region);
+        let outcome = self.wait(id, policy);
         mem::forget(guard);
         outcome
     }
@@ -72,17 +72,17 @@ impl Progress {
 /// An operation together with the vector that it uses.
 pub(super) struct Loan<'a, T: Pod> {
     progress: &'a RefCell<Progress>,
-    ticket: Ticket,
+    id: OperationId,
     /// `None` once it has been given back.
     buffer: Option<Vec<T>>,
 }
 
 impl<'a, T: Pod> Loan<'a, T> {
-    /// Has `start` begin one operation on the elements of `buffer`, and give its ticket.
+    /// Has `start` begin one operation on the elements of `buffer`, and give its id.
     pub(super) fn new(
         progress: &'a RefCell<Progress>,
         mut buffer: Vec<T>,
-        start: impl FnOnce(&mut Progress, Region) -> Ticket,
+        start: impl FnOnce(&mut Progress, Region) -> OperationId,
     ) -> Self {
         let length = size_of_val(buffer.as_slice());
         let guard = AbortOnUnwind;
@@ -90,22 +90,22 @@ impl<'a, T: Pod> Loan<'a, T> {
         // The vector is out of reach until `finish` has seen the operation end, and dropping the
         // loan hands it to `abandon`, which keeps it as long.
         let region = unsafe { Region::from_raw(buffer.as_mut_ptr().cast(), length) };
-        let ticket = start(&mut progress.borrow_mut(), region);
+        let id = start(&mut progress.borrow_mut(), region);
         mem::forget(guard);
         Self {
             progress,
-            ticket,
+            id,
             buffer: Some(buffer),
         }
     }
 
-    pub(super) fn ticket(&self) -> Ticket {
-        self.ticket
+    pub(super) fn id(&self) -> OperationId {
+        self.id
     }
 
     /// Waits for the operation, and gives the vector back.
-    pub(super) fn finish(mut self, patience: Patience<'_>) -> (Vec<T>, Outcome) {
-        let outcome = self.progress.borrow_mut().wait(self.ticket, patience);
+    pub(super) fn finish(mut self, policy: WaitPolicy<'_>) -> (Vec<T>, Outcome) {
+        let outcome = self.progress.borrow_mut().wait(self.id, policy);
         (self.buffer.take().unwrap_or_default(), outcome)
     }
 }
@@ -114,7 +114,7 @@ impl<T: Pod> Drop for Loan<'_, T> {
     fn drop(&mut self) {
         if let Some(buffer) = self.buffer.take() {
             let guard = AbortOnUnwind;
-            self.progress.borrow_mut().abandon(self.ticket, buffer);
+            self.progress.borrow_mut().abandon(self.id, buffer);
             mem::forget(guard);
         }
     }

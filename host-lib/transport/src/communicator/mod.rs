@@ -61,6 +61,9 @@ mod space {
 /// Joins the job that `pioneer run` started, and gives the communicator of all its ranks.
 ///
 /// A process does this once. It leaves the job when its last communicator is dropped.
+///
+/// Fails with [`Error::Open`] if the fabric cannot be joined, and with [`Error::BadSize`],
+/// [`Error::TooFewHosts`] or [`Error::OutsideJob`] if the launcher's size is wrong for it.
 pub fn initialize() -> Result<Communicator, Error> {
     let size = size_of_job()?;
     Communicator::new(Endpoint::open()?, size)
@@ -81,6 +84,12 @@ fn size_of_job() -> Result<usize, Error> {
 ///
 /// It stays on the thread that made it. Dropping a process's last communicator waits until every
 /// unfinished send has been received, or its receiver has left the job.
+///
+/// # Errors
+///
+/// A collective, such as a barrier or a split, fails with [`Error::Lost`] if a rank that it needs
+/// is lost, and with [`Error::Mismatch`] if the ranks' calls disagree. A rank whose own arguments
+/// are wrong gets [`Error::BufferLength`], [`Error::WrongRoot`] or [`Error::NoSuchRank`].
 pub struct Communicator {
     shared: Rc<Shared>,
     /// The high half of every endpoint tag.

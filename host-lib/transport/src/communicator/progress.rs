@@ -11,17 +11,17 @@ use crate::{
     Completion, CompletionKind, Endpoint, Envelope, Failure, HostId, Region, Selector, Status,
 };
 
-/// A wait asks whether it can still end once in this many empty polls.
-const POLLS_PER_REVIEW: u32 = 64;
+/// A wait applies its [`WaitPolicy`] once in this many empty polls.
+const POLLS_PER_CHECK: u32 = 64;
 /// The context of operations that nobody waits for. It is no key of [`Progress::operations`].
 const DISOWNED: u64 = u64::MAX;
 const HOSTS_EXIST: &str = "a communicator's hosts are in the fabric";
 
 /// Names an operation until its outcome is taken.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Ticket(usize);
+pub(super) struct OperationId(usize);
 
-impl Ticket {
+impl OperationId {
     #[inline]
     fn context(self) -> u64 {
         self.0 as u64
@@ -42,14 +42,14 @@ impl From<Completion> for Outcome {
     }
 }
 
-/// When a wait takes matters into its own hands.
+/// What a wait does about an operation that is not completing.
 #[derive(Clone, Copy)]
-pub(super) enum Patience<'a> {
-    /// Never: the operation's one peer either answers or is lost.
-    Endless,
+pub(super) enum WaitPolicy<'a> {
+    /// Nothing: the operation has one peer, which either completes it or is reported lost.
+    Forever,
     /// A receive is cancelled once none of these hosts can send any more.
     WhileAnyOf(&'a [HostId]),
-    /// A send that has found no receive in this time goes on from a copy.
+    /// A send that has found no receive in this time completes, and the endpoint keeps a copy.
     CopyAfter(Duration),
 }
 
@@ -76,46 +76,51 @@ impl Progress {
     }
 
     #[inline]
-    pub(super) fn start_send(&mut self, to: HostId, envelope: Envelope, buffer: Region) -> Ticket {
-        let ticket = Ticket(self.operations.insert(State::Running));
-        let started = self.endpoint.send(to, envelope, buffer, ticket.context());
+    pub(super) fn start_send(
+        &mut self,
+        to: HostId,
+        envelope: Envelope,
+        buffer: Region,
+    ) -> OperationId {
+        let id = OperationId(self.operations.insert(State::Running));
+        let started = self.endpoint.send(to, envelope, buffer, id.context());
         started.expect(HOSTS_EXIST);
-        ticket
+        id
     }
 
     #[inline(always)]
-    pub(super) fn start_receive(&mut self, selector: Selector, buffer: Region) -> Ticket {
-        let ticket = Ticket(self.operations.insert(State::Running));
-        let started = self.endpoint.receive(selector, buffer, ticket.context());
+    pub(super) fn start_receive(&mut self, selector: Selector, buffer: Region) -> OperationId {
+        let id = OperationId(self.operations.insert(State::Running));
+        let started = self.endpoint.receive(selector, buffer, id.context());
         started.expect(HOSTS_EXIST);
-        ticket
+        id
     }
 
     /// Returns only when the operation has ended, so that the NIC is done with its buffer.
     #[inline(always)]
-    pub(super) fn wait(&mut self, ticket: Ticket, patience: Patience<'_>) -> Outcome {
-        let mut vigil = Vigil::default();
-        while !self.has_ended(ticket) {
-            if !self.endpoint.advance() && self.idle(&mut vigil) {
-                self.review(ticket, patience, &mut vigil);
+    pub(super) fn wait(&mut self, id: OperationId, policy: WaitPolicy<'_>) -> Outcome {
+        let mut timer = WaitTimer::default();
+        while !self.has_ended(id) {
+            if !self.endpoint.advance() && self.idle(&mut timer) {
+                self.apply_policy(id, policy, &mut timer);
                 continue;
             }
-            if let Some((_, status)) = self.endpoint.received(|key| key == ticket.context()) {
-                self.operations.remove(ticket.0);
+            if let Some((_, status)) = self.endpoint.received(|key| key == id.context()) {
+                self.operations.remove(id.0);
                 let error = None;
                 return Outcome { status, error };
             }
             self.collect();
         }
-        match self.operations.remove(ticket.0) {
+        match self.operations.remove(id.0) {
             State::Ended(outcome) => outcome,
             _ => unreachable!("the operation has ended"),
         }
     }
 
     #[inline]
-    pub(super) fn has_ended(&self, ticket: Ticket) -> bool {
-        matches!(self.operations[ticket.0], State::Ended(_))
+    pub(super) fn has_ended(&self, id: OperationId) -> bool {
+        matches!(self.operations[id.0], State::Ended(_))
     }
 
     /// Advances every operation once. Says whether any ended.
@@ -135,16 +140,17 @@ impl Progress {
         }
     }
 
-    /// Passes the time after an empty poll. Says whether the wait is due for a review.
+    /// Spins or sleeps after an empty poll. Says whether the wait should now apply its policy.
     #[inline]
-    pub(super) fn idle(&mut self, vigil: &mut Vigil) -> bool {
+    pub(super) fn idle(&mut self, timer: &mut WaitTimer) -> bool {
         self.endpoint.idle();
-        vigil.polls = vigil.polls.wrapping_add(1);
-        vigil.polls.is_multiple_of(POLLS_PER_REVIEW)
+        timer.polls = timer.polls.wrapping_add(1);
+        timer.polls.is_multiple_of(POLLS_PER_CHECK)
     }
 
-    /// Whether every message that can ever come from `senders`, while this process waits, has come.
-    pub(super) fn is_forsaken_by(&mut self, senders: &[HostId]) -> bool {
+    /// Whether nothing more can come from `senders` while this process waits: each is lost or is
+    /// this process itself, and all that they sent has arrived.
+    pub(super) fn has_drained(&mut self, senders: &[HostId]) -> bool {
         let own = self.endpoint.host();
         let is_silent = |&host: &HostId| host == own || self.endpoint.failure(host).is_some();
         if !senders.iter().all(is_silent) {
@@ -165,22 +171,22 @@ impl Progress {
             self.start_send(own, envelope, Region::empty()),
             self.start_receive(selector, Region::empty()),
         ] {
-            self.wait(marker, Patience::Endless);
+            self.wait(marker, WaitPolicy::Forever);
         }
         true
     }
 
     /// Ends a receive that has no message yet.
-    pub(super) fn cancel(&mut self, ticket: Ticket) {
-        self.endpoint.cancel(ticket.context());
+    pub(super) fn cancel(&mut self, id: OperationId) {
+        self.endpoint.cancel(id.context());
     }
 
     /// Gives up on an operation, and keeps its buffer for as long as the NIC may use it.
-    pub(super) fn abandon(&mut self, ticket: Ticket, buffer: impl Any) {
-        if self.has_ended(ticket) {
-            self.operations.remove(ticket.0);
+    pub(super) fn abandon(&mut self, id: OperationId, buffer: impl Any) {
+        if self.has_ended(id) {
+            self.operations.remove(id.0);
         } else {
-            self.operations[ticket.0] = State::Abandoned(Box::new(buffer));
+            self.operations[id.0] = State::Abandoned(Box::new(buffer));
             self.advance();
         }
     }
@@ -198,27 +204,27 @@ impl Progress {
     }
 
     #[cold]
-    fn review(&mut self, ticket: Ticket, patience: Patience<'_>, vigil: &mut Vigil) {
-        match patience {
-            Patience::WhileAnyOf(senders) if self.is_forsaken_by(senders) => self.cancel(ticket),
-            Patience::CopyAfter(limit) if vigil.elapsed() >= limit => {
-                self.endpoint.detach(ticket.context());
+    fn apply_policy(&mut self, id: OperationId, policy: WaitPolicy<'_>, timer: &mut WaitTimer) {
+        match policy {
+            WaitPolicy::WhileAnyOf(senders) if self.has_drained(senders) => self.cancel(id),
+            WaitPolicy::CopyAfter(limit) if timer.elapsed() >= limit => {
+                self.endpoint.detach(id.context());
             }
             _ => {}
         }
     }
 }
 
-/// How long one wait has found nothing.
+/// Measures how long one wait has found nothing. The clock is first read at the first check.
 #[derive(Default)]
-pub(super) struct Vigil {
+pub(super) struct WaitTimer {
     polls: u32,
-    first_review: Option<Instant>,
+    first_check: Option<Instant>,
 }
 
-impl Vigil {
+impl WaitTimer {
     fn elapsed(&mut self) -> Duration {
-        self.first_review.get_or_insert_with(Instant::now).elapsed()
+        self.first_check.get_or_insert_with(Instant::now).elapsed()
     }
 }
 
@@ -228,7 +234,8 @@ impl Drop for Progress {
         if thread::panicking() || self.endpoint.is_flushed() {
             return;
         }
-        // Peers that are leaving too wait for us in turn, so whatever they offer is discarded.
+        // A peer that is leaving too waits in this same loop for its sends to be received. To avoid
+        // a deadlock, every message that arrives from now on is received and discarded.
         self.endpoint.announce(space::MESSAGES);
         while !self.endpoint.is_flushed() {
             match self.endpoint.poll().map(|completion| completion.kind) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::data::{bytes_of_mut, element_size};
 use super::lend::Loan;
-use super::progress::{Outcome, Patience, Vigil};
+use super::progress::{Outcome, WaitPolicy, WaitTimer};
 use super::request::Direction;
 use super::{Buffer, Communicator, Equivalence, Error, Rank, Request, Tag, space};
 use crate::{Failure, HostId, Selector};
@@ -39,6 +39,13 @@ impl Status {
 ///
 /// A receive without a tag takes any tag. The elements that it takes must have the size of those
 /// that were sent, unless one side uses bytes.
+///
+/// # Errors
+///
+/// Every call fails with [`Error::NoSuchRank`] if the process does not exist. One that looks for a
+/// message fails with [`Error::Lost`] if its source is lost, and one that waits with
+/// [`Error::NoSender`] if no rank is left to send it. A message that does not fit its receive gives
+/// [`Error::Truncated`], [`Error::ElementSize`] or [`Error::Empty`].
 ///
 /// ```
 /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/transport/ranks.rs"));
@@ -136,12 +143,12 @@ impl<'a> Source<'a> {
 
     /// Describes the message that a receive would take now, if there is one.
     pub fn immediate_probe(&self) -> Result<Option<Status>, Error> {
-        self.look(None)
+        self.try_probe(None)
     }
 
     /// Like [`immediate_probe`](Self::immediate_probe), for one tag.
     pub fn immediate_probe_with_tag(&self, tag: Tag) -> Result<Option<Status>, Error> {
-        self.look(Some(tag))
+        self.try_probe(Some(tag))
     }
 
     #[inline(always)]
@@ -168,9 +175,9 @@ impl<'a> Source<'a> {
         tag: Option<Tag>,
     ) -> Result<Status, Error> {
         let (selector, buffer) = (self.selector(tag)?, bytes_of_mut(buffer));
-        let patience = Patience::WhileAnyOf(self.senders());
+        let policy = WaitPolicy::WhileAnyOf(self.senders());
         let mut progress = self.communicator.progress().borrow_mut();
-        self.judge::<B::Item>(progress.receive(selector, buffer, patience))
+        self.check_outcome::<B::Item>(progress.receive(selector, buffer, policy))
     }
 
     fn start<T: Equivalence>(
@@ -185,7 +192,7 @@ impl<'a> Source<'a> {
         Ok(Request::new(loan, *self, Direction::Receive))
     }
 
-    fn look(&self, tag: Option<Tag>) -> Result<Option<Status>, Error> {
+    fn try_probe(&self, tag: Option<Tag>) -> Result<Option<Status>, Error> {
         let selector = self.selector(tag)?;
         let endpoint = &mut self.communicator.progress().borrow_mut().endpoint;
         if let Some(message) = endpoint.probe(selector) {
@@ -202,18 +209,18 @@ impl<'a> Source<'a> {
     fn await_message(&self, tag: Option<Tag>) -> Result<Status, Error> {
         let selector = self.selector(tag)?;
         let mut progress = self.communicator.progress().borrow_mut();
-        let (mut vigil, mut forsaken) = (Vigil::default(), false);
+        let (mut timer, mut drained) = (WaitTimer::default(), false);
         loop {
             // A completion that nobody has taken would keep the endpoint from sleeping.
             progress.collect();
             if let Some(message) = progress.endpoint.probe(selector) {
                 return Ok(self.describe(&message));
             }
-            if forsaken {
+            if drained {
                 drop(progress);
-                return self.look(tag)?.ok_or(Error::NoSender);
+                return self.try_probe(tag)?.ok_or(Error::NoSender);
             }
-            forsaken = progress.idle(&mut vigil) && progress.is_forsaken_by(self.senders());
+            drained = progress.idle(&mut timer) && progress.has_drained(self.senders());
         }
     }
 
@@ -236,12 +243,13 @@ impl<'a> Source<'a> {
             .map_or(hosts, |rank| slice::from_ref(&hosts[rank]))
     }
 
-    /// A process that waits for a send to itself cannot post the receive.
+    /// A send to this process itself is copied at once, since a process that waits for the send
+    /// cannot post its receive.
     #[inline]
-    pub(super) fn patience_of_send(&self) -> Patience<'static> {
+    pub(super) fn send_policy(&self) -> WaitPolicy<'static> {
         match self.rank == Some(self.communicator.rank) {
-            true => Patience::CopyAfter(Duration::ZERO),
-            false => Patience::Endless,
+            true => WaitPolicy::CopyAfter(Duration::ZERO),
+            false => WaitPolicy::Forever,
         }
     }
 
@@ -254,18 +262,18 @@ impl<'a> Source<'a> {
         }
     }
 
-    /// What the end of an operation on elements of type `T` means to its caller.
-    #[inline(always)]
-    pub(super) fn judge<T>(&self, outcome: Outcome) -> Result<Status, Error> {
+    /// Turns the outcome of an operation on elements of type `T` into the caller's result.
+    #[inline]
+    pub(super) fn check_outcome<T>(&self, outcome: Outcome) -> Result<Status, Error> {
         let expected = element_size::<T>();
         match (outcome.error, outcome.status.data) {
             (None, Some(sent)) if sent as usize == expected => Ok(self.describe(&outcome.status)),
-            _ => self.judge_unusual(outcome, expected),
+            _ => self.check_unusual(outcome, expected),
         }
     }
 
     #[inline(never)]
-    fn judge_unusual(&self, outcome: Outcome, expected: usize) -> Result<Status, Error> {
+    fn check_unusual(&self, outcome: Outcome, expected: usize) -> Result<Status, Error> {
         let status = self.describe(&outcome.status);
         let Status { rank, bytes, .. } = status;
         let sent = outcome.status.data.unwrap_or(1) as usize;

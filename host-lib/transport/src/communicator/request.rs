@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::lend::Loan;
-use super::progress::{Patience, Progress, Vigil};
+use super::progress::{Progress, WaitPolicy, WaitTimer};
 use super::{Equivalence, Error, Source, Status};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,14 +47,16 @@ impl<'a, T: Equivalence> Request<'a, T> {
     }
 
     /// Waits for the operation to end, and gives its buffer back.
+    ///
+    /// Fails as a blocking call of [`Source`] or [`Process`](super::Process) would have.
     pub fn wait(mut self) -> Result<(Vec<T>, Status), Error> {
-        let patience = match self.direction {
-            Direction::Send => self.peer.patience_of_send(),
-            Direction::Receive => Patience::WhileAnyOf(self.peer.senders()),
+        let policy = match self.direction {
+            Direction::Send => self.peer.send_policy(),
+            Direction::Receive => WaitPolicy::WhileAnyOf(self.peer.senders()),
         };
         let loan = self.loan.take().expect("a request is waited for once");
-        let (mut buffer, outcome) = loan.finish(patience);
-        let status = self.peer.judge::<T>(outcome)?;
+        let (mut buffer, outcome) = loan.finish(policy);
+        let status = self.peer.check_outcome::<T>(outcome)?;
         buffer.truncate(status.count::<T>());
         Ok((buffer, status))
     }
@@ -70,7 +72,7 @@ impl<'a, T: Equivalence> Request<'a, T> {
 
     fn has_ended(&self, progress: &Progress) -> bool {
         let loan = self.loan.as_ref();
-        loan.is_none_or(|loan| progress.has_ended(loan.ticket()))
+        loan.is_none_or(|loan| progress.has_ended(loan.id()))
     }
 }
 
@@ -78,7 +80,7 @@ impl<T: Equivalence> Drop for Request<'_, T> {
     fn drop(&mut self) {
         if let (Some(loan), Direction::Receive) = (&self.loan, self.direction) {
             let progress = self.peer.communicator.progress();
-            progress.borrow_mut().cancel(loan.ticket());
+            progress.borrow_mut().cancel(loan.id());
         }
     }
 }
@@ -127,22 +129,22 @@ fn first_to_end<T: Equivalence>(requests: &[Request<'_, T>]) -> Option<usize> {
     let first = requests.first()?.peer.communicator.progress();
     let all = || 0..requests.len();
     let ended = || all().find(|&index| requests[index].has_ended(&progress_of(index).borrow()));
-    let is_forsaken = |index: usize| {
+    let is_stuck = |index: usize| {
         let senders = requests[index].peer.senders();
-        progress_of(index).borrow_mut().is_forsaken_by(senders)
+        progress_of(index).borrow_mut().has_drained(senders)
     };
-    let mut vigil = Vigil::default();
+    let mut timer = WaitTimer::default();
     loop {
         if let Some(index) = ended() {
             return Some(index);
         }
         while !first.borrow_mut().advance() {
-            if first.borrow_mut().idle(&mut vigil) {
-                // If none can end by itself, waiting for the first says why.
-                if all().all(is_forsaken) {
+            if first.borrow_mut().idle(&mut timer) {
+                // If none can complete, the caller waits for the first, which gives the error.
+                if all().all(is_stuck) {
                     return ended().or(Some(0));
                 }
-                // Some may belong to another endpoint.
+                // Requests of another endpoint advance only when that endpoint is polled.
                 all().for_each(|index| _ = progress_of(index).borrow_mut().advance());
                 break;
             }

@@ -7,7 +7,7 @@ use pioneer_protocol::nic::INLINE_BYTES;
 
 use super::data::{bytes_of, element_size};
 use super::lend::{Loan, Outgoing};
-use super::progress::{Outcome, Patience, Progress};
+use super::progress::{Outcome, Progress, WaitPolicy};
 use super::request::Direction;
 use super::{Buffer, Communicator, Equivalence, Error, Rank, Request, Source, Tag, space};
 use crate::Envelope;
@@ -19,6 +19,11 @@ const BYTES_COPIED_PER_NANOSECOND: u64 = 4;
 /// One rank of a communicator: a destination, a root, and by dereferencing a [`Source`].
 ///
 /// A message without a tag has tag 0. Messages from one rank to another are matched in order.
+///
+/// # Errors
+///
+/// A send fails with [`Error::NoSuchRank`] if the process does not exist, and with [`Error::Lost`]
+/// if it has ended or cannot be reached. Collectives fail as [`Communicator`] describes.
 #[derive(Clone, Copy, Debug)]
 pub struct Process<'a> {
     source: Source<'a>,
@@ -58,7 +63,7 @@ impl<'a> Process<'a> {
     /// Like [`send`](Self::send), with a tag.
     #[inline]
     pub fn send_with_tag<B: Buffer + ?Sized>(&self, buffer: &B, tag: Tag) -> Result<(), Error> {
-        self.send_patiently(buffer, tag, self.patience_of_send())
+        self.send_and_wait(buffer, tag, self.send_policy())
     }
 
     /// Sends `buffer` without waiting for its receive.
@@ -77,7 +82,7 @@ impl<'a> Process<'a> {
     ) -> Result<(), Error> {
         let bytes = bytes_of(buffer).len() as u64;
         let copying = Duration::from_nanos(bytes / BYTES_COPIED_PER_NANOSECOND);
-        self.send_patiently(buffer, tag, Patience::CopyAfter(WAKING_TIME + copying))
+        self.send_and_wait(buffer, tag, WaitPolicy::CopyAfter(WAKING_TIME + copying))
     }
 
     /// Starts to send `buffer`, which [`Request::wait`] gives back.
@@ -102,11 +107,11 @@ impl<'a> Process<'a> {
     }
 
     #[inline(always)]
-    fn send_patiently<B: Buffer + ?Sized>(
+    fn send_and_wait<B: Buffer + ?Sized>(
         &self,
         buffer: &B,
         tag: Tag,
-        patience: Patience<'_>,
+        policy: WaitPolicy<'_>,
     ) -> Result<(), Error> {
         let message = Outgoing {
             to: self.communicator.host_of(self.rank)?,
@@ -117,13 +122,13 @@ impl<'a> Process<'a> {
         if progress.try_inject(&message) {
             return Ok(());
         }
-        let (rank, outcome) = (self.rank, progress.send(message, patience));
+        let (rank, outcome) = (self.rank, progress.send(message, policy));
         outcome
             .error
             .map_or(Ok(()), |cause| Err(Error::Lost { rank, cause }))
     }
 
-    /// The envelope shows the receiver the size of the elements.
+    /// The envelope's data is the size of an element, which the receiver checks against its own.
     #[inline]
     fn envelope<T>(&self, tag: Tag) -> Envelope {
         Envelope {
@@ -137,7 +142,8 @@ impl<'a> Process<'a> {
 impl Progress {
     /// Sends a tiny message with no completion to wait for, if the NIC has room.
     ///
-    /// The endpoint would take longer ones, but those may wait here until a later call.
+    /// The endpoint can inject longer ones too, but may hold those in this process until its next
+    /// call, and a send that has returned must arrive without one.
     #[inline(always)]
     pub(super) fn try_inject(&mut self, message: &Outgoing<'_>) -> bool {
         let &Outgoing {
@@ -149,7 +155,7 @@ impl Progress {
     }
 
     #[inline(never)]
-    fn send(&mut self, message: Outgoing<'_>, patience: Patience<'_>) -> Outcome {
-        self.send_while(message, patience, |_| ()).0
+    fn send(&mut self, message: Outgoing<'_>, policy: WaitPolicy<'_>) -> Outcome {
+        self.send_while(message, policy, |_| ()).0
     }
 }

@@ -19,7 +19,7 @@ impl Team<'_> {
             return self.bruck(outgoing, incoming, blocks, scratch);
         }
         // The same partners as in Bruck's rounds.
-        self.meet();
+        self.barrier();
         if !self.is_agreed() {
             return;
         }
@@ -35,8 +35,9 @@ impl Team<'_> {
         }
     }
 
-    /// A block that has `way` ranks to go in all moves in the rounds of that number's bits. At
-    /// each stop it waits in the place of the block that will come from `way` ranks behind.
+    /// A block whose destination is `offset` ranks ahead moves in each round whose distance is a
+    /// bit of `offset`. Between rounds it is kept in `incoming`, in the slot of the rank that is
+    /// `offset` behind, which is its final slot at the destination.
     fn bruck(
         &mut self,
         outgoing: &[u8],
@@ -44,22 +45,27 @@ impl Team<'_> {
         blocks: Blocks,
         scratch: &mut Scratch,
     ) {
-        for way in 0..self.size {
-            let block = &outgoing[blocks.of(self.ahead(way))];
-            incoming[blocks.of(self.behind(way))].copy_from_slice(block);
+        for offset in 0..self.size {
+            let block = &outgoing[blocks.of(self.ahead(offset))];
+            incoming[blocks.of(self.behind(offset))].copy_from_slice(block);
         }
         let (leaving, arriving) = scratch.get(2 * outgoing.len()).split_at_mut(outgoing.len());
         for distance in self.doublings() {
             let size = self.size;
-            let moving = || (0..size).filter(|way| way & distance != 0).enumerate();
-            for (slot, way) in moving() {
-                leaving[blocks.of(slot)].copy_from_slice(&incoming[blocks.of(self.behind(way))]);
+            let moving = || {
+                (0..size)
+                    .filter(|offset| offset & distance != 0)
+                    .enumerate()
+            };
+            for (slot, offset) in moving() {
+                leaving[blocks.of(slot)].copy_from_slice(&incoming[blocks.of(self.behind(offset))]);
             }
             let packed = blocks.of_all(0..moving().count());
             let (to, from) = (self.ahead(distance), self.behind(distance));
             self.swap(to, &leaving[packed.clone()], from, &mut arriving[packed]);
-            for (slot, way) in moving() {
-                incoming[blocks.of(self.behind(way))].copy_from_slice(&arriving[blocks.of(slot)]);
+            for (slot, offset) in moving() {
+                incoming[blocks.of(self.behind(offset))]
+                    .copy_from_slice(&arriving[blocks.of(slot)]);
             }
         }
     }

@@ -2,7 +2,8 @@
 //!
 //! Each is a fixed schedule of exchanges, which a rank goes through even after a failure, telling
 //! its partners of it. So a lost rank or a wrong length gives errors, and leaves nobody waiting.
-//! Where long data has a schedule of its own, it begins with the short one's, for the same reason.
+//! Where long data has a schedule of its own, that begins with the exchanges of the short one, so
+//! ranks that disagree on the length find it out before their schedules part.
 
 mod all_to_all;
 mod reduce;
@@ -24,7 +25,7 @@ impl Communicator {
     /// Returns once every rank has called it.
     pub fn barrier(&self) -> Result<(), Error> {
         let mut team = Team::new::<u8>(self, Call::Barrier, 0, 0)?;
-        team.meet();
+        team.barrier();
         team.finish()
     }
 

@@ -58,7 +58,8 @@ impl Team<'_> {
         }
     }
 
-    /// Goes through the schedule for short data with none, and says whether all ranks have long data.
+    /// Runs the schedule for short data with empty messages, and says whether all ranks' arguments
+    /// agree, so that all will follow the schedule for long data.
     fn agree<T: Pod>(&mut self, operation: &impl Operation<T>) -> bool {
         self.double(&mut [], &mut [], operation);
         self.is_agreed()
@@ -118,7 +119,7 @@ impl Team<'_> {
 
     /// The operation is never shown what a failed exchange left behind.
     fn combine<T>(&self, left: &mut [T], right: &[T], operation: &impl Operation<T>) {
-        if self.is_well() && !left.is_empty() {
+        if self.is_ok() && !left.is_empty() {
             operation.combine(left, right);
         }
     }

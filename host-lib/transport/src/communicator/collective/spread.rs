@@ -52,7 +52,7 @@ impl Tree {
     }
 
     /// The branch that leads to this rank. The root has none.
-    fn stem(self) -> Option<Branch> {
+    fn parent_branch(self) -> Option<Branch> {
         self.halvings().find(|branch| branch.child() == self.rank)
     }
 
@@ -82,7 +82,7 @@ impl Team<'_> {
             }
         };
         self.is_long = length >= LONG_BYTES && self.size > 2;
-        if let Some(stem) = tree.stem() {
+        if let Some(stem) = tree.parent_branch() {
             self.receive(stem.parent, &mut buffer[share(self.is_long, stem.ranks)]);
             // Even a rank with the wrong length follows the root's schedule.
             self.is_long = self.partner_is_long.unwrap_or(self.is_long);
@@ -104,7 +104,7 @@ impl Team<'_> {
         scratch: &mut Scratch,
     ) {
         let (tree, length) = (self.tree(root), own.len());
-        let (first, subtree) = match tree.stem() {
+        let (first, subtree) = match tree.parent_branch() {
             None => (0, all),
             Some(stem) if stem.ranks.len() == 1 => return self.receive(stem.parent, own),
             Some(stem) => {
@@ -126,7 +126,7 @@ impl Team<'_> {
     /// `all` is empty except at the root.
     pub(super) fn gather(&mut self, root: Rank, own: &[u8], all: &mut [u8], scratch: &mut Scratch) {
         let (tree, length) = (self.tree(root), own.len());
-        let (first, subtree) = match tree.stem() {
+        let (first, subtree) = match tree.parent_branch() {
             None => (0, all),
             Some(stem) if stem.ranks.len() == 1 => return self.send(stem.parent, own),
             Some(stem) => (self.rank, scratch.get(stem.ranks.len() * length)),
@@ -141,7 +141,7 @@ impl Team<'_> {
                 &mut subtree[start..][..branch.ranks.len() * length],
             );
         }
-        if let Some(stem) = tree.stem() {
+        if let Some(stem) = tree.parent_branch() {
             self.send(stem.parent, subtree);
         }
     }

@@ -1,10 +1,10 @@
-//! The exchanges of one collective, and how word of a failure spreads through them.
+//! The exchanges of one collective, and how a failure propagates through them.
 
 use std::iter;
 
 use crate::communicator::data::element_size;
 use crate::communicator::lend::Outgoing;
-use crate::communicator::progress::{Outcome, Patience, Progress};
+use crate::communicator::progress::{Outcome, Progress, WaitPolicy};
 use crate::communicator::{Communicator, Error, Rank, Tag, space};
 use crate::{Envelope, Failure, Selector};
 
@@ -59,7 +59,7 @@ pub(super) struct Team<'a> {
     signature: Tag,
     /// Whether this rank follows the schedule for long data.
     pub(super) is_long: bool,
-    /// The same of the last rank that it heard from.
+    /// Whether the sender of the last message received does.
     pub(super) partner_is_long: Option<bool>,
     fault: Option<Fault>,
     error: Option<Error>,
@@ -99,7 +99,7 @@ impl<'a> Team<'a> {
         length == expected
     }
 
-    /// The same for the buffer that the root, and only the root, has.
+    /// As [`Team::check_length`], for a buffer that the root must give and no other rank may.
     pub(super) fn check_root<T>(
         &mut self,
         root: Rank,
@@ -113,12 +113,13 @@ impl<'a> Team<'a> {
         buffer.is_none_or(|buffer| self.check_length(buffer.len(), expected))
     }
 
-    /// Whether the data is sound so far.
-    pub(super) fn is_well(&self) -> bool {
+    /// Whether no failure has happened here or been reported by a partner.
+    pub(super) fn is_ok(&self) -> bool {
         self.fault.is_none()
     }
 
-    /// After a schedule in which each rank hears of all, every rank has the same answer.
+    /// Whether no mismatch is known. Every rank has the same answer after a schedule in which each
+    /// receives, directly or not, from all the others.
     pub(super) fn is_agreed(&self) -> bool {
         !matches!(self.fault, Some(Fault::Mismatch(_)))
     }
@@ -143,7 +144,7 @@ impl<'a> Team<'a> {
     }
 
     /// The dissemination barrier.
-    pub(super) fn meet(&mut self) {
+    pub(super) fn barrier(&mut self) {
         for distance in self.doublings() {
             self.swap(self.ahead(distance), &[], self.behind(distance), &mut []);
         }
@@ -178,17 +179,20 @@ impl<'a> Team<'a> {
                 tag: communicator.endpoint_tag(0),
                 ignore: Tag::MAX.into(),
             };
-            Some((from, progress.receive(selector, buffer, Patience::Endless)))
+            Some((
+                from,
+                progress.receive(selector, buffer, WaitPolicy::Forever),
+            ))
         };
         let (lost, received) = match message {
             Some((to, message)) if !progress.try_inject(&message) => {
-                let (sent, received) = progress.send_while(message, Patience::Endless, receive);
+                let (sent, received) = progress.send_while(message, WaitPolicy::Forever, receive);
                 (sent.error.map(|cause| (to, cause)), received)
             }
             _ => (None, receive(progress)),
         };
         if let Some((from, outcome)) = received {
-            self.hear(from, outcome);
+            self.check_received(from, outcome);
         }
         if let Some((to, cause)) = lost {
             self.lose(to, cause);
@@ -204,26 +208,26 @@ impl<'a> Team<'a> {
                 tag: self.communicator.endpoint_tag(tag),
                 data: self.fault.map(Fault::encode),
             },
-            bytes: if self.is_well() { bytes } else { &[] },
+            bytes: if self.is_ok() { bytes } else { &[] },
         }
     }
 
-    fn hear(&mut self, from: Rank, Outcome { status, error }: Outcome) {
+    fn check_received(&mut self, from: Rank, Outcome { status, error }: Outcome) {
         if let Some(cause) = error.filter(|&cause| cause != Failure::Truncated) {
             return self.lose(from, cause);
         }
         let tag = status.tag as Tag;
         self.partner_is_long = Some(tag & LONG != 0);
         if let Some(fault) = status.data.map(Fault::decode) {
-            self.adopt(fault);
+            self.fail_with(fault);
         }
         if tag & !LONG != self.signature || error.is_some() {
-            self.adopt(Fault::Mismatch(self.rank));
+            self.fail_with(Fault::Mismatch(self.rank));
         }
     }
 
     #[cold]
-    fn adopt(&mut self, fault: Fault) {
+    fn fail_with(&mut self, fault: Fault) {
         let lost = |rank: Rank, cause: fn(_) -> Failure| {
             let cause = cause(self.communicator.hosts[rank]);
             Error::Lost { rank, cause }
@@ -247,8 +251,9 @@ impl<'a> Team<'a> {
 
     #[cold]
     fn fail(&mut self, fault: Fault, error: Error) {
-        // A mismatch changes the schedule, so word of it must get through.
-        if self.is_well() || (self.is_agreed() && matches!(fault, Fault::Mismatch(_))) {
+        // Only the first fault is passed on, except that a mismatch replaces a loss: ranks choose
+        // their next schedule by `is_agreed`, so all of them must learn of it.
+        if self.is_ok() || (self.is_agreed() && matches!(fault, Fault::Mismatch(_))) {
             self.fault = Some(fault);
         }
         self.error.get_or_insert(error);
