@@ -1,4 +1,4 @@
-//! Lets one thread at a time into the process's [`Node`], and no panic out.
+//! Lets one thread at a time into the process's [`State`], and no panic out.
 //!
 //! This is a biased lock. A program with one `FI_THREAD_DOMAIN` domain promises to make one data
 //! call at a time, so while the lock is biased those calls enter with two plain stores. The promise
@@ -16,7 +16,7 @@ use pioneer::{Endpoint, HostId, OpenError, Waker};
 use rustix::thread::{MembarrierCommand, membarrier};
 
 use crate::abi::{FI_EOPBADSTATE, FI_EOTHER};
-use crate::node::Node;
+use crate::state::State;
 use crate::{Errno, Outcome};
 
 /// Revoking the bias takes a system call, so it returns only after this many data calls in a row.
@@ -31,18 +31,18 @@ struct Guard {
     mutex: Mutex<u32>,
     /// How many threads wait to enter.
     waiting: AtomicUsize,
-    node: UnsafeCell<Option<Node>>,
+    state: UnsafeCell<Option<State>>,
 }
 
-// SAFETY: `node` is reached only through an `Access`, of which there is one at a time.
-unsafe impl Sync for Guard where Node: Send {}
+// SAFETY: `state` is reached only through an `Access`, of which there is one at a time.
+unsafe impl Sync for Guard where State: Send {}
 
 static GUARD: Guard = Guard {
     is_biased: AtomicBool::new(false),
     is_occupied: AtomicBool::new(false),
     mutex: Mutex::new(0),
     waiting: AtomicUsize::new(0),
-    node: UnsafeCell::new(None),
+    state: UnsafeCell::new(None),
 };
 
 /// What any thread may know of this process's NIC without entering.
@@ -66,7 +66,7 @@ pub(crate) fn attach() -> Option<&'static Attachment> {
             waker: endpoint.waker(),
             can_revoke_bias: membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok(),
         };
-        *Access::for_control().node() = Some(Node::new(endpoint));
+        *Access::for_control().state() = Some(State::new(endpoint));
         Some(attachment)
     });
     attachment.as_ref()
@@ -76,19 +76,18 @@ pub(crate) fn attach() -> Option<&'static Attachment> {
 /// reason is printed only for a user who chose this one.
 fn explain(error: &OpenError) {
     if std::env::var("FI_PROVIDER").is_ok_and(|name| name == "pioneer") {
-        crate::complain(error);
+        crate::print_error(error);
     }
 }
 
 /// Turns a panic into `FI_EOTHER`, since it must not unwind into C.
-#[inline(always)]
 pub(crate) fn catch<T>(body: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Errno(FI_EOTHER)))
 }
 
 /// Runs a data call: a transfer, a cancel, or a read of a queue or a counter.
 #[inline(always)]
-pub(crate) fn enter<T>(body: impl FnOnce(&mut Node) -> Outcome<T>) -> Outcome<T> {
+pub(crate) fn enter<T>(body: impl FnOnce(&mut State) -> Outcome<T>) -> Outcome<T> {
     catch(
         #[inline(always)]
         || match Access::biased() {
@@ -99,7 +98,7 @@ pub(crate) fn enter<T>(body: impl FnOnce(&mut Node) -> Outcome<T>) -> Outcome<T>
 }
 
 /// Runs a call that any thread may make at any time, whatever the domain's threading model.
-pub(crate) fn control<T>(body: impl FnOnce(&mut Node) -> Outcome<T>) -> Outcome<T> {
+pub(crate) fn control<T>(body: impl FnOnce(&mut State) -> Outcome<T>) -> Outcome<T> {
     catch(|| Access::for_control().run(body))
 }
 
@@ -138,8 +137,8 @@ fn lock_for_data() -> MutexGuard<'static, u32> {
     if *calls == CALLS_BEFORE_BIAS {
         // SAFETY: this thread has the mutex. Another could be inside only if the lock were biased,
         // and then the program makes no other data call during this one.
-        let node = unsafe { &*GUARD.node.get() };
-        let is_safe = node.as_ref().is_some_and(Node::is_serialized)
+        let state = unsafe { &*GUARD.state.get() };
+        let is_safe = state.as_ref().is_some_and(State::is_serialized)
             && attach().is_some_and(|attachment| attachment.can_revoke_bias);
         GUARD.is_biased.store(is_safe, Relaxed);
     }
@@ -153,7 +152,6 @@ impl Access {
     /// This stores `is_occupied` and then loads `is_biased`; [`Access::for_control`] stores and
     /// loads them the other way round. Its `membarrier` is the fence of both threads, so at least
     /// one of them sees the other's store.
-    #[inline(always)]
     fn biased() -> Option<Self> {
         GUARD.is_occupied.store(true, Relaxed);
         compiler_fence(SeqCst);
@@ -177,20 +175,18 @@ impl Access {
         Self(Some(calls))
     }
 
-    #[inline(always)]
-    fn node(&mut self) -> &mut Option<Node> {
+    fn state(&mut self) -> &mut Option<State> {
         // SAFETY: there is one `Access` at a time, and this one is borrowed exclusively.
-        unsafe { &mut *GUARD.node.get() }
+        unsafe { &mut *GUARD.state.get() }
     }
 
     #[inline(always)]
-    fn run<T>(mut self, body: impl FnOnce(&mut Node) -> Outcome<T>) -> Outcome<T> {
-        body(self.node().as_mut().ok_or(Errno(FI_EOPBADSTATE))?)
+    fn run<T>(mut self, body: impl FnOnce(&mut State) -> Outcome<T>) -> Outcome<T> {
+        body(self.state().as_mut().ok_or(Errno(FI_EOPBADSTATE))?)
     }
 }
 
 impl Drop for Access {
-    #[inline(always)]
     fn drop(&mut self) {
         if self.0.is_none() {
             GUARD.is_occupied.store(false, Release);

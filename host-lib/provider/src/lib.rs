@@ -1,15 +1,17 @@
 //! The libfabric provider through which MPICH and Open MPI run on Pioneer.
 //!
 //! A call passes through three layers. `abi` declares libfabric's structures. `calls` holds the C
-//! entry points, which turn pointers into values. `node` is safe Rust: it keeps libfabric's objects
-//! and maps them onto the process's one [`pioneer::Endpoint`], which does the matching and moves
-//! the data.
+//! entry points, which turn pointers into values. `state` keeps libfabric's objects and maps them
+//! onto the process's one [`pioneer::Endpoint`], which does the matching and moves the data.
+//!
+//! `guard` lets one thread at a time from `calls` into `state`. `state` reads no C pointer, but it
+//! holds the caller's memory as `Buffer`s, and must keep their rules for the provider to be sound.
 
 mod abi;
 mod buffer;
 mod calls;
 mod guard;
-mod node;
+mod state;
 
 use std::ffi::{c_int, c_void};
 use std::fmt::Display;
@@ -22,7 +24,7 @@ struct Errno(c_int);
 type Outcome<T = ()> = Result<T, Errno>;
 
 /// Tells the user, in one write so that the lines of several ranks do not mix.
-fn complain(problem: impl Display) {
+fn print_error(problem: impl Display) {
     _ = io::stderr().write_all(format!("pioneer: {problem}\n").as_bytes());
 }
 

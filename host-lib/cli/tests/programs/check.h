@@ -20,18 +20,6 @@
     for (time_t deadline = time(NULL) + 120; !(condition); usleep(1000)) \
     CHECK(time(NULL) < deadline)
 
-/* The state that Linux gives a process or a thread: 'S' while it sleeps in a system call, 'Z' once
- * it has ended. */
-static inline char state_of(pid_t id) {
-    char path[32], state = 'Z';
-    snprintf(path, sizeof path, "/proc/%d/stat", id);
-    FILE *file = fopen(path, "r");
-    if (!file) return 'Z';
-    if (fscanf(file, "%*d (%*[^)]) %c", &state) != 1) state = 'Z';
-    fclose(file);
-    return state;
-}
-
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 /* No two words of one message are alike, nor the same word of two messages. */

@@ -60,11 +60,20 @@ static void *run_waiter(void *argument) {
     return NULL;
 }
 
+static int is_asleep(pid_t thread) {
+    char path[32], state;
+    snprintf(path, sizeof path, "/proc/%d/stat", thread);
+    FILE *file = fopen(path, "r");
+    CHECK(file && fscanf(file, "%*d (%*[^)]) %c", &state) == 1);
+    fclose(file);
+    return state == 'S';
+}
+
 /* Returns when a new thread sleeps inside `wait`. */
 static void start(struct waiter *waiter, void (*wait)(void)) {
     *waiter = (struct waiter){.wait = wait};
     OK(pthread_create(&waiter->thread, NULL, run_waiter, waiter));
-    AWAIT(waiter->id != 0 && state_of(waiter->id) == 'S');
+    AWAIT(waiter->id != 0 && is_asleep(waiter->id));
 }
 
 static void join(struct waiter *waiter) { AWAIT(pthread_tryjoin_np(waiter->thread, NULL) == 0); }

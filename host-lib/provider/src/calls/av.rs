@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char, c_int, c_void};
 
 use super::{count, object, status};
 use crate::abi::*;
-use crate::node::{AddressVector, Name, Resource};
+use crate::state::{AddressVector, Name, Resource};
 use crate::{Errno, guard};
 
 static FID: fi_ops = object::closed_by(close);
@@ -16,7 +16,7 @@ static OPS: fi_ops_av = fi_ops_av {
     insertsym: unsupported,
     remove,
     lookup,
-    straddr: spell,
+    straddr: to_text,
 };
 
 pub(super) unsafe extern "C" fn open(
@@ -27,7 +27,7 @@ pub(super) unsafe extern "C" fn open(
 ) -> c_int {
     // SAFETY: libfabric's contract.
     let attributes = unsafe { *attributes };
-    status(guard::control(|node| {
+    status(guard::control(|state| {
         // A name asks for a table shared between processes, and `FI_EVENT` for late results.
         if !attributes.name.is_null() || attributes.flags & FI_COMPLETION != 0 {
             return Err(Errno(FI_ENOSYS));
@@ -36,7 +36,7 @@ pub(super) unsafe extern "C" fn open(
             fid: object::header(FI_CLASS_AV, &FID, context),
             ops: &OPS,
         };
-        let id = node.vectors.insert(AddressVector::default());
+        let id = state.vectors.insert(AddressVector::default());
         // SAFETY: libfabric's contract.
         unsafe { object::publish(out, id, vector) };
         Ok(())
@@ -79,7 +79,7 @@ unsafe extern "C" fn insert(
         }
         Ok(inserted)
     };
-    count(guard::control(|node| node.edit_vector(id, insert_all))) as c_int
+    count(guard::control(|state| state.edit_vector(id, insert_all))) as c_int
 }
 
 unsafe extern "C" fn remove(
@@ -94,7 +94,7 @@ unsafe extern "C" fn remove(
         // SAFETY: libfabric's contract: there are `length` addresses.
         (0..length).try_for_each(|index| vector.remove(unsafe { addresses.add(index).read() }))
     };
-    status(guard::control(|node| node.edit_vector(id, remove_all)))
+    status(guard::control(|state| state.edit_vector(id, remove_all)))
 }
 
 unsafe extern "C" fn lookup(
@@ -103,16 +103,16 @@ unsafe extern "C" fn lookup(
     out: *mut c_void,
     room: *mut usize,
 ) -> c_int {
-    status(guard::control(|node| {
+    status(guard::control(|state| {
         // SAFETY: libfabric's contract.
-        let name = node.vectors[unsafe { object::id(vector) }].get(address)?;
+        let name = state.vectors[unsafe { object::id(vector) }].get(address)?;
         // SAFETY: libfabric's contract, by which a name that is cut short is no error here.
         _ = unsafe { object::copy_out(&name.to_bytes(), out, room) };
         Ok(())
     }))
 }
 
-unsafe extern "C" fn spell(
+unsafe extern "C" fn to_text(
     _: *mut fid_av,
     name: *const c_void,
     out: *mut c_char,

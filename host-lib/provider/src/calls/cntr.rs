@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use super::{Deadline, check_wait_object, info, object, status};
 use crate::abi::*;
-use crate::node::{Counter, Resource};
+use crate::state::{Counter, Resource};
 use crate::{Errno, guard};
 
 static FID: fi_ops = object::closed_by(close);
@@ -26,14 +26,14 @@ pub(super) unsafe extern "C" fn open(
     out: *mut *mut fid_cntr,
     context: *mut c_void,
 ) -> c_int {
-    status(guard::control(|node| {
+    status(guard::control(|state| {
         // SAFETY: libfabric's contract.
         check_wait_object(unsafe { info::or_zeros(attributes) }.wait_obj)?;
         let counter = fid_cntr {
             fid: object::header(FI_CLASS_CNTR, &FID, context),
             ops: &OPS,
         };
-        let id = node.counters.insert(Counter::default());
+        let id = state.counters.insert(Counter::default());
         // SAFETY: libfabric's contract.
         unsafe { object::publish(out, id, counter) };
         Ok(())
@@ -48,9 +48,9 @@ unsafe extern "C" fn close(counter: *mut fid) -> c_int {
 unsafe extern "C" fn read<const ERRORS: bool>(counter: *mut fid_cntr) -> u64 {
     // SAFETY: libfabric's contract.
     let id = unsafe { object::id(counter) };
-    let value = guard::enter(|node| {
-        node.progress();
-        Ok(*node.counters[id].figure(ERRORS))
+    let value = guard::enter(|state| {
+        state.progress();
+        Ok(*state.counters[id].value(ERRORS))
     });
     value.unwrap_or(0)
 }
@@ -62,9 +62,9 @@ unsafe extern "C" fn change<const ERRORS: bool, const ADD: bool>(
 ) -> c_int {
     // SAFETY: libfabric's contract.
     let id = unsafe { object::id(counter) };
-    status(guard::control(|node| {
-        node.progress();
-        let value = node.counters[id].figure(ERRORS);
+    status(guard::control(|state| {
+        state.progress();
+        let value = state.counters[id].value(ERRORS);
         *value = operand.wrapping_add(if ADD { *value } else { 0 });
         Ok(())
     }))
@@ -76,15 +76,15 @@ unsafe extern "C" fn wait(counter: *mut fid_cntr, threshold: u64, milliseconds: 
     let deadline = Deadline::after(milliseconds);
     let mut errors_at_first = None;
     loop {
-        let outcome = guard::enter(|node| {
-            let errors = *errors_at_first.get_or_insert(*node.counters[id].figure(true));
-            let busy = node.progress();
-            if *node.counters[id].figure(false) >= threshold {
+        let outcome = guard::enter(|state| {
+            let errors = *errors_at_first.get_or_insert(*state.counters[id].value(true));
+            let busy = state.progress();
+            if *state.counters[id].value(false) >= threshold {
                 return Ok(());
-            } else if *node.counters[id].figure(true) != errors {
+            } else if *state.counters[id].value(true) != errors {
                 return Err(Errno(FI_EAVAIL));
             } else if !busy {
-                node.idle();
+                state.idle();
             }
             Err(Errno(FI_ETIMEDOUT))
         });

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use super::{Deadline, check_wait_object, count, object, status};
 use crate::abi::*;
-use crate::node::{Event, Queue, Resource};
+use crate::state::{Queue, Resource};
 use crate::{Errno, guard};
 
 /// A queue as the caller holds it. Its signals are kept here, outside the guard, because
@@ -49,7 +49,7 @@ pub(super) unsafe extern "C" fn open(
 ) -> c_int {
     // SAFETY: libfabric's contract.
     let attributes = unsafe { *attributes };
-    status(guard::control(|node| {
+    status(guard::control(|state| {
         check_wait_object(attributes.wait_obj)?;
         let ops = match attributes.format {
             FI_CQ_FORMAT_UNSPEC | FI_CQ_FORMAT_CONTEXT => &CONTEXT_OPS,
@@ -59,7 +59,7 @@ pub(super) unsafe extern "C" fn open(
             _ => return Err(Errno(FI_EINVAL)),
         };
         let fid = object::header(FI_CLASS_CQ, &FID, context);
-        let id = node.queues.insert(Queue::default());
+        let id = state.queues.insert(Queue::default());
         let queue = QueueObject {
             visible: fid_cq { fid, ops },
             signals: AtomicU64::new(0),
@@ -85,8 +85,8 @@ unsafe extern "C" fn read<const ENTRY_SIZE: usize>(
     let id = unsafe { object::id(queue) };
     count(guard::enter(
         #[inline(always)]
-        move |node| {
-            node.read_queue(id, room, move |index, entry| {
+        move |state| {
+            state.read_queue(id, room, move |index, entry| {
                 // SAFETY: libfabric's contract: there is room for `room` entries, and `index` is less.
                 unsafe {
                     let place = entries.byte_add(index * ENTRY_SIZE);
@@ -147,14 +147,14 @@ unsafe extern "C" fn signal(queue: *mut fid_cq) -> c_int {
 }
 
 unsafe extern "C" fn read_error(queue: *mut fid_cq, out: *mut fi_cq_err_entry, _: u64) -> isize {
-    count(guard::enter(|node| {
+    count(guard::enter(|state| {
         // SAFETY: libfabric's contract.
-        let failure = node.queues[unsafe { object::id(queue) }].take_failure();
-        let (Event { entry, lost, .. }, Errno(errno)) = failure.ok_or(Errno(FI_EAGAIN))?;
+        let failure = state.queues[unsafe { object::id(queue) }].take_failure();
+        let (entry, Errno(errno)) = failure.ok_or(Errno(FI_EAGAIN))?;
         // SAFETY: libfabric's contract. `err_data` is the caller's own buffer, and stays.
         unsafe {
-            out.cast::<fi_cq_tagged_entry>().write(entry);
-            (*out).olen = lost;
+            out.cast::<fi_cq_tagged_entry>().write(entry.tagged);
+            (*out).olen = entry.overflow;
             (*out).err = errno;
             (*out).prov_errno = errno;
             (*out).err_data_size = 0;

@@ -9,7 +9,7 @@ use libc::iovec;
 use super::{av, cntr, cq, ep, info, object, rma, status};
 use crate::abi::*;
 use crate::buffer::Buffer;
-use crate::node::{Domain, Registration, Resource};
+use crate::state::{Domain, Registration, Resource};
 use crate::{Errno, guard};
 
 static DOMAIN_FID: fi_ops = object::closed_by(close);
@@ -50,7 +50,7 @@ pub(super) unsafe extern "C" fn open(
         ops: &DOMAIN_OPS,
         mr: &MEMORY_OPS,
     };
-    let id = guard::control(|node| Ok(node.domains.insert(Domain::new(threading))));
+    let id = guard::control(|state| Ok(state.domains.insert(Domain::new(threading))));
     // SAFETY: libfabric's contract.
     status(id.map(|id| unsafe { object::publish(out, id, domain) }))
 }
@@ -108,14 +108,14 @@ unsafe extern "C" fn register_by_attributes(
 ) -> c_int {
     // SAFETY: libfabric's contract.
     let (domain, attributes) = unsafe { (object::id(domain), *attributes) };
-    status(guard::control(|node| {
+    status(guard::control(|state| {
         // SAFETY: libfabric's contract: the memory outlives its registration.
         let memory = unsafe { Buffer::from_vector(attributes.mr_iov, attributes.iov_count) }?;
         let mut key = FI_KEY_NOTAVAIL;
         let access = attributes.access;
         if access & (FI_REMOTE_READ | FI_REMOTE_WRITE) != 0 {
             key = attributes.requested_key;
-            match node.domains[domain].registrations.entry(key) {
+            match state.domains[domain].registrations.entry(key) {
                 Entry::Vacant(place) if key != FI_KEY_NOTAVAIL => {
                     place.insert(Registration { memory, access })
                 }
@@ -135,17 +135,14 @@ unsafe extern "C" fn register_by_attributes(
 
 unsafe extern "C" fn deregister(registration: *mut fid) -> c_int {
     // SAFETY: libfabric's contract. A registration's id is its domain's.
-    let (domain, key) = unsafe {
-        (
-            object::id(registration),
-            (*registration.cast::<fid_mr>()).key,
-        )
-    };
+    let domain = unsafe { object::id(registration) };
+    // SAFETY: libfabric's contract.
+    let key = unsafe { (*registration.cast::<fid_mr>()).key };
     // SAFETY: libfabric's contract.
     unsafe { object::free::<fid_mr>(registration) };
-    status(guard::control(|node| {
+    status(guard::control(|state| {
         if key != FI_KEY_NOTAVAIL {
-            node.domains[domain].registrations.remove(&key);
+            state.domains[domain].registrations.remove(&key);
         }
         Ok(())
     }))

@@ -5,7 +5,7 @@ use std::ptr::null;
 
 use super::{info, msg, object, rma, status, tagged};
 use crate::abi::*;
-use crate::node::Resource;
+use crate::state::Resource;
 use crate::{Errno, Outcome, guard};
 
 static FID: fi_ops = fi_ops {
@@ -58,8 +58,9 @@ pub(super) unsafe extern "C" fn open(
     // SAFETY: libfabric's contract.
     let (transmit, receive) =
         unsafe { (info::or_zeros(info.tx_attr), info::or_zeros(info.rx_attr)) };
-    let id =
-        guard::control(|node| node.open_ep(domain, info.caps, transmit.op_flags, receive.op_flags));
+    let id = guard::control(|state| {
+        state.open_ep(domain, info.caps, transmit.op_flags, receive.op_flags)
+    });
     // SAFETY: libfabric's contract.
     status(id.map(|id| unsafe { object::publish(out, id, ep) }))
 }
@@ -69,7 +70,7 @@ unsafe extern "C" fn close(ep: *mut fid) -> c_int {
     let id = unsafe { object::id(ep) };
     // SAFETY: libfabric's contract.
     unsafe { object::free::<fid_ep>(ep) };
-    status(guard::control(|node| node.close_ep(id)))
+    status(guard::control(|state| state.close_ep(id)))
 }
 
 unsafe extern "C" fn bind(ep: *mut fid, other: *mut fid, flags: u64) -> c_int {
@@ -83,14 +84,14 @@ unsafe extern "C" fn bind(ep: *mut fid, other: *mut fid, flags: u64) -> c_int {
     };
     // SAFETY: libfabric's contract.
     let (ep, resource) = unsafe { (object::id(ep), resource(object::id(other))) };
-    status(guard::control(|node| node.bind(ep, resource, flags)))
+    status(guard::control(|state| state.bind(ep, resource, flags)))
 }
 
 unsafe extern "C" fn control(ep: *mut fid, command: c_int, _argument: *mut c_void) -> c_int {
     // SAFETY: libfabric's contract.
     let ep = unsafe { object::id(ep) };
     match command {
-        FI_ENABLE => status(guard::control(|node| node.eps[ep].check_bindings())),
+        FI_ENABLE => status(guard::control(|state| state.eps[ep].check_bindings())),
         _ => -FI_ENOSYS,
     }
 }
@@ -98,7 +99,7 @@ unsafe extern "C" fn control(ep: *mut fid, command: c_int, _argument: *mut c_voi
 unsafe extern "C" fn cancel(ep: *mut fid, context: usize) -> isize {
     // SAFETY: libfabric's contract.
     let ep = unsafe { object::id(ep) };
-    status(guard::enter(|node| node.cancel(ep, context)))
+    status(guard::enter(|state| state.cancel(ep, context)))
 }
 
 /// There is one option: the least room that keeps a multi-receive buffer in use.
@@ -116,16 +117,12 @@ unsafe extern "C" fn get_option(
     out: *mut c_void,
     room: *mut usize,
 ) -> c_int {
-    status(guard::control(|node| {
+    status(guard::control(|state| {
         check_option(level, option)?;
         // SAFETY: libfabric's contract.
-        unsafe {
-            object::copy_out(
-                &node.eps[object::id(ep)].least_room.to_ne_bytes(),
-                out,
-                room,
-            )
-        }
+        let value = state.eps[unsafe { object::id(ep) }].min_multi_recv;
+        // SAFETY: libfabric's contract.
+        unsafe { object::copy_out(&value.to_ne_bytes(), out, room) }
     }))
 }
 
@@ -136,20 +133,22 @@ unsafe extern "C" fn set_option(
     value: *const c_void,
     size: usize,
 ) -> c_int {
-    status(guard::control(|node| {
+    status(guard::control(|state| {
         check_option(level, option)?;
         if size != size_of::<usize>() {
             return Err(Errno(FI_EINVAL));
         }
         // SAFETY: libfabric's contract, and the size is right.
-        unsafe { node.eps[object::id(ep)].least_room = value.cast::<usize>().read_unaligned() };
+        unsafe {
+            state.eps[object::id(ep)].min_multi_recv = value.cast::<usize>().read_unaligned()
+        };
         Ok(())
     }))
 }
 
 unsafe extern "C" fn name(ep: *mut fid, out: *mut c_void, room: *mut usize) -> c_int {
-    status(guard::control(|node| {
+    status(guard::control(|state| {
         // SAFETY: libfabric's contract.
-        unsafe { object::copy_out(&node.eps[object::id(ep)].name.to_bytes(), out, room) }
+        unsafe { object::copy_out(&state.eps[object::id(ep)].name.to_bytes(), out, room) }
     }))
 }

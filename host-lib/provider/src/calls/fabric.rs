@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{cq, domain, object};
 use crate::abi::*;
 
-static FABRIC_FID: fi_ops = object::closed_by(close_fabric);
+static FABRIC_FID: fi_ops = object::closed_by(object::close_stateless::<fid_fabric>);
 
 static FABRIC_OPS: fi_ops_fabric = fi_ops_fabric {
     size: size_of::<fi_ops_fabric>(),
@@ -33,13 +33,7 @@ pub(super) unsafe extern "C" fn open(
     0
 }
 
-unsafe extern "C" fn close_fabric(fabric: *mut fid) -> c_int {
-    // SAFETY: libfabric's contract.
-    unsafe { object::free::<fid_fabric>(fabric) };
-    0
-}
-
-static EVENT_QUEUE_FID: fi_ops = object::closed_by(close_event_queue);
+static EVENT_QUEUE_FID: fi_ops = object::closed_by(object::close_stateless::<fid_eq>);
 
 /// There are no connections, and every control call is done when it returns, so an event queue is
 /// always empty. Portable programs open one all the same.
@@ -64,12 +58,6 @@ unsafe extern "C" fn open_event_queue(
     };
     // SAFETY: libfabric's contract.
     unsafe { object::publish(out, 0, queue) };
-    0
-}
-
-unsafe extern "C" fn close_event_queue(queue: *mut fid) -> c_int {
-    // SAFETY: libfabric's contract.
-    unsafe { object::free::<fid_eq>(queue) };
     0
 }
 

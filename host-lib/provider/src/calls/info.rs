@@ -8,7 +8,7 @@ use pioneer::INJECT_LIMIT;
 use super::{nic, status};
 use crate::abi::*;
 use crate::guard::{self, Attachment};
-use crate::node::Name;
+use crate::state::Name;
 use crate::{Errno, Outcome};
 
 pub(super) const NAME: &CStr = c"pioneer";
@@ -71,11 +71,7 @@ pub(super) unsafe extern "C" fn getinfo(
 /// `attributes` must be null or readable, and `T` all integers and raw pointers.
 pub(super) unsafe fn or_zeros<T: Copy>(attributes: *const T) -> T {
     // SAFETY: by this function's contract.
-    unsafe {
-        attributes
-            .as_ref()
-            .map_or(std::mem::zeroed(), |&given| given)
-    }
+    unsafe { attributes.as_ref().copied().unwrap_or(std::mem::zeroed()) }
 }
 
 impl Hints {

@@ -43,13 +43,11 @@ pub(crate) fn provider() -> *mut fi_provider {
 }
 
 /// Zero, or a negative error number.
-#[inline(always)]
 fn status<T: From<i16>>(outcome: Outcome) -> T {
     T::from(outcome.map_or_else(|errno| -errno.0 as i16, |()| 0))
 }
 
 /// A count, or a negative error number.
-#[inline(always)]
 fn count(outcome: Outcome<usize>) -> isize {
     outcome.map_or_else(|errno| -errno.0 as isize, |count| count as isize)
 }

@@ -102,8 +102,8 @@ unsafe extern "C" fn receive(
 ) -> isize {
     // SAFETY: libfabric's contract.
     let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
-    status(guard::enter(|node| {
-        node.post(ep, from, buffer, context, None)
+    status(guard::enter(|state| {
+        state.post(ep, from, buffer, context, None)
     }))
 }
 
@@ -115,19 +115,19 @@ unsafe extern "C" fn receive_vector(
     from: u64,
     context: usize,
 ) -> isize {
-    status(guard::enter(|node| {
+    status(guard::enter(|state| {
         // SAFETY: libfabric's contract.
         let (ep, buffer) = unsafe { (object::id(ep), Buffer::from_vector(vector, count)?) };
-        node.post(ep, from, buffer, context, None)
+        state.post(ep, from, buffer, context, None)
     }))
 }
 
 unsafe extern "C" fn receive_message(ep: *mut fid_ep, given: *const fi_msg, flags: u64) -> isize {
-    status(guard::enter(|node| {
+    status(guard::enter(|state| {
         // SAFETY: libfabric's contract.
         let (ep, given) = unsafe { (object::id(ep), *given) };
         // SAFETY: libfabric's contract.
         let buffer = unsafe { Buffer::from_vector(given.msg_iov, given.iov_count) }?;
-        node.post(ep, given.addr, buffer, given.context, Some(flags))
+        state.post(ep, given.addr, buffer, given.context, Some(flags))
     }))
 }

@@ -12,7 +12,7 @@ use crate::guard::{self, Attachment};
 
 /// libfabric neither copies nor frees the parts; it asks the object to.
 #[repr(C)]
-struct Nic {
+struct NicInfo {
     visible: fid_nic,
     device: fi_device_attr,
     bus: fi_bus_attr,
@@ -27,7 +27,7 @@ static OPS: fi_ops = fi_ops {
 
 pub(super) fn describe(attachment: &Attachment) -> *mut fid_nic {
     let address = CString::new(attachment.host.to_string()).unwrap_or_default();
-    let nic = Box::into_raw(Box::new(Nic {
+    let nic = Box::into_raw(Box::new(NicInfo {
         visible: fid_nic {
             fid: object::header(FI_CLASS_NIC, &OPS, null_mut()),
             device_attr: null_mut(),
@@ -67,7 +67,7 @@ pub(super) fn describe(attachment: &Attachment) -> *mut fid_nic {
 
 unsafe extern "C" fn close(nic: *mut fid) -> c_int {
     // SAFETY: libfabric's contract: it is a box that `describe` made.
-    drop(unsafe { Box::from_raw(nic.cast::<Nic>()) });
+    drop(unsafe { Box::from_raw(nic.cast::<NicInfo>()) });
     0
 }
 

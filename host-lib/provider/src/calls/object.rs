@@ -1,10 +1,10 @@
-//! The C side of an object: libfabric's structure, and before it the object's place in the node.
+//! The C side of an object: libfabric's structure, and before it the object's id in the state.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
 use super::status;
 use crate::abi::{FI_ENOSYS, FI_ETOOSMALL, fi_ops, fid, unsupported};
-use crate::node::Resource;
+use crate::state::Resource;
 use crate::{Errno, Outcome, guard};
 
 #[repr(C)]
@@ -25,12 +25,11 @@ pub(super) unsafe fn publish<T>(out: *mut *mut T, id: usize, visible: T) {
     unsafe { out.write(&raw mut (*object).visible) };
 }
 
-/// An object's place in its table.
+/// An object's id.
 ///
 /// # Safety
 ///
 /// `object` must come from [`publish`], and not have been freed.
-#[inline(always)]
 pub(super) unsafe fn id<T>(object: *mut T) -> usize {
     // SAFETY: `publish` put the id just before it.
     unsafe { object.cast::<usize>().sub(1).read() }
@@ -46,6 +45,17 @@ pub(super) unsafe fn free<T>(object: *mut fid) {
     drop(unsafe { Box::from_raw(object.cast::<usize>().sub(1).cast::<Object<T>>()) });
 }
 
+/// Closes an object that has no entry in the state.
+///
+/// # Safety
+///
+/// As for [`free`].
+pub(super) unsafe extern "C" fn close_stateless<T>(object: *mut fid) -> c_int {
+    // SAFETY: by this function's contract.
+    unsafe { free::<T>(object) };
+    0
+}
+
 /// Closes and frees an object, unless something depends on it.
 ///
 /// # Safety
@@ -54,7 +64,7 @@ pub(super) unsafe fn free<T>(object: *mut fid) {
 pub(super) unsafe fn close<T>(object: *mut fid, resource: fn(usize) -> Resource) -> c_int {
     // SAFETY: by this function's contract.
     let resource = resource(unsafe { id(object) });
-    let closed = guard::control(|node| node.close(resource));
+    let closed = guard::control(|state| state.close(resource));
     // SAFETY: by this function's contract.
     status(closed.map(|()| unsafe { free::<T>(object) }))
 }

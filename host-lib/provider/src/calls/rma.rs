@@ -8,7 +8,7 @@ use libc::iovec;
 use super::{object, status};
 use crate::abi::*;
 use crate::buffer::Buffer;
-use crate::node::{Arithmetic, Family, Target};
+use crate::state::{Arithmetic, Family, Target};
 use crate::{Errno, guard};
 
 pub(super) static RMA_OPS: fi_ops_rma = fi_ops_rma {
@@ -36,9 +36,9 @@ pub(super) static ATOMIC_OPS: fi_ops_atomic = fi_ops_atomic {
     compwrite: atomic::<FI_COMPARE_ATOMIC>,
     compwritev: unsupported,
     compwritemsg: unsupported,
-    writevalid: most_integers::<0>,
-    readwritevalid: most_integers::<FI_FETCH_ATOMIC>,
-    compwritevalid: most_integers::<FI_COMPARE_ATOMIC>,
+    writevalid: max_count::<0>,
+    readwritevalid: max_count::<FI_FETCH_ATOMIC>,
+    compwritevalid: max_count::<FI_COMPARE_ATOMIC>,
 };
 
 unsafe extern "C" fn access<const DIRECTION: u64>(
@@ -54,8 +54,8 @@ unsafe extern "C" fn access<const DIRECTION: u64>(
     // SAFETY: libfabric's contract.
     let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
     let target = Target { peer, offset, key };
-    status(guard::enter(|node| {
-        node.access(ep, DIRECTION, target, buffer, context, None)
+    status(guard::enter(|state| {
+        state.access(ep, DIRECTION, target, buffer, context, None)
     }))
 }
 
@@ -69,17 +69,11 @@ unsafe extern "C" fn access_vector<const DIRECTION: u64>(
     key: u64,
     context: usize,
 ) -> isize {
-    status(guard::enter(|node| {
+    status(guard::enter(|state| {
         // SAFETY: libfabric's contract.
         let (ep, buffer) = unsafe { (object::id(ep), Buffer::from_vector(vector, count)?) };
-        node.access(
-            ep,
-            DIRECTION,
-            Target { peer, offset, key },
-            buffer,
-            context,
-            None,
-        )
+        let target = Target { peer, offset, key };
+        state.access(ep, DIRECTION, target, buffer, context, None)
     }))
 }
 
@@ -88,7 +82,7 @@ unsafe extern "C" fn access_message<const DIRECTION: u64>(
     given: *const fi_msg_rma,
     flags: u64,
 ) -> isize {
-    status(guard::enter(|node| {
+    status(guard::enter(|state| {
         // SAFETY: libfabric's contract.
         let (ep, given) = unsafe { (object::id(ep), *given) };
         if flags & FI_REMOTE_CQ_DATA != 0 {
@@ -97,12 +91,9 @@ unsafe extern "C" fn access_message<const DIRECTION: u64>(
             return Err(Errno(FI_EINVAL));
         }
         // SAFETY: libfabric's contract.
-        let (buffer, remote) = unsafe {
-            (
-                Buffer::from_vector(given.msg_iov, given.iov_count)?,
-                *given.rma_iov,
-            )
-        };
+        let buffer = unsafe { Buffer::from_vector(given.msg_iov, given.iov_count) }?;
+        // SAFETY: libfabric's contract, and there is one entry.
+        let remote = unsafe { *given.rma_iov };
         if remote.len != buffer.len() {
             return Err(Errno(FI_EINVAL));
         }
@@ -111,7 +102,7 @@ unsafe extern "C" fn access_message<const DIRECTION: u64>(
             offset: remote.addr,
             key: remote.key,
         };
-        node.access(ep, DIRECTION, target, buffer, given.context, Some(flags))
+        state.access(ep, DIRECTION, target, buffer, given.context, Some(flags))
     }))
 }
 
@@ -125,8 +116,8 @@ unsafe extern "C" fn inject(
 ) -> isize {
     // SAFETY: libfabric's contract.
     let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
-    status(guard::enter(|node| {
-        node.inject_write(ep, Target { peer, offset, key }, buffer)
+    status(guard::enter(|state| {
+        state.inject_write(ep, Target { peer, offset, key }, buffer)
     }))
 }
 
@@ -202,7 +193,7 @@ unsafe extern "C" fn atomic<const FAMILY: u64>(
     operation: c_int,
     context: usize,
 ) -> isize {
-    status(guard::enter(|node| {
+    status(guard::enter(|state| {
         let arithmetic = Arithmetic::new(family(FAMILY), datatype, operation)?;
         if count > Arithmetic::MAX_COUNT {
             return Err(Errno(FI_EMSGSIZE));
@@ -219,17 +210,12 @@ unsafe extern "C" fn atomic<const FAMILY: u64>(
         });
         // SAFETY: libfabric's contract.
         let ep = unsafe { object::id(ep) };
-        node.atomic(
-            ep,
-            Target { peer, offset, key },
-            arithmetic,
-            buffers,
-            context,
-        )
+        let target = Target { peer, offset, key };
+        state.atomic(ep, target, arithmetic, buffers, context)
     }))
 }
 
-unsafe extern "C" fn most_integers<const FAMILY: u64>(
+unsafe extern "C" fn max_count<const FAMILY: u64>(
     _: *mut fid_ep,
     datatype: c_int,
     operation: c_int,

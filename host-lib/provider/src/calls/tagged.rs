@@ -6,7 +6,7 @@ use super::{object, status};
 use crate::abi::*;
 use crate::buffer::Buffer;
 use crate::guard;
-use crate::node::{Incoming, Outgoing};
+use crate::state::{Incoming, Outgoing};
 
 pub(super) static OPS: fi_ops_tagged = fi_ops_tagged {
     size: size_of::<fi_ops_tagged>(),
@@ -35,7 +35,7 @@ pub(super) unsafe extern "C" fn inject<const KIND: u64>(
     let message = Outgoing::new(KIND, buffer, to, tag);
     status(guard::enter(
         #[inline(always)]
-        move |node| node.inject(ep, message),
+        move |state| state.inject(ep, message),
     ))
 }
 
@@ -52,7 +52,7 @@ pub(super) unsafe extern "C" fn inject_data<const KIND: u64>(
     let message = Outgoing::new(KIND, buffer, to, tag).with_data(data);
     status(guard::enter(
         #[inline(always)]
-        move |node| node.inject(ep, message),
+        move |state| state.inject(ep, message),
     ))
 }
 
@@ -68,7 +68,7 @@ pub(super) unsafe extern "C" fn send<const KIND: u64>(
     // SAFETY: libfabric's contract.
     let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
     let message = Outgoing::new(KIND, buffer, to, tag);
-    status(guard::enter(|node| node.send(ep, message, context, None)))
+    status(guard::enter(|state| state.send(ep, message, context, None)))
 }
 
 pub(super) unsafe extern "C" fn send_data<const KIND: u64>(
@@ -84,7 +84,7 @@ pub(super) unsafe extern "C" fn send_data<const KIND: u64>(
     // SAFETY: libfabric's contract.
     let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
     let message = Outgoing::new(KIND, buffer, to, tag).with_data(data);
-    status(guard::enter(|node| node.send(ep, message, context, None)))
+    status(guard::enter(|state| state.send(ep, message, context, None)))
 }
 
 pub(super) unsafe extern "C" fn send_vector<const KIND: u64>(
@@ -96,10 +96,10 @@ pub(super) unsafe extern "C" fn send_vector<const KIND: u64>(
     tag: u64,
     context: usize,
 ) -> isize {
-    status(guard::enter(|node| {
+    status(guard::enter(|state| {
         // SAFETY: libfabric's contract.
         let (ep, buffer) = unsafe { (object::id(ep), Buffer::from_vector(vector, count)?) };
-        node.send(ep, Outgoing::new(KIND, buffer, to, tag), context, None)
+        state.send(ep, Outgoing::new(KIND, buffer, to, tag), context, None)
     }))
 }
 
@@ -108,7 +108,7 @@ pub(super) unsafe extern "C" fn send_message<const KIND: u64>(
     given: *const fi_msg_tagged,
     flags: u64,
 ) -> isize {
-    status(guard::enter(|node| {
+    status(guard::enter(|state| {
         // SAFETY: libfabric's contract.
         let (ep, given) = unsafe { (object::id(ep), *given) };
         // SAFETY: libfabric's contract.
@@ -117,7 +117,7 @@ pub(super) unsafe extern "C" fn send_message<const KIND: u64>(
         if flags & FI_REMOTE_CQ_DATA != 0 {
             message = message.with_data(given.data);
         }
-        node.send(ep, message, given.context, Some(flags))
+        state.send(ep, message, given.context, Some(flags))
     }))
 }
 
@@ -136,7 +136,7 @@ unsafe extern "C" fn receive(
     let wanted = Incoming { from, tag, ignore };
     status(guard::enter(
         #[inline(always)]
-        move |node| node.receive(ep, wanted, buffer, context, None),
+        move |state| state.receive(ep, wanted, buffer, context, None),
     ))
 }
 
@@ -150,10 +150,10 @@ unsafe extern "C" fn receive_vector(
     ignore: u64,
     context: usize,
 ) -> isize {
-    status(guard::enter(|node| {
+    status(guard::enter(|state| {
         // SAFETY: libfabric's contract.
         let (ep, buffer) = unsafe { (object::id(ep), Buffer::from_vector(vector, count)?) };
-        node.receive(ep, Incoming { from, tag, ignore }, buffer, context, None)
+        state.receive(ep, Incoming { from, tag, ignore }, buffer, context, None)
     }))
 }
 
@@ -162,7 +162,7 @@ unsafe extern "C" fn receive_message(
     given: *const fi_msg_tagged,
     flags: u64,
 ) -> isize {
-    status(guard::enter(|node| {
+    status(guard::enter(|state| {
         // SAFETY: libfabric's contract.
         let (ep, given) = unsafe { (object::id(ep), *given) };
         let wanted = Incoming {
@@ -171,13 +171,13 @@ unsafe extern "C" fn receive_message(
             ignore: given.ignore,
         };
         if flags & FI_PEEK != 0 {
-            return node.peek(ep, wanted, given.context, flags);
+            return state.peek(ep, wanted, given.context, flags);
         }
         // SAFETY: libfabric's contract.
         let buffer = unsafe { Buffer::from_vector(given.msg_iov, given.iov_count) }?;
         match flags & (FI_CLAIM | FI_DISCARD) {
-            0 => node.receive(ep, wanted, buffer, given.context, Some(flags)),
-            _ => node.receive_claimed(ep, buffer, given.context, flags),
+            0 => state.receive(ep, wanted, buffer, given.context, Some(flags)),
+            _ => state.receive_claimed(ep, buffer, given.context, flags),
         }
     }))
 }

@@ -8,8 +8,8 @@ use pioneer::{Claim, Envelope, Failure, HostId, Selector, Status};
 use serde::{Deserialize, Serialize};
 
 use super::address::Space;
-use super::completion::{Request, Sequel};
-use super::{Arithmetic, Name, Node};
+use super::completion::{Continuation, Request};
+use super::{Arithmetic, Name, State};
 use crate::abi::*;
 use crate::buffer::Buffer;
 use crate::{Errno, Outcome};
@@ -63,21 +63,21 @@ pub(super) struct Origin {
     tag: u64,
 }
 
-/// What follows the end of one of the messages.
+/// What to do when one of these messages has completed.
 pub(super) enum Step {
     /// At the origin, the reply has come.
     Report,
     /// At the target, the command has come.
-    Obey(Vec<u8>),
+    Execute(Vec<u8>),
     /// At the target, a write's data has come.
     Reply(Origin, Outcome),
-    /// The caller's memory has been sent.
-    Forget,
-    /// The bytes have been sent, and can go.
+    /// The caller's memory has been sent, and nothing is left to do.
+    Done,
+    /// The provider's own bytes have been sent, and are freed.
     Free { _bytes: Vec<u8> },
 }
 
-impl Node {
+impl State {
     /// Starts a read or a write, as `direction` says.
     pub(crate) fn access(
         &mut self,
@@ -134,14 +134,9 @@ impl Node {
             comparands: comparands.bytes(),
             fetch,
         };
-        self.command(
-            request,
-            target,
-            operands.len().max(results.len()),
-            action,
-            results,
-        )
-        .map(drop)
+        let length = operands.len().max(results.len());
+        self.command(request, target, length, action, results)?;
+        Ok(())
     }
 
     /// Sends a command whose reply goes into `reply`. Returns the target's name, and the tag.
@@ -163,27 +158,19 @@ impl Node {
             action,
         };
         let bytes = postcard::to_allocvec(&command).map_err(|_| Errno(FI_EINVAL))?;
-        // No other operation of this process has this key until the reply has come.
+        // The tag is the key of the reply's receive, so it is unique until the reply has come.
         let tag = self.operations.vacant_key() as u64;
         self.await_transfer(request, Step::Report, peer.host, tag, reply)?;
-        self.send_bytes(
-            peer.host,
-            envelope(peer.space(Space::Commands), tag, None),
-            bytes,
-        )?;
+        let envelope = envelope(peer.space(Space::Commands), tag, None);
+        self.send_bytes(peer.host, envelope, bytes)?;
         Ok((peer, tag))
     }
 
     pub(super) fn take_command(&mut self, ep: usize, status: &Status, claim: Claim) {
-        // SAFETY: the operation keeps the bytes.
+        // SAFETY: the bytes move into the operation's record, which is kept until it completes.
         let (bytes, buffer) = unsafe { Buffer::owned(vec![0; status.message_length]) };
-        let sequel = Sequel::OneSided(Step::Obey(bytes));
-        self.start_claimed(
-            Request::new(ep, 0, 0, 0),
-            Some(sequel),
-            claim,
-            buffer.region(),
-        );
+        let then = Some(Continuation::OneSided(Step::Execute(bytes)));
+        self.start_claimed(Request::new(ep, 0, 0, 0), then, claim, buffer.region());
     }
 
     pub(super) fn continue_one_sided(
@@ -197,19 +184,17 @@ impl Node {
         _ = match step {
             Step::Report => {
                 let refusal = status.data.map(|errno| Errno(errno.cast_signed()));
-                self.report(
-                    request,
-                    request.bare_event(failure.map(Errno::from).or(refusal)),
-                );
+                let error = failure.map(Errno::from).or(refusal);
+                self.report(request, request.empty_entry(error));
                 Ok(())
             }
-            Step::Obey(bytes) if failure.is_none() => self.obey(request, &bytes, status),
+            Step::Execute(bytes) if failure.is_none() => self.execute(request, &bytes, status),
             Step::Reply(origin, outcome) => self.reply(origin, outcome.map(|()| Vec::new())),
-            Step::Obey(_) | Step::Forget | Step::Free { .. } => Ok(()),
+            Step::Execute(_) | Step::Done | Step::Free { .. } => Ok(()),
         };
     }
 
-    fn obey(&mut self, request: Request, bytes: &[u8], status: &Status) -> Outcome {
+    fn execute(&mut self, request: Request, bytes: &[u8], status: &Status) -> Outcome {
         let command: Command<'_> = postcard::from_bytes(bytes).map_err(|_| Errno(FI_EINVAL))?;
         let origin = Origin {
             host: status.source,
@@ -254,7 +239,8 @@ impl Node {
         }
     }
 
-    /// The memory that a command names, if it may have it.
+    /// The memory that a command names. Fails with `FI_EACCES` unless its key, range and access fit
+    /// a registration.
     fn registered(&self, ep: usize, command: &Command<'_>) -> Outcome<Buffer> {
         let needed = match command.action {
             Action::Read => FI_REMOTE_READ,
@@ -273,11 +259,8 @@ impl Node {
 
     fn reply(&mut self, origin: Origin, outcome: Outcome<Vec<u8>>) -> Outcome {
         let refusal = outcome.as_ref().err().map(|errno| errno.0.cast_unsigned());
-        self.send_bytes(
-            origin.host,
-            envelope(origin.space, origin.tag, refusal),
-            outcome.unwrap_or_default(),
-        )
+        let envelope = envelope(origin.space, origin.tag, refusal);
+        self.send_bytes(origin.host, envelope, outcome.unwrap_or_default())
     }
 
     fn await_transfer(
@@ -294,25 +277,26 @@ impl Node {
             tag,
             ignore: 0,
         };
-        let sequel = Some(Sequel::OneSided(step));
-        self.start(request, sequel, |endpoint, key| {
+        let continuation = Some(Continuation::OneSided(step));
+        self.start(request, continuation, |endpoint, key| {
             endpoint.receive(selector, into.region(), key)
         })
     }
 
     fn send_bytes(&mut self, to: HostId, envelope: Envelope, bytes: Vec<u8>) -> Outcome {
-        // SAFETY: the operation keeps the bytes.
+        // SAFETY: the bytes move into the operation's record, which is kept until it completes.
         let (_bytes, buffer) = unsafe { Buffer::owned(bytes) };
-        let sequel = Some(Sequel::OneSided(Step::Free { _bytes }));
-        self.start(Request::NOBODYS, sequel, |endpoint, key| {
+        let continuation = Some(Continuation::OneSided(Step::Free { _bytes }));
+        self.start(Request::UNREPORTED, continuation, |endpoint, key| {
             endpoint.send(to, envelope, buffer.region(), key)
         })
     }
 
-    /// Sends the caller's memory, unreported. The operation is `ep`'s, whose closing ends the loan.
+    /// Sends the caller's memory, unreported. The operation belongs to `ep`, so that closing
+    /// that endpoint waits until the memory is no longer read.
     fn send_lent(&mut self, ep: usize, to: HostId, envelope: Envelope, buffer: Buffer) -> Outcome {
-        let sequel = Some(Sequel::OneSided(Step::Forget));
-        self.start(Request::new(ep, 0, 0, 0), sequel, |endpoint, key| {
+        let continuation = Some(Continuation::OneSided(Step::Done));
+        self.start(Request::new(ep, 0, 0, 0), continuation, |endpoint, key| {
             endpoint.send(to, envelope, buffer.region(), key)
         })
     }

@@ -1,21 +1,24 @@
-//! Operations in flight, and how their ends reach queues and counters.
+//! Operations in flight, and how their completions reach queues and counters.
+//!
+//! A *plain receive* is a tagged receive whose success gets a queue entry, as nearly all of an MPI's
+//! do. Its request is packed into the endpoint's 64-bit context. Every other operation has a record
+//! in [`State::operations`], whose key is the context.
 
 use std::collections::VecDeque;
 use std::sync::Once;
 
 use pioneer::{Claim, Completion, CompletionKind, Failure, Region, Status};
 
-use super::Node;
+use super::State;
 use super::address::Space;
-use super::ep::NOWHERE;
-use super::inbox::Landing;
+use super::ep::NO_ID;
+use super::inbox::Placement;
 use super::one_sided::Step;
-use super::shortcut::Shortcut;
 use crate::abi::*;
 use crate::{Errno, Outcome, guard};
 
-/// The flags of a tagged receive that gets an entry.
 const PLAIN_RECEIVE: u64 = FI_TAGGED | FI_RECV | FI_COMPLETION;
+/// A packed request has the caller's context in these low bits, and its endpoint plus one above.
 const CONTEXT_BITS: u32 = 48;
 
 /// Who asked for an operation, and how its end is reported.
@@ -28,34 +31,32 @@ pub(super) struct Request {
 }
 
 impl Request {
-    pub(super) const NOBODYS: Self = Self {
-        ep: NOWHERE,
+    /// For an operation of the provider's own, or of an endpoint that has been closed.
+    pub(super) const UNREPORTED: Self = Self {
+        ep: NO_ID,
         context: 0,
         flags: 0,
     };
 
     /// A request of some `kind`, made by a call with `call_flags` in force.
-    #[inline(always)]
     pub(super) fn new(ep: usize, context: usize, kind: u64, call_flags: u64) -> Self {
         let flags = kind | (call_flags & FI_COMPLETION);
         Self { ep, context, flags }
     }
 
-    /// The whole request as the endpoint's context, if it is a plain receive whose own context
-    /// leaves room, as any pointer does. It then needs no record.
-    #[inline(always)]
+    /// The request packed into a context, if it is a plain receive and the caller's own context
+    /// fits, as any pointer does.
     pub(super) fn packed(self) -> Option<u64> {
         let (ep, context) = (self.ep as u64, self.context as u64);
         (self.flags == PLAIN_RECEIVE && context >> CONTEXT_BITS == 0)
             .then_some((ep + 1) << CONTEXT_BITS | context)
     }
 
-    /// The request in one of the endpoint's contexts, unless that is the key of a record.
+    /// The request that is packed into `key`, or `None` if that is the key of a record.
     pub(super) fn unpack(key: u64) -> Option<Self> {
         (key >> CONTEXT_BITS != 0).then(|| Self::plain_receive(key))
     }
 
-    #[inline(always)]
     fn plain_receive(key: u64) -> Self {
         Self {
             ep: ((key >> CONTEXT_BITS) as usize).wrapping_sub(1),
@@ -64,8 +65,7 @@ impl Request {
         }
     }
 
-    #[inline(always)]
-    pub(super) fn entry(self, status: &Status) -> fi_cq_tagged_entry {
+    pub(super) fn tagged_entry(self, status: &Status) -> fi_cq_tagged_entry {
         let has_data = status.data.is_some() && self.flags & FI_RECV != 0;
         fi_cq_tagged_entry {
             op_context: self.context,
@@ -77,53 +77,54 @@ impl Request {
         }
     }
 
-    /// The event for an operation that the endpoint has completed.
-    pub(super) fn event(self, status: &Status, failure: Option<Failure>) -> Event {
-        Event {
-            entry: self.entry(status),
-            lost: status.message_length - status.length,
+    /// The entry for an operation that the endpoint has completed.
+    pub(super) fn queue_entry(self, status: &Status, failure: Option<Failure>) -> QueueEntry {
+        QueueEntry {
+            tagged: self.tagged_entry(status),
+            overflow: status.message_length - status.length,
             error: failure.map(Errno::from),
         }
     }
 
-    /// The event for an operation that moved no message.
-    pub(super) fn bare_event(self, error: Option<Errno>) -> Event {
-        Event {
+    /// The entry for an operation that moved no message.
+    pub(super) fn empty_entry(self, error: Option<Errno>) -> QueueEntry {
+        QueueEntry {
             error,
-            ..self.event(&Status::default(), None)
+            ..self.queue_entry(&Status::default(), None)
         }
     }
 }
 
 pub(super) struct Operation {
     pub(super) request: Request,
-    /// What is left to do at its end. A tagged message needs nothing but its report.
-    pub(super) sequel: Option<Box<Sequel>>,
+    /// What to do when it completes. A send or a tagged receive has none, and is only reported.
+    pub(super) continuation: Option<Box<Continuation>>,
 }
 
-pub(super) enum Sequel {
-    Landing(Landing),
+pub(super) enum Continuation {
+    Placement(Placement),
     OneSided(Step),
 }
 
 /// An entry that waits in a completion queue.
 #[derive(Clone, Copy)]
-pub(crate) struct Event {
-    pub(crate) entry: fi_cq_tagged_entry,
+pub(crate) struct QueueEntry {
+    pub(crate) tagged: fi_cq_tagged_entry,
     /// The bytes that did not fit.
-    pub(crate) lost: usize,
+    pub(crate) overflow: usize,
     pub(super) error: Option<Errno>,
 }
 
 #[derive(Default)]
 pub(crate) struct Queue {
-    events: VecDeque<Event>,
+    entries: VecDeque<QueueEntry>,
 }
 
 impl Queue {
-    pub(crate) fn take_failure(&mut self) -> Option<(Event, Errno)> {
-        let errno = self.events.front()?.error?;
-        Some((self.events.pop_front()?, errno))
+    /// Takes the first entry, if that is a failure.
+    pub(crate) fn take_failure(&mut self) -> Option<(QueueEntry, Errno)> {
+        let errno = self.entries.front()?.error?;
+        Some((self.entries.pop_front()?, errno))
     }
 }
 
@@ -134,7 +135,8 @@ pub(crate) struct Counter {
 }
 
 impl Counter {
-    pub(crate) fn figure(&mut self, errors: bool) -> &mut u64 {
+    /// The count of errors, or else of successes.
+    pub(crate) fn value(&mut self, errors: bool) -> &mut u64 {
         match errors {
             true => &mut self.errors,
             false => &mut self.successes,
@@ -153,7 +155,7 @@ impl From<Failure> for Errno {
         };
         // An MPI passes on no more than the error's number.
         static EXPLAINED: Once = Once::new();
-        EXPLAINED.call_once(|| crate::complain(failure));
+        EXPLAINED.call_once(|| crate::print_error(failure));
         Self(errno)
     }
 }
@@ -170,39 +172,46 @@ impl From<pioneer::Error> for Errno {
     }
 }
 
-impl Node {
+impl State {
     /// Records an operation, which `begin` hands to the endpoint under the context it is given.
-    #[inline(always)]
     pub(super) fn start(
         &mut self,
         request: Request,
-        sequel: Option<Sequel>,
+        continuation: Option<Continuation>,
         begin: impl FnOnce(&mut pioneer::Endpoint, u64) -> Result<(), pioneer::Error>,
     ) -> Outcome {
         begin(&mut self.endpoint, self.operations.vacant_key() as u64)?;
-        let sequel = sequel.map(Box::new);
-        self.operations.insert(Operation { request, sequel });
+        let continuation = continuation.map(Box::new);
+        self.operations.insert(Operation {
+            request,
+            continuation,
+        });
         Ok(())
     }
 
-    /// As [`Node::start`], for a message that is already claimed.
+    /// As [`State::start`], for a message that is already claimed.
     pub(super) fn start_claimed(
         &mut self,
         request: Request,
-        sequel: Option<Sequel>,
+        continuation: Option<Continuation>,
         claim: Claim,
         into: Region,
     ) {
-        let sequel = sequel.map(Box::new);
-        let key = self.operations.insert(Operation { request, sequel });
+        let continuation = continuation.map(Box::new);
+        let key = self.operations.insert(Operation {
+            request,
+            continuation,
+        });
         self.endpoint.receive_claimed(claim, into, key as u64);
     }
 
     pub(super) fn discard(&mut self, claim: Claim) {
-        self.start_claimed(Request::NOBODYS, None, claim, Region::empty());
+        self.start_claimed(Request::UNREPORTED, None, claim, Region::empty());
     }
 
     /// Gives up to `room` entries to `deliver`, with their indexes, and returns how many.
+    ///
+    /// Fails with `FI_EAGAIN` if there is none, and with `FI_EAVAIL` if the first is a failure.
     #[inline(always)]
     pub(crate) fn read_queue(
         &mut self,
@@ -210,51 +219,48 @@ impl Node {
         room: usize,
         mut deliver: impl FnMut(usize, fi_cq_tagged_entry),
     ) -> Outcome<usize> {
-        if self.queues[queue].events.is_empty() && room > 0 {
+        if self.queues[queue].entries.is_empty() && room > 0 {
             if !self.endpoint.advance() {
                 self.idle();
                 if !self.endpoint.has_news() {
                     return Err(Errno(FI_EAGAIN));
                 }
             }
-            let (mut count, Shortcut { ep, .. }) = (0, &self.shortcut);
-            let is_plain = |key: u64| Request::plain_receive(key).ep == *ep;
-            let room = if self.shortcut.queue == queue {
-                room
-            } else {
-                0
-            };
+            // Plain receives of the fast path's endpoint go straight to the caller, past the queue.
+            let (mut count, fast) = (0, &self.fast_path);
+            let is_plain = |key: u64| Request::plain_receive(key).ep == fast.ep;
+            let room = if fast.queue == queue { room } else { 0 };
             while count < room
                 && let Some((key, status)) = self.endpoint.received(is_plain)
             {
-                deliver(count, Request::plain_receive(key).entry(&status));
+                deliver(count, Request::plain_receive(key).tagged_entry(&status));
                 count += 1;
             }
             if count > 0 {
                 return Ok(count);
             }
         }
-        self.read_any(queue, room, deliver)
+        self.read_queued(queue, room, deliver)
     }
 
     #[inline(never)]
-    fn read_any(
+    fn read_queued(
         &mut self,
         queue: usize,
         room: usize,
         mut deliver: impl FnMut(usize, fi_cq_tagged_entry),
     ) -> Outcome<usize> {
         self.progress();
-        let (events, mut count) = (&mut self.queues[queue].events, 0);
+        let (entries, mut count) = (&mut self.queues[queue].entries, 0);
         while count < room
-            && let Some(event) = events.pop_front_if(|event| event.error.is_none())
+            && let Some(entry) = entries.pop_front_if(|entry| entry.error.is_none())
         {
-            deliver(count, event.entry);
+            deliver(count, entry.tagged);
             count += 1;
         }
-        match (count, events.front()) {
+        match (count, entries.front()) {
             (0, None) => Err(Errno(FI_EAGAIN)),
-            (0, Some(Event { error: Some(_), .. })) => Err(Errno(FI_EAVAIL)),
+            (0, Some(QueueEntry { error: Some(_), .. })) => Err(Errno(FI_EAVAIL)),
             _ => Ok(count),
         }
     }
@@ -272,61 +278,51 @@ impl Node {
         true
     }
 
-    /// Passes the time after a poll that found nothing, unless the program has more to do.
-    #[inline(always)]
+    /// Spins or sleeps after a poll that found nothing, unless another queue has entries to read or
+    /// another thread waits to enter.
     pub(crate) fn idle(&mut self) {
-        let unread = self.queues.len() > 1
-            && self
-                .queues
-                .iter()
-                .any(|(_, queue)| !queue.events.is_empty());
+        let has_entries = |(_, queue): (_, &Queue)| !queue.entries.is_empty();
+        let unread = self.queues.len() > 1 && self.queues.iter().any(has_entries);
         if !unread && !guard::is_contended() {
             self.endpoint.idle();
         }
     }
 
-    #[inline(always)]
     fn finish(&mut self, completion: Completion) {
-        let Completion {
-            context,
-            status,
-            error,
-            ..
-        } = completion;
+        let (context, status, error) = (completion.context, completion.status, completion.error);
         if let CompletionKind::Arrived(claim) = completion.kind {
             return self.take_arrival(status, claim);
         }
-        let Operation { request, sequel } = match Request::unpack(context) {
-            Some(request) => Operation {
-                request,
-                sequel: None,
-            },
-            None => self.operations.remove(context as usize),
+        let (request, continuation) = match Request::unpack(context) {
+            Some(request) => (request, None),
+            None => {
+                let operation = self.operations.remove(context as usize);
+                (operation.request, operation.continuation)
+            }
         };
         if !self.eps.contains(request.ep) {
             return;
         }
-        match sequel.map(|sequel| *sequel) {
+        match continuation.map(|continuation| *continuation) {
             None if matches!(error, Some(Failure::PeerExited(_)))
                 && request.flags & FI_RECV != 0
                 && status.message_length == 0 =>
             {
-                self.forsaken.push(request)
+                self.orphaned.push(request)
             }
-            None => self.report(request, request.event(&status, error)),
-            Some(Sequel::Landing(landing)) => {
-                self.land(request, landing, request.event(&status, error))
+            None => self.report(request, request.queue_entry(&status, error)),
+            Some(Continuation::Placement(placement)) => {
+                self.finish_untagged(request, placement, request.queue_entry(&status, error))
             }
-            Some(Sequel::OneSided(step)) => self.continue_one_sided(request, step, &status, error),
+            Some(Continuation::OneSided(step)) => {
+                self.continue_one_sided(request, step, &status, error)
+            }
         }
     }
 
     fn take_arrival(&mut self, status: Status, claim: Claim) {
-        let owner = |space| {
-            self.eps
-                .iter()
-                .find(|(_, ep)| ep.name.space(space) == status.space)
-        };
+        let eps = &self.eps;
+        let owner = |space| (eps.iter()).find(|(_, ep)| ep.name.space(space) == status.space);
         if let Some((ep, _)) = owner(Space::Untagged) {
             self.take_untagged(ep, status, claim);
         } else if let Some((ep, _)) = owner(Space::Commands) {
@@ -336,23 +332,21 @@ impl Node {
         }
     }
 
-    /// Counts an operation's end, and queues it if it failed or was asked for.
-    pub(super) fn report(&mut self, request: Request, event: Event) {
+    /// Counts a completed operation, and queues its entry if it failed or the caller asked for one.
+    pub(super) fn report(&mut self, request: Request, entry: QueueEntry) {
         let ep = &self.eps[request.ep];
         if let Some(counter) = ep.counter(request.flags) {
-            *self.counters[counter].figure(event.error.is_some()) += 1;
+            *self.counters[counter].value(entry.error.is_some()) += 1;
         }
-        if event.error.is_some() || request.flags & FI_COMPLETION != 0 {
-            self.enqueue(request, event);
+        if entry.error.is_some() || request.flags & FI_COMPLETION != 0 {
+            self.enqueue(request, entry);
         }
     }
 
-    pub(super) fn enqueue(&mut self, request: Request, event: Event) {
-        if let Some(queue) = self
-            .queues
-            .get_mut(self.eps[request.ep].queue(request.flags))
-        {
-            queue.events.push_back(event);
+    pub(super) fn enqueue(&mut self, request: Request, entry: QueueEntry) {
+        let queue = self.eps[request.ep].queue(request.flags);
+        if let Some(queue) = self.queues.get_mut(queue) {
+            queue.entries.push_back(entry);
         }
     }
 }

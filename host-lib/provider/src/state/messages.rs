@@ -4,7 +4,7 @@ use pioneer::{Endpoint, Envelope, HostId, Selector, out_of_line};
 
 use super::address::Space;
 use super::completion::Request;
-use super::{Name, Node};
+use super::{Name, State};
 use crate::abi::*;
 use crate::buffer::Buffer;
 use crate::{Errno, Outcome};
@@ -21,7 +21,6 @@ pub(crate) struct Outgoing {
 }
 
 impl Outgoing {
-    #[inline(always)]
     pub(crate) fn new(kind: u64, buffer: Buffer, to: u64, tag: u64) -> Self {
         Self {
             kind,
@@ -33,13 +32,11 @@ impl Outgoing {
     }
 
     /// Adds completion data, of which four bytes travel.
-    #[inline(always)]
     pub(crate) fn with_data(self, data: u64) -> Self {
         let data = Some(data as u32);
         Self { data, ..self }
     }
 
-    #[inline(always)]
     fn envelope(&self, to: Name) -> Envelope {
         Envelope {
             space: to.space(match self.kind {
@@ -61,7 +58,6 @@ pub(crate) struct Incoming {
 }
 
 impl Incoming {
-    #[inline(always)]
     fn selector(&self, at: Name, source: Option<HostId>) -> Selector {
         Selector {
             space: at.space(Space::Tagged),
@@ -74,14 +70,12 @@ impl Incoming {
 
 const TAGGED_RECEIVE: u64 = FI_TAGGED | FI_RECV;
 
-impl Node {
-    #[inline(always)]
+impl State {
     fn address(&self, ep: usize, message: Outgoing) -> Outcome<(HostId, Envelope)> {
         let peer = self.peer(&self.eps[ep], message.to)?;
         Ok((peer.host, message.envelope(peer)))
     }
 
-    #[inline(always)]
     fn selector(&self, ep: usize, wanted: Incoming) -> Outcome<Selector> {
         let ep = &self.eps[ep];
         Ok(wanted.selector(ep.name, self.source(ep, wanted.from)?))
@@ -90,25 +84,24 @@ impl Node {
     /// Sends a copy of a short message, with no entry in any queue.
     #[inline(always)]
     pub(crate) fn inject(&mut self, ep: usize, message: Outgoing) -> Outcome {
-        if let Some(peer) = self.shortcut.peer(ep, message.to) {
+        if let Some(peer) = self.fast_path.peer(ep, message.to) {
             let (envelope, bytes) = (message.envelope(peer), message.buffer.bytes());
             return Ok(self.endpoint.inject(peer.host, envelope, bytes)?);
         }
-        out_of_line(move || self.inject_counted(ep, message))
+        out_of_line(move || self.inject_slow(ep, message))
     }
 
-    fn inject_counted(&mut self, ep: usize, message: Outgoing) -> Outcome {
+    fn inject_slow(&mut self, ep: usize, message: Outgoing) -> Outcome {
         let (to, envelope) = self.address(ep, message)?;
         let counter = self.eps[ep].counter(FI_SEND);
         self.endpoint.inject(to, envelope, message.buffer.bytes())?;
         if let Some(counter) = counter {
-            *self.counters[counter].figure(false) += 1;
+            *self.counters[counter].value(false) += 1;
         }
         Ok(())
     }
 
-    /// `flags` are the call's own, if it takes any.
-    #[inline(always)]
+    /// Starts a send. `flags` is `None` for a call that takes none, and uses the endpoint's defaults.
     pub(crate) fn send(
         &mut self,
         ep: usize,
@@ -136,7 +129,7 @@ impl Node {
         buffer: Buffer,
     ) -> Outcome {
         self.endpoint.inject(to, envelope, buffer.bytes())?;
-        self.report(request, request.bare_event(None));
+        self.report(request, request.empty_entry(None));
         Ok(())
     }
 
@@ -150,16 +143,16 @@ impl Node {
         flags: Option<u64>,
     ) -> Outcome {
         if flags.is_none()
-            && let Some(peer) = self.shortcut.peer(ep, wanted.from)
+            && let Some(peer) = self.fast_path.peer(ep, wanted.from)
             && let Some(key) = Request::new(ep, context, TAGGED_RECEIVE, FI_COMPLETION).packed()
         {
-            let selector = wanted.selector(self.shortcut.name, Some(peer.host));
+            let selector = wanted.selector(self.fast_path.name, Some(peer.host));
             return Ok(self.endpoint.receive(selector, buffer.region(), key)?);
         }
-        out_of_line(move || self.receive_any(ep, wanted, buffer, context, flags))
+        out_of_line(move || self.receive_slow(ep, wanted, buffer, context, flags))
     }
 
-    fn receive_any(
+    fn receive_slow(
         &mut self,
         ep: usize,
         wanted: Incoming,
@@ -198,15 +191,16 @@ impl Node {
             })
         };
         let request = Request::new(ep, context, TAGGED_RECEIVE, flags);
-        let event = match found {
-            Some(status) => request.event(&status, None),
+        let entry = match found {
+            Some(status) => request.queue_entry(&status, None),
             None => {
-                // A blocking probe is a loop of peeks, whose queue is never found empty.
+                // A blocking probe is a loop of peeks. Each adds an entry, so the reads of the queue
+                // never idle, and the loop would spin without this.
                 self.idle();
-                request.bare_event(Some(Errno(FI_ENOMSG)))
+                request.empty_entry(Some(Errno(FI_ENOMSG)))
             }
         };
-        self.enqueue(request, event);
+        self.enqueue(request, entry);
         Ok(())
     }
 
@@ -225,12 +219,12 @@ impl Node {
             self.start_claimed(request, None, claim, buffer.region());
         } else {
             self.discard(claim);
-            self.report(request, request.event(&status, None));
+            self.report(request, request.queue_entry(&status, None));
         }
         Ok(())
     }
 
-    /// Cancels a receive that has no message yet.
+    /// Cancels a receive that has no message yet. Fails with `FI_ENOENT` if there is none.
     pub(crate) fn cancel(&mut self, ep: usize, context: usize) -> Outcome {
         let is_it = |request: Request| {
             request.ep == ep && request.context == context && request.flags & FI_RECV != 0
@@ -242,16 +236,13 @@ impl Node {
         if (plain.into_iter().chain(recorded)).any(|key| self.endpoint.cancel(key)) {
             return Ok(());
         }
-        // Its source may have ended, with the news still on its way here.
+        // If its source has ended, its completion must be taken before it is among the orphaned.
         self.progress();
-        let request = match self.forsaken.iter().position(|&request| is_it(request)) {
-            Some(index) => self.forsaken.swap_remove(index),
-            None => self.eps[ep]
-                .inbox
-                .withdraw(context)
-                .ok_or(Errno(FI_ENOENT))?,
+        let request = match self.orphaned.iter().position(|&request| is_it(request)) {
+            Some(index) => self.orphaned.swap_remove(index),
+            None => (self.eps[ep].inbox.withdraw(context)).ok_or(Errno(FI_ENOENT))?,
         };
-        self.report(request, request.bare_event(Some(Errno(FI_ECANCELED))));
+        self.report(request, request.empty_entry(Some(Errno(FI_ECANCELED))));
         Ok(())
     }
 }

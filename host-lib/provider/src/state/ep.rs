@@ -7,11 +7,11 @@ use pioneer::{Claim, Status};
 use super::address::Space;
 use super::completion::Request;
 use super::inbox::Inbox;
-use super::{Name, Node};
+use super::{Name, State};
 use crate::abi::*;
 use crate::{Errno, Outcome};
 
-/// An object that an endpoint can depend on, by its place in its table.
+/// An object that an endpoint can depend on, by its id.
 #[derive(Clone, Copy)]
 pub(crate) enum Resource {
     Domain(usize),
@@ -20,14 +20,14 @@ pub(crate) enum Resource {
     Counter(usize),
 }
 
-/// The place of nothing, in any table.
-pub(super) const NOWHERE: usize = usize::MAX;
+/// An id that no object has: what an endpoint holds until it is bound.
+pub(super) const NO_ID: usize = usize::MAX;
 
 /// What a counter can be bound to.
 const COUNTED: [u64; 4] = [FI_SEND, FI_RECV, FI_READ, FI_WRITE];
 
 /// How one direction of an endpoint reports.
-pub(super) struct Side {
+pub(super) struct Direction {
     pub(super) queue: usize,
     /// The flags of a call that takes none.
     default_flags: u64,
@@ -35,17 +35,16 @@ pub(super) struct Side {
     forced_flags: u64,
 }
 
-impl Side {
+impl Direction {
     fn new(default_flags: u64) -> Self {
         Self {
-            queue: NOWHERE,
+            queue: NO_ID,
             default_flags,
             forced_flags: FI_COMPLETION,
         }
     }
 
     /// The flags in force for a call that gave these.
-    #[inline(always)]
     pub(super) fn flags(&self, given: Option<u64>) -> u64 {
         given.unwrap_or(self.default_flags) | self.forced_flags
     }
@@ -54,13 +53,13 @@ impl Side {
 pub(crate) struct Ep {
     pub(crate) name: Name,
     /// A multi-receive buffer with less room than this is given back.
-    pub(crate) least_room: usize,
+    pub(crate) min_multi_recv: usize,
     pub(super) domain: usize,
     pub(super) vector: usize,
     /// Whether a receive may name its source.
     pub(super) directed: bool,
-    pub(super) transmit: Side,
-    pub(super) receive: Side,
+    pub(super) transmit: Direction,
+    pub(super) receive: Direction,
     /// Which of `COUNTED` have a counter, and the counter of each.
     counted: u64,
     counters: [usize; COUNTED.len()],
@@ -72,12 +71,10 @@ pub(crate) struct Ep {
 impl Ep {
     fn bind(&mut self, resource: Resource, flags: u64) -> Outcome {
         match resource {
-            Resource::Vector(vector) if self.vector == NOWHERE => self.vector = vector,
+            Resource::Vector(vector) if self.vector == NO_ID => self.vector = vector,
             Resource::Queue(queue) if flags & (FI_SEND | FI_RECV) != 0 => {
-                for (direction, side) in
-                    [(FI_SEND, &mut self.transmit), (FI_RECV, &mut self.receive)]
-                {
-                    if flags & direction != 0 {
+                for (flag, side) in [(FI_SEND, &mut self.transmit), (FI_RECV, &mut self.receive)] {
+                    if flags & flag != 0 {
                         side.queue = queue;
                         if flags & FI_SELECTIVE_COMPLETION != 0 {
                             side.forced_flags = 0;
@@ -98,11 +95,12 @@ impl Ep {
         Ok(())
     }
 
+    /// Fails unless the endpoint has an address vector, and a queue or a counter.
     pub(crate) fn check_bindings(&self) -> Outcome {
-        if self.vector == NOWHERE {
+        if self.vector == NO_ID {
             return Err(Errno(FI_ENOAV));
         }
-        if self.transmit.queue == NOWHERE && self.receive.queue == NOWHERE && self.counted == 0 {
+        if self.transmit.queue == NO_ID && self.receive.queue == NO_ID && self.counted == 0 {
             return Err(Errno(FI_ENOCQ));
         }
         Ok(())
@@ -118,7 +116,6 @@ impl Ep {
     }
 
     /// Where an operation with these completion flags is reported.
-    #[inline(always)]
     pub(super) fn queue(&self, flags: u64) -> usize {
         match flags & FI_RECV {
             0 => self.transmit.queue,
@@ -127,7 +124,6 @@ impl Ep {
     }
 
     /// Where it is counted, if anywhere.
-    #[inline(always)]
     pub(super) fn counter(&self, flags: u64) -> Option<usize> {
         if flags & self.counted == 0 {
             return None;
@@ -137,7 +133,8 @@ impl Ep {
     }
 }
 
-impl Node {
+impl State {
+    /// Fails with `FI_ENOSPC` once the process has used up its [`Name::PER_HOST`] names.
     pub(crate) fn open_ep(
         &mut self,
         domain: usize,
@@ -151,14 +148,14 @@ impl Node {
         self.endpoint.announce(name.space(Space::Commands));
         Ok(self.eps.insert(Ep {
             name,
-            least_room: pioneer::INJECT_LIMIT,
+            min_multi_recv: pioneer::INJECT_LIMIT,
             domain,
-            vector: NOWHERE,
+            vector: NO_ID,
             directed: capabilities & FI_DIRECTED_RECV != 0,
-            transmit: Side::new(transmit_flags),
-            receive: Side::new(receive_flags),
+            transmit: Direction::new(transmit_flags),
+            receive: Direction::new(receive_flags),
             counted: 0,
-            counters: [NOWHERE; COUNTED.len()],
+            counters: [NO_ID; COUNTED.len()],
             inbox: Inbox::default(),
             claims: HashMap::new(),
         }))
@@ -166,7 +163,7 @@ impl Node {
 
     pub(crate) fn bind(&mut self, ep: usize, resource: Resource, flags: u64) -> Outcome {
         self.eps[ep].bind(resource, flags)?;
-        self.renew_shortcut();
+        self.refresh_fast_path();
         Ok(())
     }
 
@@ -175,39 +172,38 @@ impl Node {
     /// The last one to close waits until all that the process has sent can arrive without it.
     pub(crate) fn close_ep(&mut self, id: usize) -> Outcome {
         let ep = self.eps.remove(id);
-        self.renew_shortcut();
-        let mut lent = Vec::new();
+        self.refresh_fast_path();
+        let mut running = Vec::new();
         for (key, operation) in &mut self.operations {
             if operation.request.ep == id {
-                operation.request = Request::NOBODYS;
+                operation.request = Request::UNREPORTED;
                 self.endpoint.cancel(key as u64);
                 self.endpoint.detach(key as u64);
-                lent.push(key);
+                running.push(key);
             }
         }
-        let plain_receives = |node: &Self| -> Vec<u64> {
+        let plain_receives = |state: &Self| -> Vec<u64> {
             let is_ours = |&key: &u64| Request::unpack(key).is_some_and(|plain| plain.ep == id);
-            node.endpoint
-                .unfinished_receives()
-                .filter(is_ours)
-                .collect()
+            let unfinished = state.endpoint.unfinished_receives();
+            unfinished.filter(is_ours).collect()
         };
         for key in plain_receives(self) {
             self.endpoint.cancel(key);
         }
-        self.forsaken.retain(|request| request.ep != id);
+        self.orphaned.retain(|request| request.ep != id);
         for (_, claim) in ep.claims.into_values().chain(ep.inbox.into_waiting()) {
             self.discard(claim);
         }
+        // Later messages for it then reach `take_arrival`, which discards them.
         self.endpoint.announce(ep.name.space(Space::Tagged));
         self.endpoint.announce(ep.name.space(Space::Transfers));
-        // The caller may free its buffers now, so transfers that are under way have to end first.
-        let is_running = |node: &Self, key: usize| {
-            let operation = node.operations.get(key);
-            operation.is_some_and(|operation| operation.request.ep == Request::NOBODYS.ep)
+        // The caller may free its buffers on return, so transfers that are under way must end first.
+        let is_running = |state: &Self, key: usize| {
+            let operation = state.operations.get(key);
+            operation.is_some_and(|operation| operation.request.ep == NO_ID)
         };
         while self.progress()
-            || lent.iter().any(|&key| is_running(self, key))
+            || running.iter().any(|&key| is_running(self, key))
             || !plain_receives(self).is_empty()
             || (self.eps.is_empty() && !self.endpoint.is_flushed())
         {
@@ -217,14 +213,12 @@ impl Node {
     }
 
     /// The name at `address` in the endpoint's vector.
-    #[inline(always)]
     pub(super) fn peer(&self, ep: &Ep, address: u64) -> Outcome<Name> {
         let vector = self.vectors.get(ep.vector).ok_or(Errno(FI_EOPBADSTATE))?;
         vector.get(address)
     }
 
     /// The host that a receive from `address` is limited to.
-    #[inline(always)]
     pub(super) fn source(&self, ep: &Ep, address: u64) -> Outcome<Option<pioneer::HostId>> {
         if address == FI_ADDR_UNSPEC || !ep.directed {
             return Ok(None);

@@ -1,13 +1,18 @@
 //! Every libfabric object of the process, over its one Pioneer endpoint.
+//!
+//! The compiler does not check the lifetime of a [`Buffer`](crate::buffer::Buffer), so memory
+//! safety rests on two rules that this module keeps. A buffer is not used once its operation has
+//! been reported or its endpoint closed. The provider's own bytes stay in their operation's record
+//! until the endpoint has completed it; the only two `unsafe` blocks here rely on that.
 
 mod address;
 mod arithmetic;
 mod completion;
 mod ep;
+mod fast_path;
 mod inbox;
 mod messages;
 mod one_sided;
-mod shortcut;
 
 use std::collections::HashMap;
 use std::ffi::c_int;
@@ -17,7 +22,7 @@ use slab::Slab;
 
 pub(crate) use address::{AddressVector, Name};
 pub(crate) use arithmetic::{Arithmetic, Family};
-pub(crate) use completion::{Counter, Event, Queue};
+pub(crate) use completion::{Counter, Queue};
 pub(crate) use ep::{Ep, Resource};
 pub(crate) use messages::{Incoming, Outgoing};
 pub(crate) use one_sided::{Registration, Target};
@@ -25,7 +30,7 @@ pub(crate) use one_sided::{Registration, Target};
 use crate::abi::{FI_EBUSY, FI_THREAD_DOMAIN};
 use crate::{Errno, Outcome};
 use completion::{Operation, Request};
-use shortcut::Shortcut;
+use fast_path::FastPath;
 
 /// The scope of memory keys, and of the program's promise about threads.
 pub(crate) struct Domain {
@@ -42,17 +47,16 @@ impl Domain {
     }
 }
 
-/// The caller holds each object by its place in one of these tables.
-pub(crate) struct Node {
+/// All that the provider keeps. A C object holds its id, which is its key in one of these tables.
+pub(crate) struct State {
     endpoint: Endpoint,
-    shortcut: Shortcut,
-    /// What the endpoint is doing for us, but for plain receives. The key is the context that it
-    /// hands back.
+    fast_path: FastPath,
+    /// The operations in flight, except plain receives, by the context that the endpoint was given.
     operations: Slab<Operation>,
     /// Receives whose source has ended with no message for them. MPI lets a rank finish while
     /// another still has a receive to cancel, so they do not fail; a launcher ends a job whose rank
     /// has crashed.
-    forsaken: Vec<Request>,
+    orphaned: Vec<Request>,
     /// How many libfabric endpoints this process has ever opened.
     eps_opened: u16,
     pub(crate) domains: Slab<Domain>,
@@ -62,13 +66,13 @@ pub(crate) struct Node {
     pub(crate) eps: Slab<Ep>,
 }
 
-impl Node {
+impl State {
     pub(crate) fn new(endpoint: Endpoint) -> Self {
         Self {
             endpoint,
-            shortcut: Shortcut::none(),
+            fast_path: FastPath::none(),
             operations: Slab::new(),
-            forsaken: Vec::new(),
+            orphaned: Vec::new(),
             eps_opened: 0,
             domains: Slab::new(),
             vectors: Slab::new(),
@@ -91,11 +95,11 @@ impl Node {
         edit: impl FnOnce(&mut AddressVector) -> T,
     ) -> T {
         let result = edit(&mut self.vectors[id]);
-        self.renew_shortcut();
+        self.refresh_fast_path();
         result
     }
 
-    /// Closes an object, unless an endpoint or a registration still depends on it.
+    /// Closes an object. Fails with `FI_EBUSY` if an endpoint or a registration depends on it.
     pub(crate) fn close(&mut self, resource: Resource) -> Outcome {
         if self.eps.iter().any(|(_, ep)| ep.uses(resource)) {
             return Err(Errno(FI_EBUSY));

@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use pioneer::{Claim, HostId, Status};
 
-use super::completion::{Request, Sequel};
-use super::{Event, Node};
+use super::State;
+use super::completion::{Continuation, QueueEntry, Request};
 use crate::Outcome;
 use crate::abi::{FI_COMPLETION, FI_MSG, FI_MULTI_RECV, FI_RECV};
 use crate::buffer::Buffer;
 
-/// A share in a multi-receive buffer. Whoever drops the last one gives the buffer back.
+/// A share in a multi-receive buffer. The buffer has one while it is posted, and so has each
+/// message in it that is incomplete. The completion that drops the last one releases the buffer.
 type Share = Arc<()>;
 
 struct Posted {
@@ -23,7 +24,7 @@ struct Posted {
 }
 
 /// Where a message is being received.
-pub(super) struct Landing {
+pub(super) struct Placement {
     address: usize,
     share: Option<Share>,
 }
@@ -36,10 +37,8 @@ pub(super) struct Inbox {
 
 impl Inbox {
     pub(super) fn withdraw(&mut self, context: usize) -> Option<Request> {
-        let index = self
-            .posted
-            .iter()
-            .position(|posted| posted.request.context == context)?;
+        let is_it = |posted: &Posted| posted.request.context == context;
+        let index = self.posted.iter().position(is_it)?;
         Some(self.posted.remove(index)?.request)
     }
 
@@ -48,33 +47,29 @@ impl Inbox {
     }
 
     /// Takes the oldest message that has a buffer, and sets aside its room.
-    fn next_match(&mut self, least_room: usize) -> Option<(Request, Landing, Claim, Buffer)> {
+    fn next_match(&mut self, minimum: usize) -> Option<(Request, Placement, Claim, Buffer)> {
         if self.posted.is_empty() {
             return None;
         }
-        let (message, buffer) =
-            self.waiting
-                .iter()
-                .enumerate()
-                .find_map(|(index, (status, _))| {
-                    let accepts =
-                        |posted: &Posted| posted.source.is_none_or(|host| host == status.source);
-                    Some((index, self.posted.iter().position(accepts)?))
-                })?;
+        let mut waiting = self.waiting.iter().enumerate();
+        let (message, buffer) = waiting.find_map(|(index, (status, _))| {
+            let accepts = |posted: &Posted| posted.source.is_none_or(|host| host == status.source);
+            Some((index, self.posted.iter().position(accepts)?))
+        })?;
         let (status, claim) = self.waiting.remove(message)?;
         let posted = &mut self.posted[buffer];
         let (request, share) = (posted.request, posted.share.clone());
         let (taken, left) = posted.room.split(status.message_length);
         posted.room = left;
-        if share.is_none() || left.len() < least_room.max(1) {
+        if share.is_none() || left.len() < minimum.max(1) {
             self.posted.remove(buffer);
         }
         let address = taken.address();
-        Some((request, Landing { address, share }, claim, taken))
+        Some((request, Placement { address, share }, claim, taken))
     }
 }
 
-impl Node {
+impl State {
     /// Posts a buffer for one untagged message, or with `FI_MULTI_RECV` for as many as fit.
     pub(crate) fn post(
         &mut self,
@@ -102,24 +97,24 @@ impl Node {
     }
 
     fn fill_buffers(&mut self, ep: usize) {
-        let least_room = self.eps[ep].least_room;
-        while let Some((request, landing, claim, room)) = self.eps[ep].inbox.next_match(least_room)
-        {
-            self.start_claimed(
-                request,
-                Some(Sequel::Landing(landing)),
-                claim,
-                room.region(),
-            );
+        let minimum = self.eps[ep].min_multi_recv;
+        while let Some((request, placement, claim, room)) = self.eps[ep].inbox.next_match(minimum) {
+            let then = Some(Continuation::Placement(placement));
+            self.start_claimed(request, then, claim, room.region());
         }
     }
 
-    pub(super) fn land(&mut self, mut request: Request, landing: Landing, mut event: Event) {
-        event.entry.buf = landing.address;
-        if landing.share.and_then(Arc::into_inner).is_some() {
-            event.entry.flags |= FI_MULTI_RECV;
+    pub(super) fn finish_untagged(
+        &mut self,
+        mut request: Request,
+        at: Placement,
+        mut entry: QueueEntry,
+    ) {
+        entry.tagged.buf = at.address;
+        if at.share.and_then(Arc::into_inner).is_some() {
+            entry.tagged.flags |= FI_MULTI_RECV;
             request.flags |= FI_COMPLETION;
         }
-        self.report(request, event);
+        self.report(request, entry);
     }
 }
