@@ -28,13 +28,16 @@ pub(crate) fn build() -> Result<PathBuf> {
     Ok(image)
 }
 
-/// Checks the board's format and lints. The board turns on `defmt` in `firmware` and `protocol`,
-/// so this checks them for the chip too.
+/// Checks the board's format and lints. The board turns on `defmt` in the switch and `protocol`,
+/// so this checks them for the chip too. Its `nic` example does that for the NIC's port, and is
+/// linked, which would fail if the port needed a heap.
 pub(crate) fn check() -> Result<()> {
     let board = root().join(BOARD);
     shell::run(cargo().current_dir(board).args(["fmt", "--check"]))?;
-    let mut clippy = Toolchain::prepare()?.cargo("clippy");
-    shell::run(clippy.args(["--locked", "--", "-D", "warnings"]))
+    let toolchain = Toolchain::prepare()?;
+    let lints = ["--locked", "--bins", "--examples", "--", "-D", "warnings"];
+    shell::run(toolchain.cargo("clippy").args(lints))?;
+    shell::run(toolchain.cargo("build").args(["--locked", "--example=nic"]))
 }
 
 /// Beside the folders of the profiles, where `pioneer` looks.
