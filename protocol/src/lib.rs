@@ -17,9 +17,9 @@ pub mod management;
 pub mod nic;
 mod rate;
 mod route;
-mod tally;
 mod time;
 pub mod token;
+mod uncompared;
 
 pub use codec::WireError;
 pub use config::{BoardConfig, ConfigError};
@@ -29,10 +29,10 @@ pub use ids::{Epoch, Generation, HostId, LaneClass, LaneId, PortId};
 pub use rate::{LinkRate, UnknownLinkRate};
 pub use route::{Hop, Route, RouteTooLong};
 // For `pioneer-firmware` alone: it may change in any release.
-#[doc(hidden)]
-pub use tally::Tally;
 pub use time::Instant;
 pub use token::Token;
+#[doc(hidden)]
+pub use uncompared::Uncompared;
 
 /// The version of the wire formats. A link comes up only between equal versions.
 pub const VERSION: u8 = 1;

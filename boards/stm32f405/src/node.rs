@@ -76,16 +76,16 @@ impl<U: Read + ReadReady + Write + WriteReady, L: OutputPin> Node<U, L> {
 
     /// Does what can be done now, and never waits.
     pub(crate) fn turn(&mut self, now: Instant) {
-        let mut stirred = false;
+        let mut may_have_output = false;
         for port in &mut self.ports {
-            stirred |= port.receive(&mut self.switch, now);
+            may_have_output |= port.receive(&mut self.switch, now);
         }
         if self.next_timeout.is_some_and(|at| at <= now) {
             self.switch.handle_timeout(now, &mut trace);
-            stirred = true;
+            may_have_output = true;
         }
         for port in &mut self.ports {
-            if stirred || port.is_behind {
+            if may_have_output || port.is_behind {
                 port.transmit(&mut self.switch, now);
                 port.show(self.switch.link(port.id).is_up());
             }

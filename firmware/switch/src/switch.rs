@@ -32,7 +32,7 @@ use pioneer_protocol::{Datagram, Epoch, Instant, PortId};
 use crate::relay::{self, Ports, Relay};
 use crate::router::{self, Action, PortLane, Router, Slot};
 
-/// A switch's size and patience.
+/// A switch's size and time-outs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Config {

@@ -40,11 +40,11 @@ pub use config::{Config, MIN_PAYLOAD};
 use credit::Credits;
 use packet::Kind;
 use queue::Queue;
-use timer::Patience;
+use timer::RetransmitTimer;
 
 use crate::management::LinkCounters;
 use crate::token::Role;
-use crate::{Datagram, Frame, Instant, LaneId, Tally, Token};
+use crate::{Datagram, Frame, Instant, LaneId, Token, Uncompared};
 
 /// What the two ends agreed when the link came up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -113,13 +113,13 @@ struct State {
     /// The last nonce heard from the peer, or 0.
     echo: u32,
     hello_due: bool,
-    patience: Patience,
+    timer: RetransmitTimer,
     session: Option<Session>,
     /// How much of a packet has arrived; `None` while one that is too long goes by.
     inbox: Option<usize>,
     /// What is left of the packet that is going out.
     outbox: Range<usize>,
-    counters: Tally<LinkCounters>,
+    counters: Uncompared<LinkCounters>,
 }
 
 /// All that starts afresh when the link comes up.
@@ -170,11 +170,11 @@ impl<M: DerefMut<Target = [u8]>> Link<M> {
             nonce: next_nonce(seed),
             echo: 0,
             hello_due: true,
-            patience: Patience::default(),
+            timer: RetransmitTimer::default(),
             session: None,
             inbox: Some(0),
             outbox: 0..0,
-            counters: Tally::default(),
+            counters: Uncompared::default(),
         };
         Self { state, memory }
     }
@@ -258,7 +258,7 @@ impl<M: DerefMut<Target = [u8]>> Link<M> {
             let broken = session.is_broken.then_some(Instant::ZERO);
             broken.or(session.next_check)
         });
-        [check, self.state.patience.deadline]
+        [check, self.state.timer.deadline]
             .into_iter()
             .flatten()
             .min()
@@ -291,7 +291,7 @@ impl<M: DerefMut<Target = [u8]>> Link<M> {
     }
 
     /// The state, and the parts of the memory that are in use.
-    fn behaviour(&self) -> (&State, [&[u8]; 4]) {
+    fn compared_parts(&self) -> (&State, [&[u8]; 4]) {
         let (state, config) = (&self.state, &self.state.config);
         let inbox = &self.memory[..state.inbox.unwrap_or(0)];
         let outbox = &self.memory[config.outbox()][state.outbox.clone()];
@@ -308,7 +308,7 @@ impl<M: DerefMut<Target = [u8]>> Link<M> {
 
 impl<M: DerefMut<Target = [u8]>> PartialEq for Link<M> {
     fn eq(&self, other: &Self) -> bool {
-        self.behaviour() == other.behaviour()
+        self.compared_parts() == other.compared_parts()
     }
 }
 
@@ -316,13 +316,13 @@ impl<M: DerefMut<Target = [u8]>> Eq for Link<M> {}
 
 impl<M: DerefMut<Target = [u8]>> Hash for Link<M> {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        self.behaviour().hash(hasher);
+        self.compared_parts().hash(hasher);
     }
 }
 
 impl State {
     fn handle_timeout(&mut self, now: Instant) -> Option<Event<'static>> {
-        let is_overdue = self.patience.expire(now);
+        let is_overdue = self.timer.expire(now);
         let Some(session) = &mut self.session else {
             self.hello_due |= is_overdue;
             return None;
@@ -347,7 +347,7 @@ impl State {
         self.counters.downs += 1;
         (self.nonce, self.echo) = (next_nonce(self.nonce), 0);
         self.hello_due = true;
-        self.patience = Patience::default();
+        self.timer = RetransmitTimer::default();
         Some(Event::Down)
     }
 

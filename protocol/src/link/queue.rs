@@ -1,7 +1,7 @@
 //! The sender's half of go-back-N: packets kept until they are acknowledged.
 
 use super::packet::Kind;
-use crate::Tally;
+use crate::Uncompared;
 
 /// Half of the sequence numbers lie ahead, and half behind.
 pub(super) const HALF_RANGE: u16 = 0x8000;
@@ -11,7 +11,7 @@ pub(super) const HALF_RANGE: u16 = 0x8000;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Queue {
     /// Where the oldest record starts, which has no bearing on behaviour.
-    start: Tally<usize>,
+    start: Uncompared<usize>,
     /// The bytes of all records, and of those sent in this round.
     len: usize,
     sent_len: usize,

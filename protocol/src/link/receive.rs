@@ -100,7 +100,7 @@ impl State {
             buffers: hello.buffers,
         };
         credits.fill(0);
-        self.patience.answered();
+        self.timer.answered();
         self.session = Some(Session {
             terms,
             queue: Queue::default(),
@@ -129,16 +129,16 @@ impl State {
 
         if let Some(count) = session.queue.acknowledge(queue, header.ack) {
             if count > 0 {
-                self.patience.acknowledged(now, header.ack, count);
+                self.timer.acknowledged(now, header.ack, count);
             }
             // A report from the round before is about a loss that is being repaired already.
             if header.gap == Some(session.round) {
                 session.queue.go_back();
                 session.round = !session.round;
-                self.patience.went_back();
+                self.timer.went_back();
             }
             if session.queue.awaits_ack() {
-                self.patience.start(now, &self.config);
+                self.timer.start(now, &self.config);
             }
         }
 

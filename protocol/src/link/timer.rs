@@ -6,36 +6,35 @@ use super::Config;
 use crate::Instant;
 
 /// However long the silence, an end asks at least this often.
-const MAX_TIMEOUT: u64 = 1_000_000_000;
+const MAX_RTO: u64 = 1_000_000_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Patience {
+pub(super) struct RetransmitTimer {
     pub(super) deadline: Option<Instant>,
-    /// The wait behind the latest deadline, in nanoseconds. It doubles while nothing answers.
-    wait: u64,
+    /// The retransmission time-out behind the latest deadline, in nanoseconds. It doubles while
+    /// nothing answers.
+    rto: u64,
     /// The smoothed round trip, in nanoseconds.
-    round_trip: u64,
+    smoothed_rtt: u64,
     /// One packet at a time measures the round trip: its number, and when it left.
     timed: Option<(u16, Instant)>,
 }
 
-impl Patience {
+impl RetransmitTimer {
     /// Starts the wait for an answer, unless it is running.
     pub(super) fn start(&mut self, now: Instant, config: &Config) {
         if self.deadline.is_none() {
             let floor = nanos(config.min_timeout);
-            let ceiling = nanos(config.keep_alive).min(MAX_TIMEOUT);
-            let wait = self.wait.max(self.round_trip).saturating_mul(2);
-            self.wait = wait.min(ceiling).max(floor);
-            self.deadline = Some(Instant::from_nanos(
-                now.as_nanos().saturating_add(self.wait),
-            ));
+            let ceiling = nanos(config.keep_alive).min(MAX_RTO);
+            let doubled = self.rto.max(self.smoothed_rtt).saturating_mul(2);
+            self.rto = doubled.min(ceiling).max(floor);
+            self.deadline = Some(Instant::from_nanos(now.as_nanos().saturating_add(self.rto)));
         }
     }
 
     /// There was an answer, so the next wait is a short one again.
     pub(super) fn answered(&mut self) {
-        (self.deadline, self.wait) = (None, 0);
+        (self.deadline, self.rto) = (None, 0);
     }
 
     pub(super) fn expire(&mut self, now: Instant) -> bool {
@@ -52,11 +51,8 @@ impl Patience {
             (1..=count).contains(&ack.wrapping_sub(sequence))
         };
         if let Some((_, since)) = self.timed.take_if(is_among) {
-            let sample = now
-                .as_nanos()
-                .saturating_sub(since.as_nanos())
-                .min(MAX_TIMEOUT);
-            self.round_trip = match self.round_trip {
+            let sample = now.as_nanos().saturating_sub(since.as_nanos()).min(MAX_RTO);
+            self.smoothed_rtt = match self.smoothed_rtt {
                 0 => sample,
                 mean => (7 * mean + sample) / 8,
             };

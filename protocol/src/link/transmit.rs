@@ -89,7 +89,7 @@ impl State {
     fn encode_hello(&mut self, outbox: &mut [u8], now: Instant) -> Result<usize, WireError> {
         let is_up = self.session.is_some();
         if !is_up {
-            self.patience.start(now, &self.config);
+            self.timer.start(now, &self.config);
         }
         let hello = Hello {
             nonce: self.nonce,
@@ -129,12 +129,12 @@ impl State {
         let record = session.queue.send_next(parts.queue);
         if let Some(record) = &record {
             self.counters.retransmits += u64::from(record.is_resent);
-            self.patience.sent(now, sequence);
+            self.timer.sent(now, sequence);
         } else if !session.ack_due && !session.poll_due {
             return Ok(0);
         }
         if session.queue.awaits_ack() {
-            self.patience.start(now, &self.config);
+            self.timer.start(now, &self.config);
         }
 
         session.ack_due = false;

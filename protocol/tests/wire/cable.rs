@@ -8,7 +8,7 @@ use pioneer_protocol::{Datagram, Instant, LaneId, Token};
 
 /// An [`Event`] that owns its frame.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Heard {
+pub(crate) enum OwnedEvent {
     Up,
     Down,
     Token(Token),
@@ -16,7 +16,7 @@ pub(crate) enum Heard {
     Datagram(Datagram),
 }
 
-impl From<Event<'_>> for Heard {
+impl From<Event<'_>> for OwnedEvent {
     fn from(event: Event<'_>) -> Self {
         match event {
             Event::Up(_) => Self::Up,
@@ -30,7 +30,7 @@ impl From<Event<'_>> for Heard {
 
 pub(crate) struct End {
     pub(crate) link: Link<Vec<u8>>,
-    pub(crate) heard: Vec<Heard>,
+    pub(crate) heard: Vec<OwnedEvent>,
     /// The packets on their way from this end, and when each arrives.
     sent: VecDeque<(Instant, Vec<u8>)>,
     busy_until: Instant,
@@ -118,10 +118,10 @@ impl Cable {
             let mut bytes = arrived.as_ref().map_or(&[][..], |(_, bytes)| bytes);
             while !bytes.is_empty() {
                 end.heard
-                    .extend(end.link.receive(self.now, &mut bytes).map(Heard::from));
+                    .extend(end.link.receive(self.now, &mut bytes).map(OwnedEvent::from));
             }
             end.heard
-                .extend(end.link.handle_timeout(self.now).map(Heard::from));
+                .extend(end.link.handle_timeout(self.now).map(OwnedEvent::from));
         }
     }
 

@@ -6,7 +6,7 @@ use pioneer_protocol::link::{Config, SendError};
 use pioneer_protocol::token::{ChannelId, Role};
 use pioneer_protocol::{Datagram, Frame, LaneId, Token};
 
-use crate::cable::{Cable, End, Heard};
+use crate::cable::{Cable, End, OwnedEvent};
 use crate::golden::golden;
 
 const CHIP: Config = Config::new(Role::Switch, 4, 512);
@@ -50,7 +50,10 @@ fn transfer(cable: &mut Cable, sides: &[usize], count: u32, len: usize) -> Durat
             }
             let (next, far) = (&mut received[side], &mut ends[1 - side]);
             for heard in far.heard.drain(..) {
-                assert_eq!(heard, Heard::Frame(lane_of(*next), numbered(*next, len)));
+                assert_eq!(
+                    heard,
+                    OwnedEvent::Frame(lane_of(*next), numbered(*next, len))
+                );
                 far.link.free_buffer(lane_of(*next));
                 *next += 1;
             }
@@ -146,9 +149,9 @@ fn a_blocked_lane_holds_up_no_other_lane_token_or_datagram() {
     link.send_datagram(&datagram).unwrap();
     cable.run_for(Duration::from_secs(1));
     let expected = [
-        Heard::Frame(LaneId(1), frame),
-        Heard::Token(GRANT),
-        Heard::Datagram(datagram),
+        OwnedEvent::Frame(LaneId(1), frame),
+        OwnedEvent::Token(GRANT),
+        OwnedEvent::Datagram(datagram),
     ];
     assert_eq!(cable.ends[1].heard, expected);
 
@@ -165,7 +168,7 @@ fn a_flood_of_datagrams_leaves_room_for_frames_and_tokens() {
     link.send_frame(LaneId(0), &numbered(1, CHIP.frame_len()))
         .unwrap();
     link.send_token(&GRANT);
-    cable.run_until(|ends| ends[1].heard.last() == Some(&Heard::Token(GRANT)));
+    cable.run_until(|ends| ends[1].heard.last() == Some(&OwnedEvent::Token(GRANT)));
 }
 
 #[test]
@@ -195,7 +198,10 @@ fn a_cut_is_found_in_about_three_seconds_and_a_repair_starts_afresh() {
     cable.loss = 0.0;
     cable.run_for(CHIP.keep_alive + Duration::from_millis(1));
     for end in &mut cable.ends {
-        assert_eq!(std::mem::take(&mut end.heard), [Heard::Down, Heard::Up]);
+        assert_eq!(
+            std::mem::take(&mut end.heard),
+            [OwnedEvent::Down, OwnedEvent::Up]
+        );
     }
     transfer(&mut cable, &[0, 1], 10, Frame::MIN_LEN);
 }
@@ -211,7 +217,7 @@ fn a_reboot_is_a_link_down_that_resets_the_credits() {
     }
     cable.ends[1] = End::new(CHIP, 3);
     cable.run_for(Duration::from_millis(1));
-    assert_eq!(cable.ends[0].heard, [Heard::Down, Heard::Up]);
-    assert_eq!(cable.ends[1].heard, [Heard::Up]);
+    assert_eq!(cable.ends[0].heard, [OwnedEvent::Down, OwnedEvent::Up]);
+    assert_eq!(cable.ends[1].heard, [OwnedEvent::Up]);
     assert!(cable.ends[0].link.can_send_frame(LaneId(0)));
 }

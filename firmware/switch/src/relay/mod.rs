@@ -13,7 +13,7 @@ use manage::Agent;
 use pioneer_protocol::link::SendError;
 use pioneer_protocol::management::{Name, PortReport, PortSet, RelayCounters};
 use pioneer_protocol::token::Role;
-use pioneer_protocol::{Datagram, Epoch, Frame, Instant, LaneId, PortId, Tally, Token};
+use pioneer_protocol::{Datagram, Epoch, Frame, Instant, LaneId, PortId, Token, Uncompared};
 use store::{Shape, Store};
 
 use crate::router::{self, Action, PortLane, Router, Slot};
@@ -85,8 +85,8 @@ pub struct Relay<S, M: DerefMut<Target = [u8]>> {
     store: Store<M>,
     agent: Agent,
     /// The outgoing ports where a frame may be able to leave.
-    stirred: PortSet,
-    counters: Tally<RelayCounters>,
+    ready: PortSet,
+    counters: Uncompared<RelayCounters>,
 }
 
 impl<S: DerefMut<Target = [Slot]> + FromIterator<Slot>, M: DerefMut<Target = [u8]>> Relay<S, M> {
@@ -100,8 +100,8 @@ impl<S: DerefMut<Target = [Slot]> + FromIterator<Slot>, M: DerefMut<Target = [u8
             router: Router::new(config.router),
             store: Store::new(config.shape(), memory),
             agent: Agent::new(name),
-            stirred: PortSet::default(),
-            counters: Tally::default(),
+            ready: PortSet::default(),
+            counters: Uncompared::default(),
         }
     }
 }
@@ -173,7 +173,7 @@ impl<S: DerefMut<Target = [Slot]>, M: DerefMut<Target = [u8]>> Relay<S, M> {
             && self.router.admit_frame(from)
         {
             self.store.push(from, frame);
-            self.stirred.insert(to.port);
+            self.ready.insert(to.port);
             true
         } else {
             self.counters.frames_dropped += 1;
@@ -184,14 +184,14 @@ impl<S: DerefMut<Target = [Slot]>, M: DerefMut<Target = [u8]>> Relay<S, M> {
     /// `port` may have gained credit or room, so the next [`Relay::forward`] looks at it.
     pub fn port_ready(&mut self, port: PortId) {
         if port.0 < self.router.config().ports {
-            self.stirred.insert(port);
+            self.ready.insert(port);
         }
     }
 
     /// Sends every stored frame that can leave. The lanes of a port take turns, a frame each.
     pub fn forward(&mut self, ports: &mut dyn Ports) {
         let lanes = self.router.config().lanes;
-        for port in core::mem::take(&mut self.stirred).iter() {
+        for port in core::mem::take(&mut self.ready).iter() {
             let mut lane = self.store.turn(port);
             let mut untried = lanes;
             while untried > 0 {

@@ -41,7 +41,7 @@ pub use state::Slot;
 use state::{Output, Shared, Stage};
 use step::Step;
 
-/// A router's size and patience.
+/// A router's size and time-outs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Config {

@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use pioneer_protocol::token::{Request, Role};
-use pioneer_protocol::{Epoch, Generation, Instant, PortId, Tally};
+use pioneer_protocol::{Epoch, Generation, Instant, PortId, Uncompared};
 
 use super::list::{List, Neighbours};
 use super::{Config, Counters, PortLane};
@@ -94,7 +94,7 @@ pub(super) struct Shared {
     /// All timers of a kind run equally long, so each list is in order of deadline.
     pub(super) setups: List,
     pub(super) holds: List,
-    pub(super) counters: Tally<Counters>,
+    pub(super) counters: Uncompared<Counters>,
 }
 
 impl Shared {
@@ -104,7 +104,7 @@ impl Shared {
             epoch: Epoch(0),
             setups: List::default(),
             holds: List::default(),
-            counters: Tally::default(),
+            counters: Uncompared::default(),
         }
     }
 

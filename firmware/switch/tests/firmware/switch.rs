@@ -28,7 +28,7 @@ const TRUNK_PORTS: [PortId; 2] = [PortId(5), PortId(4)];
 const TO_NIC_1: &[u8] = &[1];
 const TO_NIC_2: &[u8] = &[5, 1];
 
-struct Nic {
+struct FakeNic {
     link: Link<Vec<u8>>,
     tokens: Vec<Token>,
     frames: Vec<Header>,
@@ -38,7 +38,7 @@ struct Nic {
 
 struct Fabric {
     switches: [Chip; 2],
-    nics: [Nic; 3],
+    nics: [FakeNic; 3],
     now: Instant,
     is_trunk_cut: bool,
     /// The chance that a packet is lost, and again that it is damaged.
@@ -59,7 +59,7 @@ fn channel(lane: u8) -> ChannelId {
     }
 }
 
-impl Nic {
+impl FakeNic {
     fn new(seed: u32) -> Self {
         let config = link::Config::new(Role::Nic, 64, 2112);
         Self {
@@ -97,7 +97,7 @@ impl Fabric {
     fn new() -> Self {
         let mut fabric = Self {
             switches: [boot(0, 1), boot(1, 2)],
-            nics: [10, 11, 12].map(Nic::new),
+            nics: [10, 11, 12].map(FakeNic::new),
             now: Instant::ZERO,
             is_trunk_cut: false,
             faults: 0.0,
@@ -169,7 +169,7 @@ impl Fabric {
     }
 
     /// Sends up to `count` full frames, and says how many went before the lane stayed blocked.
-    fn pour(&mut self, nic: usize, lane: u8, count: u64) -> u64 {
+    fn send_frames(&mut self, nic: usize, lane: u8, count: u64) -> u64 {
         let mut buffer = [0; Frame::MAX_LEN];
         let sent = (0..count).take_while(|&offset| {
             let header = Header {
@@ -236,7 +236,7 @@ fn frames_cross_two_switches_once_and_in_order_on_bad_cables() {
     let mut fabric = Fabric::new();
     fabric.faults = 0.05;
     fabric.open(0, 3, TO_NIC_2);
-    assert_eq!(fabric.pour(0, 3, 1000), 1000);
+    assert_eq!(fabric.send_frames(0, 3, 1000), 1000);
     fabric.nics[0].link.send_token(&Token::Cancel(channel(3)));
     fabric.run(1000);
     assert!(fabric.has_received(2, 1000));
@@ -258,13 +258,13 @@ fn a_stalled_receiver_delays_no_other_channel_and_its_cancel_waits_behind_its_fr
     let mut fabric = Fabric::new();
     fabric.nics[2].is_reading = false;
     fabric.open(0, 0, TO_NIC_2);
-    let stuck = fabric.pour(0, 0, 100);
+    let stuck = fabric.send_frames(0, 0, 100);
     assert_eq!(stuck, 6, "two buffers in each switch and two in the NIC");
     fabric.nics[0].link.send_token(&Token::Cancel(channel(0)));
 
     // This one goes over the same trunk, and turns back at the far switch.
     fabric.open(0, 1, &[5, 4, 1]);
-    assert_eq!(fabric.pour(0, 1, 100), 100);
+    assert_eq!(fabric.send_frames(0, 1, 100), 100);
     fabric.run(100);
     assert!(fabric.has_received(1, 100));
     assert!(matches!(fabric.nics[2].tokens[..], [Token::Pioneer(..)]));
@@ -312,7 +312,7 @@ fn noise_on_one_port_disturbs_no_other() {
     fabric.switches[0].receive(fabric.now, TRUNK_PORTS[0], &noise, &mut |action| {
         panic!("{action:?}")
     });
-    assert_eq!(fabric.pour(0, 0, 10), 10);
+    assert_eq!(fabric.send_frames(0, 0, 10), 10);
     fabric.run(20);
     assert!(fabric.has_received(1, 10));
     assert!(fabric.switches[0].link(TRUNK_PORTS[0]).counters().damaged > 100);
@@ -345,7 +345,7 @@ fn a_reboot_frees_the_buffers_of_the_channels_that_it_breaks() {
     let mut fabric = Fabric::new();
     fabric.nics[2].is_reading = false;
     fabric.open(0, 0, TO_NIC_2);
-    fabric.pour(0, 0, 100);
+    fabric.send_frames(0, 0, 100);
     fabric.switches[1] = boot(1, 3);
     fabric.run(20);
     assert!(matches!(
@@ -356,7 +356,7 @@ fn a_reboot_frees_the_buffers_of_the_channels_that_it_breaks() {
 
     fabric.nics[0].link.send_token(&Token::Cancel(channel(0)));
     fabric.open(0, 0, TO_NIC_1);
-    assert_eq!(fabric.pour(0, 0, 10), 10);
+    assert_eq!(fabric.send_frames(0, 0, 10), 10);
 }
 
 #[test]
@@ -398,7 +398,7 @@ fn the_manager_can_raise_the_epoch_but_not_lower_it() {
 fn counters_are_readable_from_afar_and_show_datagrams_that_went_nowhere() {
     let mut fabric = Fabric::new();
     fabric.open(0, 0, TO_NIC_2);
-    fabric.pour(0, 0, 3);
+    fabric.send_frames(0, 0, 3);
     assert_eq!(fabric.query(&[5, 2], Query::Identify), None);
     assert_eq!(fabric.query(&[5, 200], Query::Identify), None);
     assert_eq!(

@@ -19,7 +19,7 @@ use super::scenario::Scenario;
 type WholeSwitch = Switch<Vec<Slot>, Vec<Link<Vec<u8>>>, Vec<u8>>;
 
 const NOW: Instant = Instant::ZERO;
-const PATIENCE: Duration = Duration::from_secs(1);
+const RTO: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Switches {
@@ -37,7 +37,7 @@ pub(super) enum Step {
 fn link_config(role: Role, scenario: &Scenario) -> link::Config {
     let mut config = link::Config::new(role, scenario.lanes, MIN_PAYLOAD);
     (config.buffers, config.window, config.datagram_room) = (1, 1, 0);
-    (config.min_timeout, config.keep_alive) = (PATIENCE, Duration::MAX);
+    (config.min_timeout, config.keep_alive) = (RTO, Duration::MAX);
     config
 }
 
@@ -138,8 +138,8 @@ impl Ring for Switches {
             Step::Deliver(from) => self.deliver(from, &mut arrivals),
             Step::AskAgain => {
                 for host in 0..3 {
-                    self.switches[host].handle_timeout(NOW + PATIENCE, &mut |_| {});
-                    let down = self.nics[host].handle_timeout(NOW + PATIENCE);
+                    self.switches[host].handle_timeout(NOW + RTO, &mut |_| {});
+                    let down = self.nics[host].handle_timeout(NOW + RTO);
                     arrivals.extend(down.map(|_| (host, Arrival::LinkDown)));
                 }
             }

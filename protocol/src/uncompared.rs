@@ -1,26 +1,26 @@
-//! Counters that are no part of a state machine's state.
+//! Values, such as counters, that have no bearing on what a state machine does.
 
 use core::hash::{Hash, Hasher};
 use core::ops::{Deref, DerefMut};
 
-/// Holds counters, and leaves them out of comparisons and hashes. Two state machines that differ
+/// Holds a value, and leaves it out of comparisons and hashes. Two state machines that differ
 /// only in what they have counted behave alike, so a state-space search must see them as one.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tally<T>(T);
+pub struct Uncompared<T>(T);
 
-impl<T> PartialEq for Tally<T> {
+impl<T> PartialEq for Uncompared<T> {
     fn eq(&self, _: &Self) -> bool {
         true
     }
 }
 
-impl<T> Eq for Tally<T> {}
+impl<T> Eq for Uncompared<T> {}
 
-impl<T> Hash for Tally<T> {
+impl<T> Hash for Uncompared<T> {
     fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
-impl<T> Deref for Tally<T> {
+impl<T> Deref for Uncompared<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -28,7 +28,7 @@ impl<T> Deref for Tally<T> {
     }
 }
 
-impl<T> DerefMut for Tally<T> {
+impl<T> DerefMut for Uncompared<T> {
     fn deref_mut(&mut self) -> &mut T {
         &mut self.0
     }
