@@ -81,6 +81,10 @@ impl BoardConfig {
     pub const DEFAULT_BAUD: u32 = 460_800;
 
     /// A board with this name and the default settings.
+    ///
+    /// # Errors
+    ///
+    /// If the name is empty, has a control character, or is longer than [`Name::MAX_LEN`] bytes.
     pub fn new(name: &str) -> Result<Self, ConfigError> {
         if !(1..=Name::MAX_LEN).contains(&name.len())
             || name.bytes().any(|byte| byte.is_ascii_control())
@@ -97,6 +101,10 @@ impl BoardConfig {
     }
 
     /// Sets the baud rate of every port.
+    ///
+    /// # Errors
+    ///
+    /// If `baud` is not from 57,600 to 2,000,000.
     pub fn with_baud(self, baud: u32) -> Result<Self, ConfigError> {
         if !BAUD_RATES.contains(&baud) {
             return Err(ConfigError::Baud);
@@ -105,6 +113,10 @@ impl BoardConfig {
     }
 
     /// Clocks the board from a crystal instead of its internal oscillator.
+    ///
+    /// # Errors
+    ///
+    /// If `mhz` is not from 4 to 26.
     pub fn with_crystal_mhz(mut self, mhz: u8) -> Result<Self, ConfigError> {
         if !CRYSTALS_MHZ.contains(&mhz) {
             return Err(ConfigError::Crystal);
@@ -114,6 +126,10 @@ impl BoardConfig {
     }
 
     /// Has the board offer its links no more lanes than this.
+    ///
+    /// # Errors
+    ///
+    /// If `lanes` is 0.
     pub fn with_lanes(mut self, lanes: u8) -> Result<Self, ConfigError> {
         if lanes == 0 {
             return Err(ConfigError::Lanes);
@@ -168,6 +184,11 @@ impl BoardConfig {
     }
 
     /// Reads the block at the start of `flash`.
+    ///
+    /// # Errors
+    ///
+    /// If the block is erased, cut short, damaged or of another version, or a setting in it is out
+    /// of range.
     pub fn decode(flash: &[u8]) -> Result<Self, ConfigError> {
         let block: &[u8; Self::LEN] = flash.first_chunk().ok_or(ConfigError::Damaged)?;
         // The chip's erased flash reads as ones, and QEMU's as zeros.

@@ -22,6 +22,10 @@ pub struct Path {
 
 impl Path {
     /// The path that leaves successive switches by `ports`.
+    ///
+    /// # Errors
+    ///
+    /// If there are more than [`Route::MAX_HOPS`] ports.
     pub fn new(ports: impl IntoIterator<Item = PortId>) -> Result<Self, RouteTooLong> {
         let mut path = Self::default();
         for port in ports {
@@ -113,11 +117,20 @@ impl Datagram {
     }
 
     /// Writes the datagram at the start of `buffer`, and returns its length.
+    ///
+    /// # Errors
+    ///
+    /// [`WireError::NoRoom`] if it does not fit. [`Self::MAX_LEN`] bytes are always enough.
     pub fn encode(&self, buffer: &mut [u8]) -> Result<usize, WireError> {
         codec::encode(self, buffer)
     }
 
     /// Reads a datagram that fills `bytes` exactly.
+    ///
+    /// # Errors
+    ///
+    /// [`WireError::Length`] if bytes are missing or left over, and [`WireError::Malformed`] if a
+    /// field has an impossible value.
     pub fn decode(bytes: &[u8]) -> Result<Self, WireError> {
         let datagram: Self = codec::decode(bytes)?;
         if usize::from(datagram.path.taken) > datagram.path.ports.len() {

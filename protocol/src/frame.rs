@@ -78,6 +78,11 @@ impl<'a> Frame<'a> {
     }
 
     /// Checks that `bytes` are exactly one frame.
+    ///
+    /// # Errors
+    ///
+    /// [`WireError::Length`] if no frame has this length, [`WireError::Crc`] if it is damaged, and
+    /// [`WireError::Malformed`] if it has other delimiters, another type or too much padding.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, WireError> {
         if !(Self::MIN_LEN..=Self::MAX_LEN).contains(&bytes.len()) || !bytes.len().is_multiple_of(4)
         {
@@ -98,6 +103,11 @@ impl<'a> Frame<'a> {
     }
 
     /// Builds a frame at the start of `buffer`.
+    ///
+    /// # Errors
+    ///
+    /// [`WireError::Length`] if the payload is over [`Self::MAX_PAYLOAD`], [`WireError::Malformed`]
+    /// if an address needs more than 24 bits, and [`WireError::NoRoom`] if `buffer` is too short.
     pub fn write(buffer: &'a mut [u8], header: Header, payload: &[u8]) -> Result<Self, WireError> {
         if payload.len() > Self::MAX_PAYLOAD {
             return Err(WireError::Length);

@@ -71,6 +71,10 @@ pub struct LinkRate {
 
 impl LinkRate {
     /// The rate of a speed such as `"EDR"`, in any case, on `width` physical lanes.
+    ///
+    /// # Errors
+    ///
+    /// If the speed is unknown, or no link of that speed has this width.
     pub fn new(speed: &str, width: u8) -> Result<Self, UnknownLinkRate> {
         (0..)
             .zip(&SPEEDS)

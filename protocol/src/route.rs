@@ -36,6 +36,10 @@ impl Route {
     }
 
     /// The route that takes `hops` in order.
+    ///
+    /// # Errors
+    ///
+    /// If there are more than [`Self::MAX_HOPS`].
     pub fn from_hops(hops: impl IntoIterator<Item = Hop>) -> Result<Self, RouteTooLong> {
         let mut route = Self::new();
         hops.into_iter().try_for_each(|hop| route.push(hop))?;
@@ -43,6 +47,10 @@ impl Route {
     }
 
     /// Adds a hop at the end.
+    ///
+    /// # Errors
+    ///
+    /// If the route has [`Self::MAX_HOPS`] already.
     pub fn push(&mut self, hop: Hop) -> Result<(), RouteTooLong> {
         self.0.push(hop).map_err(|_| RouteTooLong)
     }

@@ -136,11 +136,20 @@ impl Token {
     }
 
     /// Writes the token at the start of `buffer`, and returns its length.
+    ///
+    /// # Errors
+    ///
+    /// [`WireError::NoRoom`] if it does not fit. [`Self::MAX_LEN`] bytes are always enough.
     pub fn encode(&self, buffer: &mut [u8]) -> Result<usize, WireError> {
         codec::encode(self, buffer)
     }
 
     /// Reads a token that fills `bytes` exactly.
+    ///
+    /// # Errors
+    ///
+    /// [`WireError::Length`] if bytes are missing or left over, and [`WireError::Malformed`] if a
+    /// field has an impossible value.
     pub fn decode(bytes: &[u8]) -> Result<Self, WireError> {
         codec::decode(bytes)
     }

@@ -226,6 +226,10 @@ impl<M: DerefMut<Target = [u8]>> Link<M> {
     }
 
     /// Queues a datagram, if there is room among the datagrams.
+    ///
+    /// # Errors
+    ///
+    /// If the link is down, or the datagrams' share of its queue is full.
     pub fn send_datagram(&mut self, datagram: &Datagram) -> Result<(), SendError> {
         let (state, parts) = self.split();
         state.send_datagram(parts, datagram)
@@ -238,6 +242,11 @@ impl<M: DerefMut<Target = [u8]>> Link<M> {
     }
 
     /// Queues a whole FC frame on `lane`.
+    ///
+    /// # Errors
+    ///
+    /// If the link is down, the frame's length is not one that the ends agreed, or
+    /// [`Link::can_send_frame`] is false.
     pub fn send_frame(&mut self, lane: LaneId, frame: &[u8]) -> Result<(), SendError> {
         let (state, parts) = self.split();
         state.send_frame(parts, lane, frame)
