@@ -21,6 +21,14 @@ const LIVELOCK_AFTER: Duration = Duration::from_secs(120);
 /// them, by the resend that follows 8 s of fruitless probes, so only the time shows its mistake.
 const RECOVERY_LIMIT: Duration = Duration::from_secs(7);
 
+/// Each cable's delay while resends are timed. Round trips then stay far below the shortest
+/// retransmission time-out, so a sender probes after 2, 6, 14 and 30 ms without progress.
+const TIMED_LATENCY: Duration = Duration::from_micros(10);
+/// A sender that saw its channel fail resends on a new one, and waits for no probe.
+const RESEND_LIMIT: Duration = Duration::from_millis(2);
+/// One that had closed its channel learns of the loss from the answer to its third probe.
+const PROBED_RESEND_LIMIT: Duration = Duration::from_millis(20);
+
 #[test]
 fn random_fabrics_deliver_everything_once_and_in_order() {
     for seed in seeds() {
@@ -71,6 +79,8 @@ fn simulate(seed: u64) -> Stats {
     };
     let (hosts, has_faults) = (config.hosts as u32, rng.u8(..4) > 0);
 
+    assert_resends_are_prompt(config.clone(), &mut Rng::with_seed(seed));
+
     let is_relay = config.boards == Boards::Relay;
     let mut job = Job::new(config);
     let cables = job.network.cables().collect::<Vec<_>>();
@@ -119,6 +129,42 @@ fn simulate(seed: u64) -> Stats {
         assert_eq!((stats.setup_timeouts, stats.reroutes, refusals), (0, 0, 0));
     }
     stats
+}
+
+/// Unplugs one end of a stream while its last frames travel, and times the recovery. Amid the
+/// other faults, a late resend would hide behind reboots, slow cables and later traffic.
+fn assert_resends_are_prompt(mut config: Config, rng: &mut Rng) {
+    let (source, destination) = (HostId(0), HostId(rng.u32(1..config.hosts as u32)));
+    config.boards = Boards::Relay;
+    let mut job = Job::new(config);
+    let mut delayed = Impairment::default();
+    delayed.latency = TIMED_LATENCY;
+    for cable in job.network.cables().collect::<Vec<_>>() {
+        job.network.impair(cable, delayed).unwrap();
+    }
+    // The sender measures its round trip.
+    job.send(source.0, destination.0, 1);
+    job.finish();
+
+    for _ in 0..6 {
+        job.send(source.0, destination.0, rng.usize(1..4000));
+        job.run_for(Duration::from_micros(rng.u64(1..60)));
+        let mut limit = RESEND_LIMIT;
+        if rng.u8(..4) == 0 {
+            job.network.close_channel(source, destination);
+            job.step();
+            limit = PROBED_RESEND_LIMIT;
+        }
+        let end = if rng.bool() { source } else { destination };
+        let cable = job.network.topology().host(end).cable;
+        job.network.set_plugged(cable, false).unwrap();
+        job.run_for(Duration::from_micros(rng.u64(1..60)));
+        job.network.set_plugged(cable, true).unwrap();
+        let repaired = job.now;
+        job.finish();
+        let delay = job.now - repaired;
+        assert!(delay < limit, "a resend took {delay:?}, over {limit:?}");
+    }
 }
 
 fn strike(job: &mut Job, cables: &[CableId], rng: &mut Rng) {
