@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::shell::{cargo, run};
-use crate::{firmware, languages, setup};
+use crate::{api, firmware, imports, languages, setup};
 
 #[derive(clap::Args)]
 pub(crate) struct TestArgs {
@@ -33,6 +33,7 @@ pub(crate) fn lint() -> Result<()> {
     install_component("rustfmt", "fmt")?;
     install_component("clippy", "clippy")?;
     run(cargo().args(["fmt", "--all", "--check"]))?;
+    imports::check()?;
     run(cargo()
         .arg("clippy")
         .args(everything)
@@ -43,7 +44,8 @@ pub(crate) fn lint() -> Result<()> {
     let documentation = ["doc", "--workspace", "--locked", "--no-deps"];
     run(cargo()
         .args(documentation)
-        .env("RUSTDOCFLAGS", "-D warnings"))
+        .env("RUSTDOCFLAGS", "-D warnings"))?;
+    api::check()
 }
 
 /// A minimal toolchain lacks these.

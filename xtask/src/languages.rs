@@ -76,7 +76,7 @@ fn check_python(scratch: &Path) -> Result<()> {
 }
 
 /// The project's own files under `folder` that have this extension.
-fn sources(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
+pub(crate) fn sources(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;

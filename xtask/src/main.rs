@@ -2,12 +2,14 @@
 
 #![forbid(unsafe_code)]
 
+mod api;
 mod bench;
 mod checks;
 mod conformance;
 mod demo;
 mod dist;
 mod firmware;
+mod imports;
 mod languages;
 mod setup;
 mod shell;
@@ -28,8 +30,12 @@ enum Task {
     Test(checks::TestArgs),
     /// Install what the tests need, so that plain `cargo test` works
     Setup,
-    /// Check formatting, lints and documentation
+    /// Check formatting, lints, imports, documentation and the public API
     Lint,
+    /// Check only that the public crates keep what was released
+    Api,
+    /// Check only that the network's files are in no circle of imports
+    Imports,
     /// Measure Pioneer beside the MPIs' own transports
     Bench(bench::Args),
     /// Build a tarball and a .deb
@@ -47,6 +53,8 @@ fn main() -> ExitCode {
         Task::Test(args) => checks::test(&args),
         Task::Setup => checks::prepare(),
         Task::Lint => checks::lint(),
+        Task::Api => api::check(),
+        Task::Imports => imports::check(),
         Task::Bench(args) => bench::run(&args),
         Task::Dist(args) => dist::run(&args),
         Task::Conformance(args) => conformance::run(&args),
