@@ -14,12 +14,11 @@ use std::time::Duration;
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Bar, PeerQueues, Slot};
 use rustix::net::{RecvFlags, recv};
-use rustix::thread::sched_getcpu;
 
 use crate::attach::AttachRequest;
 use crate::engine::Engine;
-use crate::shared::Memory;
 use crate::shared::sleep::Sleeper;
+use crate::shared::{Memory, current_core};
 
 /// One host's NIC, mapped into this process. Its memory stays in place until it is dropped.
 pub struct SoftNic {
@@ -183,7 +182,7 @@ impl SoftNic {
 
     /// Whether the last wake-up came from the core that this thread is on.
     pub fn shares_core_with_waker(&self) -> bool {
-        self.engine.host.inbox.0.woken_from.read() as usize == sched_getcpu()
+        self.engine.host.inbox.0.woken_from.read() == current_core()
     }
 
     /// Whether a token is on its way, so that the fabric's process needs a core.

@@ -18,7 +18,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::Loss;
 use rustix::event::{EventfdFlags, eventfd};
-use rustix::thread::sched_getcpu;
 
 use crate::attach::AttachRequest;
 use crosspoints::Crosspoints;
@@ -143,6 +142,12 @@ impl Memory {
     }
 }
 
+/// The core that this thread is on. rustix's call reads the vDSO, which crashes under Valgrind.
+pub(crate) fn current_core() -> u32 {
+    // SAFETY: it takes no argument and has no precondition.
+    unsafe { libc::sched_getcpu() }.cast_unsigned()
+}
+
 fn pairs_offset(hosts: usize) -> usize {
     HOSTS_OFFSET + hosts * size_of::<NicMemory>()
 }
@@ -211,7 +216,7 @@ impl<'a> Shared<'a> {
         if inbox.stepped_by_fabric.read() != 0 {
             self.ask_for_step(host);
         } else if inbox.interrupt.is_armed() {
-            inbox.woken_from.write(sched_getcpu() as u32);
+            inbox.woken_from.write(current_core());
             inbox.interrupt.fire();
         }
     }
