@@ -45,7 +45,7 @@ impl DeviceBox {
         dispatch!(self, |device| device.receive_buffers(peer))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn prefetch(&self, peer: HostId) {
         dispatch!(self, |device| device.prefetch(peer));
     }

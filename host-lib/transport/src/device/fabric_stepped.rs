@@ -15,7 +15,7 @@ use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Bar, PeerQueues, Slot, Transfer};
 use pioneer_soft_nic::{AttachRequest, SoftNic, Stepping};
 
-use super::{Access, Device, Unmappable};
+use super::{Access, Device, Unmappable, forward_to_soft_nic};
 
 /// Transfers are copied through bounce buffers in the NIC's registered memory.
 pub(crate) struct FabricSteppedNic {
@@ -51,25 +51,7 @@ impl FabricSteppedNic {
 
 // SAFETY: a soft NIC's memory stays in place, and only `map` and `unmap` touch mapped memory.
 unsafe impl Device for FabricSteppedNic {
-    fn host(&self) -> HostId {
-        self.nic.id()
-    }
-
-    fn hosts(&self) -> usize {
-        self.nic.hosts()
-    }
-
-    fn bar(&self) -> &Bar {
-        self.nic.bar()
-    }
-
-    fn queues(&self, peer: HostId) -> &PeerQueues {
-        self.nic.queues(peer)
-    }
-
-    fn receive_buffers(&self, peer: HostId) -> &[Slot] {
-        self.nic.receive_buffers(peer)
-    }
+    forward_to_soft_nic!();
 
     unsafe fn map(&self, memory: *mut [u8], access: Access) -> Result<u64, Unmappable> {
         let mut buffers = self.buffers.borrow_mut();
@@ -122,17 +104,9 @@ unsafe impl Device for FabricSteppedNic {
         self.nic.request_step_and_sleep(timeout)
     }
 
-    fn waker(&self) -> Waker {
-        self.nic.waker()
-    }
-
     /// Nothing moves unless the fabric's process has a core.
     fn should_yield(&self) -> bool {
         true
-    }
-
-    fn is_present(&self) -> bool {
-        self.nic.fabric_is_alive()
     }
 
     fn stop(&self) {

@@ -10,7 +10,7 @@ use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Bar, PeerQueues, Slot};
 use pioneer_soft_nic::{AttachRequest, SoftNic, Stepping};
 
-use super::{Access, Device, Unmappable};
+use super::{Access, Device, Unmappable, forward_to_soft_nic};
 
 /// Its engine runs in this process, and so reaches any buffer at that buffer's own address.
 pub(crate) struct InlineNic {
@@ -36,26 +36,7 @@ impl InlineNic {
 
 // SAFETY: a soft NIC's memory stays in place, and only steps in this process reach mapped memory.
 unsafe impl Device for InlineNic {
-    fn host(&self) -> HostId {
-        self.nic.id()
-    }
-
-    fn hosts(&self) -> usize {
-        self.nic.hosts()
-    }
-
-    fn bar(&self) -> &Bar {
-        self.nic.bar()
-    }
-
-    fn queues(&self, peer: HostId) -> &PeerQueues {
-        self.nic.queues(peer)
-    }
-
-    #[inline]
-    fn receive_buffers(&self, peer: HostId) -> &[Slot] {
-        self.nic.receive_buffers(peer)
-    }
+    forward_to_soft_nic!();
 
     unsafe fn map(&self, memory: *mut [u8], _: Access) -> Result<u64, Unmappable> {
         Ok(memory.expose_provenance() as u64)
@@ -63,7 +44,7 @@ unsafe impl Device for InlineNic {
 
     fn unmap(&self, _: u64, _: bool) {}
 
-    #[inline(always)]
+    #[inline]
     fn prefetch(&self, peer: HostId) {
         self.nic.prefetch_ring(peer);
     }
@@ -91,10 +72,6 @@ unsafe impl Device for InlineNic {
         unsafe { self.nic.step_or_sleep(timeout) }
     }
 
-    fn waker(&self) -> Waker {
-        self.nic.waker()
-    }
-
     #[inline]
     fn should_yield(&self) -> bool {
         self.nic.is_oversubscribed() || self.nic.awaits_channel()
@@ -102,10 +79,6 @@ unsafe impl Device for InlineNic {
 
     fn shares_core_with_waker(&self) -> bool {
         self.nic.shares_core_with_waker()
-    }
-
-    fn is_present(&self) -> bool {
-        self.nic.fabric_is_alive()
     }
 
     fn stop(&self) {

@@ -99,3 +99,38 @@ pub(crate) unsafe trait Device: Send + UnwindSafe {
     /// Ends every mapping, for good: once this returns, the NIC touches no mapped memory.
     fn stop(&self);
 }
+
+/// The methods of [`Device`] that are the same whoever steps the soft NIC in the field `nic`.
+macro_rules! forward_to_soft_nic {
+    () => {
+        fn host(&self) -> HostId {
+            self.nic.id()
+        }
+
+        fn hosts(&self) -> usize {
+            self.nic.hosts()
+        }
+
+        fn bar(&self) -> &Bar {
+            self.nic.bar()
+        }
+
+        fn queues(&self, peer: HostId) -> &PeerQueues {
+            self.nic.queues(peer)
+        }
+
+        #[inline]
+        fn receive_buffers(&self, peer: HostId) -> &[Slot] {
+            self.nic.receive_buffers(peer)
+        }
+
+        fn waker(&self) -> Waker {
+            self.nic.waker()
+        }
+
+        fn is_present(&self) -> bool {
+            self.nic.fabric_is_alive()
+        }
+    };
+}
+use forward_to_soft_nic;
