@@ -50,7 +50,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Tells the far end of the frame just sent.
-    #[inline(always)]
+    #[inline]
     pub(super) fn announce(&self, peer: HostId, sent: SendPermit<'a>) {
         if sent.path == Path::Port {
             return self.shared.call_port(self.id, peer);

@@ -42,8 +42,9 @@ impl Engine<'_> {
             // The event queue filled, perhaps before the last peers were polled: be fair to them.
             engine.watched.rotate();
         }
-        engine.polls_since_sweep.add(engine.watched.len() as u64);
-        if engine.polls_since_sweep.get() >= POLLS_PER_SWEEP {
+        let polls = engine.polls_since_sweep.get() + engine.watched.len() as u64;
+        engine.polls_since_sweep.set(polls);
+        if polls >= POLLS_PER_SWEEP {
             self.stop_watching_idle_rings();
         }
         received
@@ -68,8 +69,8 @@ impl Engine<'_> {
         };
         // Reading the following cell is a cache miss, so it is done only in a stream of frames.
         let short = match streaming {
-            true => self.take_short_messages(peer, wire, frame, true),
-            false => self.take_short_messages(peer, wire, frame, false),
+            true => self.take_short_messages(peer, state, wire, frame, true),
+            false => self.take_short_messages(peer, state, wire, frame, false),
         };
         let taken = short || self.take_other_frames(peer, wire, streaming);
         if taken {
@@ -85,11 +86,12 @@ impl Engine<'_> {
     fn take_short_messages<'w>(
         &self,
         peer: HostId,
+        state: &PeerState,
         wire: &'w Wire,
         mut frame: Frame<'w>,
         more: bool,
     ) -> bool {
-        let ((_, state), bar) = (self.peer(peer), &self.host.bar);
+        let bar = &self.host.bar;
         let (first, tail) = (wire.ring.next_to_read(), bar.events.tail.read());
         let room = (EVENT_SLOTS as u32).wrapping_sub(tail.wrapping_sub(bar.events.head.read()));
         if room == 0 || state.lost.is_set() {
@@ -304,13 +306,13 @@ impl Engine<'_> {
 }
 
 /// The header of the event for a message that has come from `peer`.
-#[inline(always)]
+#[inline]
 fn from_peer(header: Header, peer: HostId) -> Header {
     Header::new(header.kind(), peer, header.length())
 }
 
 /// How many of a message's bytes are the application's.
-#[inline(always)]
+#[inline]
 fn payload_bytes(header: Header) -> u64 {
     match header.kind() {
         Kind::Message => header.length() as u64,

@@ -9,7 +9,7 @@ pub(crate) enum Stores {
 }
 
 /// Starts to take the line of `value` from other cores.
-#[inline(always)]
+#[inline]
 pub(crate) fn prefetch_for_write<T>(value: &T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch changes no memory.
@@ -20,7 +20,7 @@ pub(crate) fn prefetch_for_write<T>(value: &T) {
 }
 
 /// Starts to fetch the line of `value`.
-#[inline(always)]
+#[inline]
 pub(crate) fn prefetch_for_read<T>(value: &T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch changes no memory.

@@ -29,7 +29,7 @@ pub(crate) struct Frame<'a> {
 }
 
 impl Frame<'_> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn word(self, index: usize) -> u64 {
         match index {
             0 => self.first & ((1 << STAMP_SHIFT) - 1),
@@ -104,7 +104,7 @@ impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
     }
 
     /// Writer: prefetches the next frame's line for writing. The reader polls it, and so holds it.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn prefetch_next_cell(&self) {
         prefetch_for_write(self.cell(self.writer.0.written.frames.load(Relaxed)));
     }
@@ -127,19 +127,19 @@ impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
     }
 
     /// Reader: the next frame, if it has arrived.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn peek(&self) -> Option<Frame<'_>> {
         self.frame(self.next_to_read())
     }
 
     /// Reader: the number of the next frame.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn next_to_read(&self) -> u32 {
         self.read.0.frames.load(Relaxed)
     }
 
     /// Reader: the frame with this number, if it has arrived. All before it must have arrived.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn frame(&self, number: u32) -> Option<Frame<'_>> {
         let cell = self.cell(number);
         let first = cell.0[0].load(Acquire);
@@ -148,7 +148,7 @@ impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
     }
 
     /// Reader: gives back the next `count` frames.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn pop(&self, count: u32) {
         let next = self.next_to_read().wrapping_add(count);
         self.read.0.frames.store(next, Release);
@@ -186,7 +186,7 @@ impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn cell(&self, number: u32) -> &Cell {
         &self.cells[(number as usize).wrapping_sub(FIRST_CELLS) % FRAMES]
     }

@@ -169,14 +169,14 @@ impl Driver {
     }
 
     /// Whether an event waits.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn has_events(&self) -> bool {
         self.bar.events.waiting() != 0
     }
 
     /// Calls `take` with the sender, immediate words and payload of the next event, if that is a
     /// message. The event stays in the queue if `take` gives `None`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn take_message<T>(
         &self,
         take: impl FnOnce(HostId, [u64; 2], &[u8]) -> Option<T>,
@@ -191,7 +191,7 @@ impl Driver {
     }
 
     /// Calls `handle` with each event in turn. Says whether there was any.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn take_events(&self, mut handle: impl FnMut(NicEvent<'_>)) -> bool {
         let mut any = false;
         while let Some((head, slot)) = self.next_event() {
@@ -286,7 +286,7 @@ impl Driver {
     }
 
     /// The head of the event queue, and the event there.
-    #[inline(always)]
+    #[inline]
     fn next_event(&self) -> Option<(u32, &Slot)> {
         let bar = self.bar;
         let head = bar.events.head.read();

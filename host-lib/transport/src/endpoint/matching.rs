@@ -22,7 +22,7 @@ pub(super) struct Posted {
 }
 
 impl Posted {
-    #[inline(always)]
+    #[inline]
     pub(super) fn new(selector: Selector, buffer: Region, context: u64) -> Self {
         Self {
             pattern: selector.pattern(),
@@ -102,7 +102,7 @@ impl Matcher {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn holds_any_from(&self, source: HostId) -> bool {
         !self.sources[source.index()].unexpected.is_empty()
     }
@@ -119,7 +119,7 @@ impl Matcher {
 
     /// Calls `fill` with the oldest receive for `source` or for any source, unless both kinds are
     /// posted. The receive stays posted if `fill` gives `None`.
-    #[inline(always)]
+    #[inline]
     pub(super) fn take_next_posted<T>(
         &mut self,
         source: HostId,

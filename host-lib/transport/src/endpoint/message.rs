@@ -30,7 +30,7 @@ pub struct Selector {
 }
 
 impl Selector {
-    #[inline(always)]
+    #[inline]
     pub(super) fn pattern(&self) -> Pattern {
         Pattern {
             space: self.space,
@@ -49,7 +49,7 @@ pub(super) struct Pattern {
 }
 
 impl Pattern {
-    #[inline(always)]
+    #[inline]
     pub(super) fn accepts(&self, envelope: &Envelope) -> bool {
         self.space == envelope.space && (self.tag ^ envelope.tag) & !self.ignore == 0
     }

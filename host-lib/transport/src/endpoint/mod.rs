@@ -271,7 +271,7 @@ impl Endpoint {
 
     /// Whether a completion is ready, or an event of the NIC that may lead to one.
     #[doc(hidden)]
-    #[inline(always)]
+    #[inline]
     pub fn has_news(&self) -> bool {
         !self.protocol.completions.is_empty() || self.driver.has_events()
     }

@@ -84,13 +84,13 @@ pub(super) fn eager(envelope: &Envelope) -> [u64; 2] {
 }
 
 /// The envelope in these immediate words, if they are an eager message's.
-#[inline(always)]
+#[inline]
 pub(super) fn eager_envelope(immediate: [u64; 2]) -> Option<Envelope> {
     let (operation, envelope) = read_immediate(immediate);
     (operation == EAGER).then_some(envelope)
 }
 
-#[inline(always)]
+#[inline]
 fn read_immediate([tag, word]: [u64; 2]) -> (u8, Envelope) {
     let envelope = Envelope {
         space: (word >> 32) as u16,

@@ -43,7 +43,7 @@ pub(super) struct Peer {
 
 impl Peer {
     /// Whether a new message may go straight to the NIC.
-    #[inline(always)]
+    #[inline]
     pub(super) fn can_send_now(&self) -> bool {
         self.lost.is_none() && self.backlog.is_empty()
     }
@@ -101,7 +101,7 @@ impl Protocol {
         )
     }
 
-    #[inline(always)]
+    #[inline]
     fn handle(&mut self, driver: &Driver, event: NicEvent<'_>) {
         match event {
             NicEvent::Message {

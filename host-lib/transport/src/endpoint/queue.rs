@@ -13,7 +13,7 @@ pub(super) struct Queue<T> {
 }
 
 impl<T: Default> Queue<T> {
-    #[inline(always)]
+    #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
@@ -27,13 +27,13 @@ impl<T: Default> Queue<T> {
         self.entries.push((order, entry));
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn get_mut(&mut self, index: usize) -> Option<&mut T> {
         Some(&mut self.entries.get_mut(self.first + index)?.1)
     }
 
     /// Removes the first entry. The queue must not be empty.
-    #[inline(always)]
+    #[inline]
     pub(super) fn pop_front(&mut self) {
         self.first += 1;
         if self.first == self.entries.len() {

@@ -23,7 +23,7 @@ pub(super) struct MatchedOffer {
 impl Protocol {
     /// Whether a receive for `source` can simply be posted: that host exists, is not lost, and has
     /// no unexpected message here.
-    #[inline(always)]
+    #[inline]
     pub(super) fn must_wait_for(&self, source: HostId) -> bool {
         let peer = self.peers.get(source.index());
         peer.is_some_and(|peer| peer.lost.is_none()) && !self.matcher.holds_any_from(source)
@@ -87,7 +87,7 @@ impl Protocol {
         Some((context, status))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn take_eager(
         &mut self,
         driver: &Driver,

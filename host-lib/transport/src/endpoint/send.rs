@@ -93,7 +93,7 @@ fn held(source: &Source) -> usize {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn send_eager(
     driver: &Driver,
     to: HostId,
