@@ -16,7 +16,7 @@
     } while (0)
 
 /* Polls for a condition that nothing announces, and fails if it takes two minutes. */
-#define AWAIT(condition)                                                  \
+#define AWAIT(condition)                                                 \
     for (time_t deadline = time(NULL) + 120; !(condition); usleep(1000)) \
     CHECK(time(NULL) < deadline)
 
