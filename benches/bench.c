@@ -23,6 +23,7 @@
 #include <unistd.h>
 
 enum { DATA_TAG = 1, CONTROL_TAG, UNSENT_TAG };
+enum { CACHE_LINE = 64 };
 enum { WINDOW = 64, WORKING_SET = 16 << 20, SAMPLES = 9, POSTED = 1000, MAX_RANKS = 256 };
 static const double SAMPLE_SECONDS = 0.01;
 
@@ -34,6 +35,7 @@ static struct board {
 static int rank, ranks, peer;
 static size_t size;
 static char *outgoing, *incoming;
+static unsigned exchanges;
 
 static void fail(const char *why) {
     fprintf(stderr, "bench: %s\n", why);
@@ -109,6 +111,43 @@ static void stream(void) {
         send_to(peer, NULL, 0, CONTROL_TAG);
 }
 
+/* An application writes what it sends and reads what it gets. A buffer that never changed would
+ * stay in the other core's cache, and flatter the transports that copy only once. */
+static void produce(void) {
+    for (size_t i = 0; i < size; i += CACHE_LINE) outgoing[i] = (char)exchanges;
+}
+
+static void consume(void) {
+    char wrong = 0;
+    for (size_t i = 0; i < size; i += CACHE_LINE) wrong |= incoming[i] ^ (char)exchanges;
+    if (wrong) fail("wrong data arrived");
+}
+
+static void working_ping_pong(void) {
+    exchanges++;
+    if (rank == 0) {
+        produce();
+        send_to(peer, outgoing, size, DATA_TAG);
+    }
+    receive_from(peer, incoming, size, DATA_TAG);
+    consume();
+    if (rank != 0) {
+        produce();
+        send_to(peer, outgoing, size, DATA_TAG);
+    }
+}
+
+static void halo(void) {
+    MPI_Request requests[2];
+    MPI_Status *ignore = MPI_STATUSES_IGNORE;
+    exchanges++;
+    MPI_Irecv(incoming, size, MPI_BYTE, peer, DATA_TAG, MPI_COMM_WORLD, &requests[0]);
+    produce();
+    MPI_Isend(outgoing, size, MPI_BYTE, peer, DATA_TAG, MPI_COMM_WORLD, &requests[1]);
+    MPI_Waitall(2, requests, ignore);
+    consume();
+}
+
 static void copy(void) {
     for (int i = 0; i < window(); i++) memcpy(incoming + i * size, outgoing + i * size, size);
 }
@@ -180,6 +219,14 @@ static double rate(void) {
 }
 
 static double bandwidth(void) { return rate() * size / 1e3; }
+
+static double ping_pong_time(void) {
+    return seconds_for(working_ping_pong, agree_in_pair) / 2 * 1e6;
+}
+
+static double stream_time(void) { return 1 / rate(); }
+
+static double halo_time(void) { return seconds_for(halo, agree_in_pair) * 1e6; }
 
 /* Latency while receives wait for a rank that sends nothing. */
 static double posted(void) {
@@ -261,6 +308,8 @@ static const struct test {
     {"bandwidth", bandwidth, 1},      {"posted", posted, 1},
     {"memcpy", copy_bandwidth, 1},    {"cold", cold, 0},
     {"allreduce", allreduce_time, 0}, {"alltoall", alltoall_time, 0},
+    {"ping-pong", ping_pong_time, 1}, {"stream", stream_time, 1},
+    {"halo", halo_time, 1},
 };
 
 static const struct test *test_named(const char *name) {

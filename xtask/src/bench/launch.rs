@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -15,6 +17,7 @@ use crate::shell::{self, root};
 
 /// After this many seconds a trial counts as hung.
 const TIMEOUT_SECONDS: &str = "180";
+const KEY_FILE: &str = "job.key";
 
 pub(super) struct Launcher {
     pioneer: PathBuf,
@@ -38,6 +41,10 @@ impl Launcher {
                 entry.insert(build(program, transport.mpi, &folder)?);
             }
         }
+        let key = folder.join(KEY_FILE);
+        fs::write(&key, "")?;
+        fs::set_permissions(&key, fs::Permissions::from_mode(0o600))?;
+        fs::write(&key, fs::read("/proc/sys/kernel/random/uuid")?)?;
         let pioneer = shell::build_pioneer()?;
         Ok(Self {
             pioneer,
@@ -49,10 +56,15 @@ impl Launcher {
 
     /// Runs a trial, and returns its figures.
     pub(super) fn run(&self, trial: &Trial) -> Result<Vec<f64>> {
-        let stats = self.folder.join("stats.json");
-        fs::write(&stats, "")?;
+        let stats: &[&str] = match trial.transport.path {
+            Path::Pioneer(_) => &["stats.json"],
+            Path::Machines => &["stats.machine0.json", "stats.machine1.json"],
+            Path::Stock(_) => &[],
+        };
+        let stats: Vec<_> = stats.iter().map(|name| self.folder.join(name)).collect();
+        stats.iter().try_for_each(|file| fs::write(file, ""))?;
         fs::write(self.folder.join("board"), "")?;
-        let mut command = self.command(trial);
+        let mut command = self.command(trial)?;
         let spelled = shell::spelled(&command);
         let output = command.stdin(Stdio::null()).output()?;
         let errors = String::from_utf8_lossy(&output.stderr);
@@ -64,8 +76,9 @@ impl Launcher {
         let printed = String::from_utf8_lossy(&output.stdout);
         let figures = figures(trial.program, &printed)
             .with_context(|| format!("`{spelled}` printed no figures, but:\n{printed}"))?;
-        if let Path::Pioneer(_) = trial.transport.path {
-            let crossed = shell::payload_bytes(&stats)?;
+        if !stats.is_empty() {
+            let crossed = stats.iter().map(|file| shell::payload_bytes(file));
+            let crossed = crossed.sum::<Result<u64>>()?;
             ensure!(
                 crossed >= least_payload(trial),
                 "only {crossed} bytes crossed the fabric in `{spelled}`"
@@ -74,7 +87,7 @@ impl Launcher {
         Ok(figures)
     }
 
-    fn command(&self, trial: &Trial) -> Command {
+    fn command(&self, trial: &Trial) -> Result<Command> {
         let mut command = Command::new("timeout");
         command
             .current_dir(&self.folder)
@@ -90,6 +103,19 @@ impl Launcher {
                 command.arg(&self.pioneer).args(["run", "-n", &ranks]);
                 command.args(["--topology", "ring:2", "--stats", "stats.json"]);
                 command.args(options.split_whitespace()).arg("--");
+            }
+            Path::Machines => {
+                let free = [
+                    TcpListener::bind("127.0.0.1:0")?,
+                    TcpListener::bind("127.0.0.1:0")?,
+                ];
+                let machines = format!("{},{}", free[0].local_addr()?, free[1].local_addr()?);
+                command
+                    .arg(mpi.program("mpiexec"))
+                    .args(mpi.on_loopback().split(' '));
+                command.args(["-n", &ranks]).arg(&self.pioneer);
+                command.args(["join", "-n", &ranks, "--machines", &machines]);
+                command.args(["--key-file", KEY_FILE, "--stats", "stats.json", "--"]);
             }
             Path::Stock(variables) => {
                 let yields = if trial.shares_two_cores() { "1" } else { "0" };
@@ -107,7 +133,7 @@ impl Launcher {
                 .args(["board", test])
                 .args(sizes.iter().map(usize::to_string));
         }
-        command
+        Ok(command)
     }
 }
 

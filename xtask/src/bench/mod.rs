@@ -8,6 +8,7 @@ mod plan;
 mod plot;
 mod report;
 pub(crate) mod ring;
+mod shapes;
 
 use std::collections::HashSet;
 use std::fs;
@@ -18,6 +19,7 @@ use procfs::{CpuInfo, Current};
 use self::launch::Launcher;
 use self::plan::{Path, Trial};
 use self::report::{Results, three_digits};
+use self::shapes::Suite;
 use crate::shell;
 
 const SWEEP: &str = "sweep";
@@ -37,11 +39,14 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let (mut rows, mut sweeps) = (plan::rows(), plan::sweeps());
+    let (mut rows, mut sweeps, mut suites) = (plan::rows(), plan::sweeps(), shapes::suites());
     check_names(
         "row",
         &args.rows,
-        rows.iter().map(|row| row.key).chain([SWEEP]),
+        rows.iter()
+            .map(|row| row.key)
+            .chain(suites.iter().map(|suite| suite.key))
+            .chain([SWEEP]),
     )?;
     let peers = rows
         .iter()
@@ -51,12 +56,16 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 
     let chosen = |names: &[String], key| names.is_empty() || names.iter().any(|name| name == key);
     let is_wanted = |trial: &Trial| {
-        matches!(trial.transport.path, Path::Pioneer(_)) || chosen(&args.peers, trial.transport.key)
+        !matches!(trial.transport.path, Path::Stock(_)) || chosen(&args.peers, trial.transport.key)
     };
     let plots = chosen(&args.rows, SWEEP);
     rows.retain(|row| chosen(&args.rows, row.key));
     for row in &mut rows {
         row.peers.retain(is_wanted);
+    }
+    suites.retain(|suite| chosen(&args.rows, suite.key));
+    for suite in &mut suites {
+        suite.peers.retain(|peer| chosen(&args.peers, peer.key));
     }
     for sweep in &mut sweeps {
         sweep.retain(|trial| plots && is_wanted(trial));
@@ -64,11 +73,21 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let in_rows = rows
         .iter()
         .flat_map(|row| [&row.subject].into_iter().chain(&row.peers));
-    let trials = distinct(in_rows.chain(sweeps.iter().flatten()).copied());
+    let trials = distinct(
+        in_rows
+            .chain(sweeps.iter().flatten())
+            .copied()
+            .chain(suites.iter().flat_map(Suite::trials)),
+    );
     let results = measure(trials, args.rounds)?;
 
     let (ratios, peers) = (results.ratio_table(&rows), results.peer_table(&rows));
-    let report = format!("{}\n\n{ratios}\n{peers}", conditions(args.rounds));
+    let mut report = format!("{}\n\n{ratios}\n{peers}", conditions(args.rounds));
+    report.extend(
+        suites
+            .iter()
+            .map(|suite| format!("\n{}", suite.report(&results))),
+    );
     let folder = shell::folder("bench")?;
     fs::write(folder.join("results.md"), &report)?;
     print!("{report}");

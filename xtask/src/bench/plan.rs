@@ -21,6 +21,8 @@ pub(super) struct Transport {
 pub(super) enum Path {
     /// Across two switches, with these further options of `pioneer run`.
     Pioneer(&'static str),
+    /// As two machines on loopback, with half the ranks each.
+    Machines,
     /// The MPI alone, with these variables.
     Stock(&'static str),
 }
@@ -52,6 +54,15 @@ const RELAY: Transport = transport(
     "Pioneer, relay",
     Mpich,
     Path::Pioneer("--boards relay"),
+);
+
+pub(super) const MACHINES: Transport =
+    transport("machines", "Pioneer, two machines", Mpich, Path::Machines);
+pub(super) const MACHINES_OPEN_MPI: Transport = transport(
+    "machines-ompi",
+    "Pioneer, two machines, Open MPI",
+    OpenMpi,
+    Path::Machines,
 );
 
 const MPICH_SHM: Transport = transport(
@@ -86,11 +97,17 @@ const UCX: Transport = transport(
     Mpich,
     Path::Stock("MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_CH4_NETMOD=ucx UCX_TLS=self,sm"),
 );
-const TCP: Transport = transport(
+pub(super) const TCP: Transport = transport(
     "ofi-tcp",
     "MPICH, libfabric tcp",
     Mpich,
     Path::Stock("MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp FI_TCP_IFACE=lo"),
+);
+pub(super) const BTL_TCP: Transport = transport(
+    "btl-tcp",
+    "Open MPI, btl tcp",
+    OpenMpi,
+    Path::Stock("OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo"),
 );
 const VADER: Transport = transport(
     "vader",
@@ -162,10 +179,11 @@ impl Trial {
 
     /// Whether its ranks all work at once, on two cores.
     pub(super) fn shares_two_cores(&self) -> bool {
-        matches!(
-            self.program,
-            Program::Weather | Program::Bench("allreduce" | "alltoall", _)
-        )
+        self.ranks > 2
+            && matches!(
+                self.program,
+                Program::Weather | Program::Bench("allreduce" | "alltoall", _)
+            )
     }
 }
 
@@ -255,6 +273,10 @@ pub(super) fn rows() -> Vec<Row> {
             ours(alltoall), on_each(alltoall, OPEN_MPI_OWN), None),
         row("one-lane", "64 KiB all-to-all on one lane, 8 ranks on 2 cores",
             on(alltoall, &ONE_LANE), on_each(alltoall, OPEN_MPI_OWN), None),
+        row("machines", "Weather example, two machines",
+            on((Program::Weather, 2), &MACHINES), on_each((Program::Weather, 2), &[&TCP, &BTL_TCP]), None),
+        row("machines", "8 B latency between machines with 64 idle peers, against none",
+            on(bench("latency", &[8], 130), &MACHINES), vec![on(latency, &MACHINES)], Some(1.2)),
         row("relay", "8 B latency through the relay",
             on(latency, &RELAY), on_each(latency, &[&TCP]), None),
         row("relay", "1 MiB bandwidth through the relay",

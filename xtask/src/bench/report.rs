@@ -28,9 +28,11 @@ impl Results {
     }
 
     /// Each round's ratio, in ascending order. Only figures of one round are compared.
-    fn ratios(&self, subject: &Trial, peer: &Trial) -> Vec<f64> {
+    pub(super) fn ratios(&self, subject: &Trial, peer: &Trial, index: usize) -> Vec<f64> {
         let rounds = self.0[subject].iter().zip(&self.0[peer]);
-        let mut ratios: Vec<_> = rounds.map(|(ours, theirs)| ours[0] / theirs[0]).collect();
+        let mut ratios: Vec<_> = rounds
+            .map(|(ours, theirs)| ours[index] / theirs[index])
+            .collect();
         ratios.sort_by(f64::total_cmp);
         ratios
     }
@@ -58,18 +60,11 @@ impl Results {
     }
 
     fn comparison(&self, row: &Row, peer: &Trial) -> String {
-        let ratios = self.ratios(&row.subject, peer);
+        let ratios = self.ratios(&row.subject, peer, 0);
         let range = format!("{:.2} to {:.2}", ratios[0], ratios[ratios.len() - 1]);
         let ratio = median(ratios);
         let target = row.target.map_or(String::new(), |target| {
-            let (bound, met) = match row.subject.more_is_better() {
-                true => ("at least", ratio >= target),
-                false => ("at most", ratio <= target),
-            };
-            format!(
-                "{bound} {target}: {}",
-                if met { "met" } else { "**missed**" }
-            )
+            verdict(ratio, target, row.subject.more_is_better())
         });
         let (figure, name) = (self.figure(peer), peer.transport.title);
         format!("{figure} ({name}) | {ratio:.2} | {range} | {target}")
@@ -115,6 +110,17 @@ impl Results {
             table
         }
     }
+}
+
+pub(super) fn verdict(ratio: f64, target: f64, more_is_better: bool) -> String {
+    let (bound, met) = match more_is_better {
+        true => ("at least", ratio >= target),
+        false => ("at most", ratio <= target),
+    };
+    format!(
+        "{bound} {target}: {}",
+        if met { "met" } else { "**missed**" }
+    )
 }
 
 pub(super) fn median(mut values: Vec<f64>) -> f64 {
