@@ -307,6 +307,13 @@ impl Slot {
         }
     }
 
+    /// Stores a descriptor's first word alone.
+    #[inline]
+    #[doc(hidden)]
+    pub fn write_header(&self, header: Header) {
+        self.0[0].store(header.0, Relaxed);
+    }
+
     /// The `length` bytes that start `offset` bytes into `slots`. Panics unless all lie inside.
     ///
     /// Whoever holds the slots by their queue's rules may read and write through the pointer.

@@ -1,10 +1,11 @@
 //! How a rank gets its NIC: one request and one answer on the fabric's socket.
 //!
-//! The socket then stays open and silent, so that each side notices the other's end.
+//! The socket then stays open, so that each side notices the other's end. It carries nothing more but
+//! the rank's TCP connections.
 
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::{MaybeUninit, offset_of};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
@@ -20,7 +21,7 @@ use crate::shared::layout::{Inbox, NicMemory, Pair, PeerState};
 use crate::shared::sync::Fences;
 
 /// Raise this whenever the meaning of the shared memory changes.
-const LAYOUT_VERSION: usize = 1;
+const LAYOUT_VERSION: usize = 2;
 /// Both sides must agree on this. The offsets catch most changes that forgot the version.
 const LAYOUT: u32 = digest(&[
     LAYOUT_VERSION,
@@ -159,4 +160,49 @@ pub fn refuse(rank: impl AsFd, reason: &str) {
     let answer = [&[REFUSED; 5], reason.as_bytes()].concat();
     // A rank that has gone needs no reason.
     let _ = send(rank, &answer, SendFlags::NOSIGNAL);
+}
+
+/// Goes with a TCP connection that the fabric sends a rank.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Handover {
+    pub(crate) peer: HostId,
+    pub(crate) generation: u32,
+}
+
+impl Handover {
+    /// Says whether it went. It does not if the rank has many others yet to take, or has ended.
+    pub(crate) fn send(self, rank: BorrowedFd<'_>, connection: BorrowedFd<'_>) -> bool {
+        let (bytes, files) = (
+            [self.peer.0, self.generation].map(u32::to_le_bytes),
+            [connection],
+        );
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&files));
+        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+        sendmsg(
+            rank,
+            &[IoSlice::new(bytes.as_flattened())],
+            &mut control,
+            flags,
+        )
+        .is_ok()
+    }
+
+    /// The next one, if it has come. Its connection is missing if this process is out of descriptors.
+    pub(crate) fn receive(fabric: BorrowedFd<'_>) -> Option<(Self, Option<OwnedFd>)> {
+        let mut bytes = [[0; 4]; 2];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let buffers = &mut [IoSliceMut::new(bytes.as_flattened_mut())];
+        let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
+        let received = recvmsg(fabric, buffers, &mut control, flags).ok()?;
+        let connection = match control.drain().next() {
+            Some(RecvAncillaryMessage::ScmRights(mut files)) => files.next(),
+            _ => None,
+        };
+        let [peer, generation] = bytes.map(u32::from_le_bytes);
+        let peer = HostId(peer);
+        (received.bytes > 0).then_some((Self { peer, generation }, connection))
+    }
 }

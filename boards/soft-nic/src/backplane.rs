@@ -12,9 +12,10 @@ use pioneer_protocol::{HostId, LaneId, LinkRate};
 use crate::attach::{self, AttachRequest, Stepping};
 use crate::bridge::Bridge;
 use crate::engine::Engine;
+use crate::remote::{Remote, RemotePeers, Sent};
 use crate::shared::Memory;
 use crate::shared::crosspoints::{Channel, Crosspoints};
-use crate::shared::layout::{NicMemory, PeerState};
+use crate::shared::layout::{NicMemory, PeerPath, PeerState};
 use crate::shared::wire::waiter;
 
 /// What an engine tells the fabric.
@@ -36,6 +37,10 @@ pub enum Call {
     },
     /// The fabric should step the NIC with [`Backplane::serve`], since its rank may not soon.
     Step,
+    /// The rank would like to hold messages back: answer with [`Remote::watch`].
+    Watch,
+    /// The rank cannot go on, for this reason.
+    Failed(&'static str),
 }
 
 /// What one NIC has taken from one peer.
@@ -52,6 +57,7 @@ pub struct Backplane {
     memory: Memory,
     /// The last channel on each lane of each host's link, which outlives its gate.
     channels: Vec<Vec<(Channel, ChannelId)>>,
+    remote: Vec<RemotePeers>,
 }
 
 impl Backplane {
@@ -62,29 +68,42 @@ impl Backplane {
         Ok(Self {
             memory: Memory::create(hosts, ports)?,
             channels: vec![Vec::new(); hosts],
+            remote: (0..hosts).map(|_| RemotePeers::default()).collect(),
         })
     }
 
-    /// Hands a rank its NIC. `is_framed` says which peers lie behind a byte link.
+    /// Hands a rank its NIC. `path` says how each peer is reached.
     ///
     /// Fails if the answer cannot be sent, as when the rank has ended.
     pub fn admit(
-        &self,
+        &mut self,
         rank: impl AsFd,
         request: AttachRequest,
         rate: LinkRate,
-        is_framed: impl Fn(HostId) -> bool,
+        path: impl Fn(HostId) -> PeerPath,
     ) -> io::Result<()> {
         let NicMemory { inbox, bar, .. } = self.host(request.host);
         let megabits = rate.bits_per_second() / 1_000_000;
         bar.link_rate.write(megabits as u32);
         let by_fabric = request.stepping == Stepping::Fabric;
         inbox.0.stepped_by_fabric.write(by_fabric.into());
-        for (peer, framed) in (0..self.channels.len() as u32).zip(&inbox.0.framed) {
-            framed.write(is_framed(HostId(peer)).into());
-        }
+        let peers = (0..self.channels.len() as u32).map(HostId);
+        (peers.clone().zip(&inbox.0.paths))
+            .for_each(|(peer, entry)| entry.write(path(peer) as u32));
         self.memory.prefault(request);
+        if peers.into_iter().any(|peer| path(peer) == PeerPath::Tcp) {
+            self.remote[request.host.index()].rank = Some(rank.as_fd().try_clone_to_owned()?);
+        }
         attach::admit(rank, &self.memory)
+    }
+
+    /// The connections of `host` to other machines.
+    pub fn remote(&mut self, host: HostId) -> Remote<'_> {
+        Remote {
+            shared: self.memory.shared(),
+            host,
+            peers: &mut self.remote[host.index()],
+        }
     }
 
     /// Puts every NIC back as it was made, but for its open channels. No rank may be attached.
@@ -154,6 +173,20 @@ impl Backplane {
             if mailbox.wants_step.disarm() {
                 call(Call::Step);
             }
+            if mailbox.wants_watch.disarm() {
+                call(Call::Watch);
+            }
+            if mailbox.out_of_descriptors.disarm() {
+                call(Call::Failed(
+                    "is out of descriptors: it needs one for each peer on another machine; raise \
+                     `ulimit -n`",
+                ));
+            }
+            if mailbox.bad_buffer.disarm() {
+                call(Call::Failed(
+                    "gave a message a buffer that is not valid memory",
+                ));
+            }
         }
     }
 
@@ -198,9 +231,7 @@ impl Backplane {
 
     /// Ends the sleep of `host`'s rank.
     pub fn wake(&self, host: HostId) {
-        let shared = self.memory.shared();
-        fence(SeqCst);
-        shared.wake(host);
+        self.memory.shared().fence_and_wake(host);
     }
 
     /// Steps a NIC for its rank, unless the rank is doing that itself.
@@ -224,6 +255,7 @@ impl Backplane {
         }
         engine.lock.try_as_fabric(shared.fences, || {
             nic.transmit();
+            self.remote[host.index()].connections.transmit(&nic);
             if rank_is_idle && !engine.backlog.is_empty() {
                 nic.request_credit(waiter::FABRIC);
                 shared.fences.heavy();
@@ -238,9 +270,11 @@ impl Backplane {
     /// are queued are then dropped, so that none arrives twice.
     pub fn evict_rank(&self, host: HostId) {
         let nic = Engine::in_fabric(self.memory.shared(), host);
-        if self.host(host).engine.lock.evict_rank() {
+        let was_stepping = self.host(host).engine.lock.evict_rank();
+        if was_stepping {
             nic.discard_all();
         }
+        self.remote[host.index()].evict_rank(&nic, was_stepping);
         // It may have ended between a queue's tail and the doorbell.
         nic.find_missed_work();
     }
@@ -252,8 +286,12 @@ impl Backplane {
 
     /// Whether `host`'s NIC holds a message that it could not send yet.
     pub fn has_backlog(&self, host: HostId) -> bool {
-        let mut backlog = self.host(host).engine.backlog.iter();
-        backlog.any(|peer| self.has_queued(host, peer))
+        let NicMemory { inbox, engine, .. } = self.host(host);
+        // Held messages are left to `Remote::look`.
+        (engine.backlog.iter()).any(|peer| self.has_queued(host, peer))
+            || inbox.0.tcp_changed.any()
+            || !(engine.tcp_backlog.is_empty()
+                || (engine.holds_messages.is_set() && inbox.0.fabric_watches.read() != 0))
     }
 
     /// Whether `host`'s doorbell is unanswered. That happens when the rank and the fabric try
@@ -283,6 +321,16 @@ impl Backplane {
         Received {
             frames: frames_received.get(),
             payload_bytes: bytes_received.get(),
+        }
+    }
+
+    /// What `host` has written to `peer`, which is on another machine.
+    pub fn sent(&self, host: HostId, peer: HostId) -> Sent {
+        let tcp = &self.memory.shared().pair(host, peer).tcp;
+        Sent {
+            frames: self.host(host).engine.peers[peer.index()].frames_sent.get(),
+            resent: tcp.resent.get(),
+            payload_bytes: tcp.payload_bytes.get(),
         }
     }
 
@@ -347,8 +395,10 @@ mod tests {
             backplane.memory.peers_to_prefault(request).len()
         };
         assert_eq!([2, 64, 65, 0, u32::MAX].map(prepared), [2, 64, 0, 0, 0]);
-        let elsewhere = &backplane.host(HOST).inbox.0.framed[10..];
-        elsewhere.iter().for_each(|framed| framed.write(1));
+        let elsewhere = &backplane.host(HOST).inbox.0.paths[10..];
+        elsewhere
+            .iter()
+            .for_each(|path| path.write(PeerPath::Tcp as u32));
         assert_eq!(prepared(100), 10);
     }
 

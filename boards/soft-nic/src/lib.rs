@@ -12,10 +12,14 @@ mod backplane;
 mod bridge;
 mod engine;
 mod rank;
+mod remote;
 mod shared;
 
 pub use attach::{AttachRequest, Stepping, refuse};
 pub use backplane::{Backplane, Call, Received};
 pub use bridge::{Bridge, BrokenRecord};
+pub use engine::tcp::TCP_MESSAGE_BYTES;
 pub use rank::SoftNic;
+pub use remote::{Remote, Sent};
 pub use shared::crosspoints::{Crosspoints, FarEnd, GlobalPort};
+pub use shared::layout::PeerPath;

@@ -1,9 +1,9 @@
 //! A NIC as its rank sees it: registers, queues, and the steps that stand in for hardware.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::io;
-use std::marker::PhantomData;
 use std::mem::transmute;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
@@ -13,11 +13,15 @@ use std::time::Duration;
 
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Bar, PeerQueues, Slot};
-use rustix::net::{RecvFlags, recv};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::attach::AttachRequest;
 use crate::engine::Engine;
-use crate::shared::sleep::Sleeper;
+use crate::engine::tcp::RankTcp;
+use crate::shared::signal::Interrupt;
+use crate::shared::sleep::{Sleeper, Steppable};
+use crate::shared::wake_socket::send_wakeup;
+use crate::shared::wire::waiter;
 use crate::shared::{Memory, current_core};
 
 /// One host's NIC, mapped into this process. Its memory stays in place until it is dropped.
@@ -26,8 +30,9 @@ pub struct SoftNic {
     engine: Engine<'static>,
     mapped: Arc<Mapped>,
     socket: UnixStream,
-    /// The engine's lock tells the rank from the fabric, but not one thread from another.
-    not_sync: PhantomData<Cell<()>>,
+    /// Present if it has peers on other machines. The cell also keeps a NIC from being `Sync`: the
+    /// engine's lock tells the rank from the fabric, but not one thread from another.
+    tcp: Option<Box<RefCell<RankTcp>>>,
 }
 
 /// What a NIC shares with its wakers, which may outlive it.
@@ -49,6 +54,7 @@ impl Mapped {
 impl Wake for Mapped {
     fn wake(self: Arc<Self>) {
         self.sleeper().wake();
+        send_wakeup(&self.memory.shared().host(self.id).inbox.0.wake_socket);
     }
 }
 
@@ -66,17 +72,28 @@ impl SoftNic {
         memory.prefault(request);
         let woken = AtomicBool::new(false);
         let mapped = Arc::new(Mapped { memory, id, woken });
+        // SAFETY: the NIC keeps `mapped`, which stays where it is. The engine runs only in the
+        // unsafe methods below, whose callers vouch for the transfers.
+        let engine = unsafe {
+            let engine = Engine::in_rank(mapped.memory.shared(), id);
+            transmute::<Engine<'_>, Engine<'static>>(engine)
+        };
+        let has_remote_peers = engine.peers().any(|peer| engine.is_remote(peer));
+        let tcp = has_remote_peers
+            .then(|| RankTcp::new(&engine))
+            .transpose()?;
         Ok(Self {
-            // SAFETY: the NIC keeps `mapped`, which stays where it is. The engine runs only in the
-            // unsafe methods below, whose callers vouch for the transfers.
-            engine: unsafe {
-                let engine = Engine::in_rank(mapped.memory.shared(), id);
-                transmute::<Engine<'_>, Engine<'static>>(engine)
-            },
+            engine,
             mapped,
             socket,
-            not_sync: PhantomData,
+            tcp: tcp.map(|tcp| Box::new(RefCell::new(tcp))),
         })
+    }
+
+    /// Whether `peer` is reached over TCP. Its messages may then be as long as
+    /// [`TCP_MESSAGE_BYTES`](crate::TCP_MESSAGE_BYTES).
+    pub fn is_remote(&self, peer: HostId) -> bool {
+        self.engine.is_remote(peer)
     }
 
     /// Whose NIC this is.
@@ -128,7 +145,7 @@ impl SoftNic {
         let engine = &self.engine;
         let answered = self.try_lock(
             #[inline(always)]
-            || engine.send_single_message(peer) || engine.answer_doorbell(),
+            || engine.send_single_message(peer) || self.send(peer),
         );
         if answered.is_none() {
             // The fabric is stepping the NIC, and may have read the doorbell before this ring.
@@ -145,7 +162,7 @@ impl SoftNic {
     pub unsafe fn step(&self) -> bool {
         let moved = self.try_lock(
             #[inline(always)]
-            || self.engine.step(),
+            || Steppable::step(self),
         );
         moved == Some(true)
     }
@@ -157,7 +174,7 @@ impl SoftNic {
     pub unsafe fn step_or_sleep(&self, timeout: Duration) -> bool {
         let Engine { shared, host, .. } = self.engine;
         let sleeper = self.mapped.sleeper();
-        sleeper.step_or_sleep(&self.engine, &host.engine.lock, shared.fences, timeout)
+        sleeper.step_or_sleep(self, &host.engine.lock, shared.fences, timeout)
     }
 
     /// Has the fabric's process step the NIC soon.
@@ -168,10 +185,14 @@ impl SoftNic {
     /// Has the fabric's process step the NIC, and sleeps until something has moved, for at most
     /// `timeout`. Says whether there may be work.
     pub fn request_step_and_sleep(&self, timeout: Duration) -> bool {
-        self.mapped.sleeper().sleep(timeout, || {
+        let sleeper = self.mapped.sleeper();
+        let last_look = || {
             // The request includes a full fence.
             self.request_step();
             Some(self.bar().events.waiting() > 0)
+        };
+        sleeper.sleep(timeout, last_look, |limit| {
+            self.block(sleeper.interrupt, limit)
         })
     }
 
@@ -199,8 +220,22 @@ impl SoftNic {
 
     /// Whether the fabric's process still runs. This is a system call.
     pub fn fabric_is_alive(&self) -> bool {
-        let flags = RecvFlags::DONTWAIT | RecvFlags::PEEK;
-        recv(&self.socket, &mut [0], flags) == Err(rustix::io::Errno::AGAIN)
+        let socket = &mut [PollFd::new(&self.socket, PollFlags::RDHUP)];
+        poll(socket, Some(&Timespec::default())) != Ok(1)
+    }
+
+    #[inline(never)]
+    fn send(&self, peer: HostId) -> bool {
+        let sent = self.engine.answer_doorbell();
+        if let Some(tcp) = &self.tcp {
+            (tcp.borrow_mut()).send(&self.engine, peer, self.socket.as_fd());
+        }
+        sent
+    }
+
+    #[inline(never)]
+    fn step_tcp(&self, tcp: &RefCell<RankTcp>) -> bool {
+        tcp.borrow_mut().step(&self.engine, self.socket.as_fd())
     }
 
     /// Runs `work` under the engine's lock, unless the fabric holds that.
@@ -208,5 +243,36 @@ impl SoftNic {
     fn try_lock(&self, work: impl FnOnce() -> bool) -> Option<bool> {
         let Engine { shared, host, .. } = self.engine;
         (host.engine.lock).try_as_rank(shared.fences, || self.awaits_channel(), work)
+    }
+}
+
+/// These run the engine, so only [`SoftNic::step`] and [`SoftNic::step_or_sleep`] call them.
+impl Steppable for SoftNic {
+    fn awaits_channel(&self) -> bool {
+        SoftNic::awaits_channel(self)
+    }
+
+    fn request_credit_wakeup(&self) {
+        self.engine.request_credit(waiter::RANK);
+    }
+
+    #[inline(always)]
+    fn step(&self) -> bool {
+        match &self.tcp {
+            None => self.engine.step(),
+            Some(tcp) => self.step_tcp(tcp),
+        }
+    }
+
+    fn has_events(&self) -> bool {
+        self.bar().events.waiting() > 0
+    }
+
+    fn block(&self, interrupt: &Interrupt, timeout: Duration) -> bool {
+        let Some(tcp) = &self.tcp else {
+            interrupt.sleep(timeout);
+            return false;
+        };
+        interrupt.is_armed() && tcp.borrow().sleep(&self.engine, timeout)
     }
 }

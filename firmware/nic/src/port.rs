@@ -8,7 +8,7 @@ use pioneer_protocol::frame::Header;
 use pioneer_protocol::link::{self, Event, Link};
 use pioneer_protocol::management::{Identity, Name, Query, Release, Reply};
 use pioneer_protocol::token::{ChannelId, Role};
-use pioneer_protocol::{Datagram, Frame, HostId, Instant, LaneId, PortId};
+use pioneer_protocol::{Datagram, Frame, HostId, Instant, LaneId, PortId, Token};
 
 use crate::peers::PeerMap;
 use crate::storage::{Full, Queue, Storage};
@@ -18,6 +18,8 @@ use crate::{Channels, Routing, Step};
 /// What a [`Port`] tells its owner.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
+    /// A channel from this peer has reached the NIC.
+    Incoming(HostId),
     /// As [`Step::Granted`], for a peer that has no stream.
     Granted(HostId, ChannelId),
     /// As [`Step::AwaitFirstFrame`].
@@ -176,7 +178,12 @@ impl<S: Storage, M: DerefMut<Target = [u8]>> Port<S, M> {
                 None => {}
                 Some(Event::Up(terms)) => self.channels.reset(terms.lanes),
                 Some(Event::Down) => self.channels.reset(0),
-                Some(Event::Token(token)) => self.channels.try_handle_token(now, &token)?,
+                Some(Event::Token(token)) => {
+                    self.channels.try_handle_token(now, &token)?;
+                    if let Token::Pioneer(_, request) = token {
+                        self.notify(Notice::Incoming(request.source));
+                    }
+                }
                 Some(Event::Datagram(datagram)) => self.handle_datagram(now, &datagram),
                 Some(Event::Frame(lane, frame)) => {
                     tap(frame);

@@ -30,18 +30,27 @@ impl CrosspointChips {
         self.first_ports.last().map_or(0, |&ports| ports as usize)
     }
 
-    /// Plugs in the cables between switches, and to the first `hosts` hosts.
+    /// Plugs in the cables between switches, and to the first `hosts` hosts. `runs` says which
+    /// switches are this machine's.
     pub(crate) fn lay_cables(
         &self,
         crosspoints: Crosspoints<'_>,
         topology: &Topology,
         hosts: usize,
+        runs: impl Fn(SwitchId) -> bool,
     ) {
-        let global_port = |end: End| Some(self.global_port(end.switch()?, end.port));
+        let port = |end: End| Some((end.switch()?, self.global_port(end.switch()?, end.port)));
+        let far_end = |(switch, port)| {
+            if runs(switch) {
+                FarEnd::Switch(port)
+            } else {
+                FarEnd::Machine
+            }
+        };
         for cable in topology.cables() {
-            if let [Some(a), Some(b)] = cable.ends().map(global_port) {
-                crosspoints.cable(a, FarEnd::Switch(b));
-                crosspoints.cable(b, FarEnd::Switch(a));
+            if let [Some(a), Some(b)] = cable.ends().map(port) {
+                crosspoints.cable(a.1, far_end(b));
+                crosspoints.cable(b.1, far_end(a));
             }
         }
         for host in topology.host_ids().take(hosts) {

@@ -6,7 +6,7 @@ use std::num::NonZero;
 use pioneer_fabric::managed::ManagedNetwork;
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::Loss;
-use pioneer_soft_nic::refuse;
+use pioneer_soft_nic::{PeerPath, Stepping, refuse};
 use tracing::{debug, info};
 
 use crate::nics::Nics;
@@ -42,12 +42,18 @@ impl Jobs {
         let mut attached = 0;
         for host in self.ranks.hosts_in(RankState::Attached) {
             attached += 1;
+            nics.backplane.remote(host).hand_over();
             let backplane = &nics.backplane;
             // A rank that only sends to other peers is away from its backlog too.
             if backplane.has_backlog(host) || (nics.is_away(host) && backplane.is_ringing(host)) {
                 backplane.serve(host, true);
             }
             nics.activity[host.index()] = Some(backplane.rank_activity(host));
+        }
+        for host in self.ranks.hosts_in(RankState::Exited) {
+            if nics.backplane.has_backlog(host) {
+                nics.backplane.serve(host, true);
+            }
         }
         nics.backplane.set_crowded(attached > self.cores);
         Ok(())
@@ -72,7 +78,15 @@ impl Jobs {
     /// Tells each peer of an exit once it has been sent all that the rank left for it.
     fn announce_exits(&mut self, nics: &mut Nics, network: &mut ManagedNetwork) {
         for &mut (host, ref mut peers) in &mut self.exited {
+            let is_connected = !nics.backplane.remote(host).awaits_first_connection();
             peers.retain(|&peer| {
+                if network.control().is_remote_pair(host, peer) {
+                    // A peer with a connection hears of it there, behind the last message.
+                    if is_connected {
+                        network.control_mut().announce_exit(host);
+                    }
+                    return !is_connected;
+                }
                 let has_undelivered = || {
                     nics.backplane.has_queued(host, peer)
                         || !(network.control().is_direct(host, peer)
@@ -125,6 +139,11 @@ impl Jobs {
                 RankState::Exited => {
                     "a fabric on several machines runs one job, and this rank has ended"
                 }
+                RankState::Absent
+                    if !is_on_one_machine && rank.request.stepping == Stepping::Fabric =>
+                {
+                    "across machines a NIC must be stepped by its rank"
+                }
                 RankState::Absent => {
                     self.attach(nics, network, rank)?;
                     continue;
@@ -162,14 +181,13 @@ impl Jobs {
         debug!(%host, "a rank attaches");
         self.size = rank.request.ranks;
         let rate = topology.cable(topology.host(host).cable).rate();
-        let is_framed = |peer: HostId| peer != host && !network.control().is_direct(host, peer);
+        let path = |peer: HostId| match network.control() {
+            control if control.is_remote_pair(host, peer) => PeerPath::Tcp,
+            control if peer == host || control.is_direct(host, peer) => PeerPath::Shared,
+            _ => PeerPath::Framed,
+        };
         // A rank that is gone before the answer shows as an exit.
-        let _ = (nics.backplane).admit(
-            &rank.socket,
-            rank.request,
-            rate.unwrap_or_default(),
-            is_framed,
-        );
+        let _ = (nics.backplane).admit(&rank.socket, rank.request, rate.unwrap_or_default(), path);
         self.ranks.attach(rank)
     }
 }

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use pioneer_fabric::Topology;
-use pioneer_fabric::managed::{Alert, ManagedNetwork, Output, Stats};
+use pioneer_fabric::managed::{Alert, Config, ManagedNetwork, Output, Stats};
+use pioneer_fabric::{SwitchId, Topology};
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::Loss;
 use pioneer_soft_nic::{Backplane, Call};
@@ -22,15 +22,25 @@ pub(crate) struct Nics {
     pub(crate) discards: Vec<bool>,
     /// Each rank's activity at the last tick, or `None` if it has exited.
     pub(crate) activity: Vec<Option<u64>>,
+    /// Pairs across machines that have begun to talk, by their host here.
+    pub(crate) wanted_connections: Vec<(HostId, HostId)>,
+    /// The ranks that may hold messages back.
+    watched: Vec<HostId>,
     calls: Vec<(HostId, Call)>,
     most_memory: u64,
 }
 
 impl Nics {
-    pub(crate) fn new(topology: &Topology, hosts: usize) -> io::Result<Self> {
+    pub(crate) fn new(config: &Config) -> io::Result<Self> {
+        let (topology, hosts, placement) = (&config.topology, config.hosts, &config.placement);
+        let runs = |id: SwitchId| {
+            placement
+                .as_ref()
+                .is_none_or(|p| p.of_switch[id.index()] == p.this)
+        };
         let chips = CrosspointChips::new(topology);
         let backplane = Backplane::new(hosts, chips.ports())?;
-        chips.lay_cables(backplane.crosspoints(), topology, hosts);
+        chips.lay_cables(backplane.crosspoints(), topology, hosts, runs);
         Ok(Self {
             backplane,
             chips,
@@ -38,6 +48,8 @@ impl Nics {
             traffic: Traffic::new(hosts),
             discards: vec![false; hosts],
             activity: vec![Some(0); hosts],
+            wanted_connections: Vec::new(),
+            watched: Vec::new(),
             calls: Vec::new(),
             most_memory: 0,
         })
@@ -72,12 +84,19 @@ impl Nics {
             Call::Peer(peer) if network.control().is_direct(host, peer) => {
                 self.traffic.follow(host, peer);
                 network.request_channel(host, peer);
+                self.want_connection(network, host, peer);
             }
             Call::Peer(peer) => {
                 self.send_stream(network, host, peer);
                 self.receive_stream(network, peer, host);
             }
             Call::Step => self.backplane.serve(host, self.is_away(host)),
+            Call::Watch => {
+                self.backplane.remote(host).watch();
+                self.watched
+                    .extend(Some(host).filter(|host| !self.watched.contains(host)));
+            }
+            Call::Failed(cause) => network.raise(Alert::Failed(format!("rank {host} {cause}"))),
             Call::Rejected {
                 source,
                 destination,
@@ -93,6 +112,28 @@ impl Nics {
         }
     }
 
+    fn want_connection(&mut self, network: &ManagedNetwork, host: HostId, peer: HostId) {
+        if network.control().is_remote_pair(host, peer) {
+            self.traffic.follow(peer, host);
+            self.wanted_connections.push((host, peer));
+        }
+    }
+
+    pub(crate) fn is_watching(&self) -> bool {
+        !self.watched.is_empty()
+    }
+
+    /// Writes the messages that ranks have held back and then left.
+    pub(crate) fn send_held_messages(&mut self) {
+        self.watched.retain(|&host| {
+            let has_left = self.backplane.remote(host).look();
+            if has_left == Some(true) {
+                self.backplane.serve(host, true);
+            }
+            has_left.is_some()
+        });
+    }
+
     /// Carries out a batch of outputs. Ranks see all of its crosspoints and gates change at once.
     pub(crate) fn carry_out(&mut self, network: &mut ManagedNetwork, outputs: &[Output]) {
         self.backplane.crosspoints().begin_changes();
@@ -106,6 +147,7 @@ impl Nics {
                     self.backplane.serve(host, self.is_away(host));
                     self.backplane.wake(host);
                 }
+                Output::Incoming { host, peer } => self.want_connection(network, host, peer),
                 Output::Readable { host, peer } => self.receive_stream(network, peer, host),
                 Output::Writable { host, peer } => self.send_stream(network, host, peer),
                 _ => {}

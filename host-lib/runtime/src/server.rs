@@ -18,6 +18,8 @@ use crate::ranks::Ranks;
 
 /// How often the fabric looks for ranks that have left messages behind in their NICs.
 const TICK: Duration = Duration::from_millis(5);
+/// The same, while a rank holds messages back to share a write. Two looks find one that it has left.
+const WATCH_PERIOD: Duration = Duration::from_micros(150);
 
 pub(crate) struct Server {
     pub(crate) live: LiveNetwork,
@@ -30,6 +32,7 @@ pub(crate) struct Server {
     has_faults: bool,
     bell_is_ringing: bool,
     next_tick: Instant,
+    next_look: Instant,
     outputs: Vec<Output>,
 }
 
@@ -45,7 +48,9 @@ impl Server {
                 "a job has at most {MAX_HOSTS} ranks, not {hosts}"
             )));
         }
-        let nics = Nics::new(&config.topology, hosts).map_err(|error| {
+        let tcp = machines.map(|machines| TcpCables::new(machines, &mut config));
+        let tcp = tcp.transpose()?;
+        let nics = Nics::new(&config).map_err(|error| {
             Error::new(format!(
                 "cannot map the memory of {hosts} NICs: {error}; is `ulimit -v` or `ulimit -f` set?"
             ))
@@ -53,9 +58,8 @@ impl Server {
         let ranks = Ranks::listen(socket, hosts).map_err(|error| {
             Error::new(format!("cannot listen at {}: {error}", socket.display()))
         })?;
-        let tcp = machines.map(|machines| TcpCables::new(machines, &mut config));
         Ok(Self {
-            tcp: tcp.transpose()?,
+            tcp,
             has_faults: !config.faults.is_empty(),
             live: LiveNetwork::start(config)?,
             nics,
@@ -64,6 +68,7 @@ impl Server {
             warnings: Vec::new(),
             bell_is_ringing: false,
             next_tick: Instant::ZERO,
+            next_look: Instant::ZERO,
             outputs: Vec::new(),
         })
     }
@@ -75,8 +80,9 @@ impl Server {
         if self.bell_is_ringing {
             let _ = rustix::io::read(backplane.bell(), &mut [0; 8]);
         }
-        let due =
-            (self.tcp.iter().map(TcpCables::next_deadline)).fold(self.next_tick, Instant::min);
+        let due = (self.tcp.iter().map(TcpCables::next_deadline))
+            .chain(self.nics.is_watching().then_some(self.next_look))
+            .fold(self.next_tick, Instant::min);
         let wait = match backplane.arm_bell() {
             true => self.live.timeout().min(due - self.live.now()),
             false => Duration::ZERO,
@@ -117,6 +123,10 @@ impl Server {
                 self.advance(now);
             }
         }
+        if now >= self.next_look {
+            self.next_look = now + WATCH_PERIOD;
+            self.nics.send_held_messages();
+        }
         if now >= self.next_tick {
             self.next_tick = now + TICK;
             if self.has_faults {
@@ -133,10 +143,9 @@ impl Server {
     fn advance(&mut self, now: Instant) {
         let epoch = self.live.network.control().epoch();
         loop {
-            let tcp = &mut self.tcp;
-            (tcp.iter_mut()).for_each(|tcp| tcp.receive(&mut self.live.network, now));
+            self.receive_from_machines(now);
             self.live.advance(now);
-            (tcp.iter_mut()).for_each(|tcp| tcp.transmit(&mut self.live.network));
+            (self.tcp.iter_mut()).for_each(|tcp| tcp.transmit(&mut self.live.network));
             (self.outputs).extend(std::iter::from_fn(|| self.live.next_output()));
             if self.outputs.is_empty() {
                 break;
@@ -157,6 +166,16 @@ impl Server {
                 }
             }
         }
+    }
+
+    fn receive_from_machines(&mut self, now: Instant) {
+        let (Some(tcp), network, nics) = (&mut self.tcp, &mut self.live.network, &mut self.nics)
+        else {
+            return;
+        };
+        (nics.wanted_connections.drain(..)).for_each(|(host, peer)| tcp.want(network, host, peer));
+        tcp.receive(network, now);
+        tcp.update_nics(network, &mut nics.backplane);
     }
 
     fn fail(&mut self, message: String) {

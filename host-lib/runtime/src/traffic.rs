@@ -4,18 +4,19 @@ use std::collections::HashMap;
 
 use pioneer_fabric::managed::{ManagedNetwork, Stats};
 use pioneer_protocol::HostId;
-use pioneer_soft_nic::{Backplane, Received};
+use pioneer_soft_nic::{Backplane, Sent};
 
 #[derive(Clone, Copy, Default)]
 struct HostTotals {
     payload_bytes: u64,
     direct_frames: u64,
+    resent_frames: u64,
     rejected_frames: u64,
 }
 
 pub(crate) struct Traffic {
     /// What was last read of each pair that has talked, by sender and receiver.
-    pairs: HashMap<(HostId, HostId), Received>,
+    pairs: HashMap<(HostId, HostId), Sent>,
     totals: Vec<HostTotals>,
 }
 
@@ -38,7 +39,17 @@ impl Traffic {
     /// Reads the engines' counters, and books direct traffic to the links of its present route.
     pub(crate) fn read(&mut self, backplane: &Backplane, network: &mut ManagedNetwork) {
         for (&(from, to), last) in &mut self.pairs {
-            let now = backplane.received(to, from);
+            // A pair is counted at its receiver, unless that is on another machine.
+            let received = backplane.received(to, from);
+            let now = match network.control().is_local(to) {
+                true => Sent {
+                    frames: received.frames,
+                    resent: 0,
+                    payload_bytes: received.payload_bytes,
+                },
+                false => backplane.sent(from, to),
+            };
+            self.totals[from.index()].resent_frames += now.resent.saturating_sub(last.resent);
             let frames = now.frames.saturating_sub(last.frames);
             let bytes = now.payload_bytes.saturating_sub(last.payload_bytes);
             *last = now;
@@ -54,7 +65,7 @@ impl Traffic {
     pub(crate) fn restart(&mut self) {
         self.pairs
             .values_mut()
-            .for_each(|last| *last = Received::default());
+            .for_each(|last| *last = Sent::default());
     }
 
     pub(crate) fn add_to(&self, stats: &mut Stats) {
@@ -62,6 +73,7 @@ impl Traffic {
             let totals = self.totals[host.host as usize];
             host.payload_bytes += totals.payload_bytes;
             host.frames += totals.direct_frames;
+            host.retransmits += totals.resent_frames;
             host.rejected_frames += totals.rejected_frames;
         }
         stats.sum();

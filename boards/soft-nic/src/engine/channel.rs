@@ -1,12 +1,12 @@
 //! Finds the wire to a peer: checks the gate, and asks for a channel when it is closed.
 
 use pioneer_protocol::HostId;
-use pioneer_protocol::nic::{Header, MAX_HOSTS};
+use pioneer_protocol::nic::{Header, Kind, MAX_HOSTS};
 
 use super::window::window;
 use super::{Engine, Reach};
-use crate::shared::crosspoints::Channel;
-use crate::shared::layout::PeerState;
+use crate::shared::crosspoints::{ANOTHER_MACHINE, Channel};
+use crate::shared::layout::{PeerPath, PeerState};
 use crate::shared::wire::{Credit, Wire};
 
 /// How a frame leaves the NIC.
@@ -83,7 +83,7 @@ impl<'a> Engine<'a> {
     fn path(&self, peer: HostId) -> Path {
         if peer == self.id {
             Path::Loopback
-        } else if self.host.inbox.0.framed[peer.index()].read() != 0 {
+        } else if self.host.inbox.0.reaches(peer, PeerPath::Framed) {
             Path::Port
         } else {
             Path::Channel
@@ -106,6 +106,31 @@ impl<'a> Engine<'a> {
             return Some((path, peer));
         }
         let (_, state) = self.peer(peer);
+        let has_credit = || (self.wire(path, peer).credit(header, window(state))).is_some();
+        Some((path, self.find_channel(peer, has_credit)?))
+    }
+
+    /// Whether a channel is open to `peer`, which is on another machine. If not, it asks for one as
+    /// [`Engine::find_channel`] does.
+    pub(super) fn has_channel_to_machine(
+        &self,
+        peer: HostId,
+        has_credit: impl FnOnce() -> bool,
+    ) -> bool {
+        let (_, state) = self.peer(peer);
+        if !self.gate_is_open(state) && self.find_channel(peer, has_credit).is_none() {
+            return false;
+        }
+        let leaves = state.exit_host.get() == u64::from(ANOTHER_MACHINE.0);
+        if !leaves {
+            self.reject(peer, state, Header::new(Kind::Message, self.id, 0));
+        }
+        leaves
+    }
+
+    /// Where a newly granted channel to `peer` leads. Without one, it asks for one.
+    fn find_channel(&self, peer: HostId, has_credit: impl FnOnce() -> bool) -> Option<HostId> {
+        let (_, state) = self.peer(peer);
         let granted = Channel(self.host.inbox.0.grants[peer.index()].read());
         if u64::from(granted.0) != state.channel.get() {
             let exit_host = self.shared.crosspoints.walk(self.id, granted);
@@ -121,12 +146,11 @@ impl<'a> Engine<'a> {
             self.set_token_pending(state, false);
             if let (true, Some(exit_host)) = (open, exit_host) {
                 state.exit_host.set(exit_host.0.into());
-                return Some((path, exit_host));
+                return Some(exit_host);
             }
         }
         // Without credit the channel would hold its lanes and carry nothing, so none is asked for.
-        let has_credit = || self.wire(path, peer).credit(header, window(state));
-        if !state.token_pending.is_set() && has_credit().is_some() {
+        if !state.token_pending.is_set() && has_credit() {
             self.set_token_pending(state, true);
             if self.reach == Reach::Process {
                 self.host.engine.lock.promise_full_fence();
@@ -134,6 +158,13 @@ impl<'a> Engine<'a> {
             self.shared.call_port(self.id, peer);
         }
         None
+    }
+
+    /// Has the next frame for `peer` look for its grant again, or ask for a channel.
+    pub(crate) fn forget_channel(&self, peer: HostId) {
+        let (_, state) = self.peer(peer);
+        state.channel.set(0);
+        self.set_token_pending(state, false);
     }
 
     pub(super) fn set_token_pending(&self, state: &PeerState, out: bool) {

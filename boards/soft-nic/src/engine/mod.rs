@@ -5,6 +5,7 @@
 
 mod channel;
 mod receive;
+pub(crate) mod tcp;
 mod transmit;
 mod window;
 
@@ -13,9 +14,7 @@ use pioneer_protocol::nic::{Descriptor, EVENT_SLOTS, MAX_HOSTS, PeerRegisters, S
 
 use crate::shared::Shared;
 use crate::shared::crosspoints::Gates;
-use crate::shared::layout::{NicMemory, Pair, PeerState};
-use crate::shared::sleep::Steppable;
-use crate::shared::wire::waiter;
+use crate::shared::layout::{NicMemory, Pair, PeerPath, PeerState};
 
 /// Which memory a step can touch.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,6 +76,18 @@ impl<'a> Engine<'a> {
         (&self.host.bar.peers[index], &self.host.engine.peers[index])
     }
 
+    /// Whether `peer` is reached over TCP, and so is left to [`tcp`].
+    #[inline]
+    pub(crate) fn is_remote(&self, peer: HostId) -> bool {
+        self.host.inbox.0.reaches(peer, PeerPath::Tcp)
+    }
+
+    #[cold]
+    fn report_bad_buffer(&self) {
+        self.host.mailbox.0.bad_buffer.arm();
+        self.shared.call_fabric(self.id);
+    }
+
     #[inline]
     fn can_post(&self) -> bool {
         self.host.bar.events.waiting() < EVENT_SLOTS
@@ -101,23 +112,5 @@ impl<'a> Engine<'a> {
         }
         (self.reach == Reach::Process)
             .then(|| std::ptr::with_exposed_provenance_mut(transfer.address as usize))
-    }
-}
-
-impl Steppable for Engine<'_> {
-    fn awaits_channel(&self) -> bool {
-        self.host.engine.tokens_pending.is_set()
-    }
-
-    fn request_credit_wakeup(&self) {
-        self.request_credit(waiter::RANK);
-    }
-
-    fn step(&self) -> bool {
-        Engine::step(self)
-    }
-
-    fn has_events(&self) -> bool {
-        self.host.bar.events.waiting() > 0
     }
 }

@@ -233,7 +233,7 @@ impl Engine<'_> {
     }
 
     #[cold]
-    fn reject(&self, peer: HostId, state: &PeerState, header: Header) {
+    pub(super) fn reject(&self, peer: HostId, state: &PeerState, header: Header) {
         self.host.mailbox.0.rejected_frames.fetch_add(1, Relaxed);
         state.rejected_destination.set(header.host().0.into());
         self.host.mailbox.0.rejected.raise(peer.index());

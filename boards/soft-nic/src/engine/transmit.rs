@@ -90,12 +90,13 @@ impl<'a> Engine<'a> {
             .for_each(|peer| self.add_to_backlog(peer));
     }
 
-    /// Drops everything that waits to be sent.
+    /// Drops everything that waits to be sent on this machine or as frames.
     pub(crate) fn discard_all(&self) {
-        self.peers().for_each(|peer| self.discard_queues(peer));
+        (self.peers().filter(|&peer| !self.is_remote(peer)))
+            .for_each(|peer| self.discard_queues(peer));
     }
 
-    fn peers(&self) -> impl Iterator<Item = HostId> {
+    pub(crate) fn peers(&self) -> impl Iterator<Item = HostId> {
         (0..self.shared.hosts.len() as u32).map(HostId)
     }
 
@@ -105,12 +106,15 @@ impl<'a> Engine<'a> {
         registers.messages.waiting() | registers.sends.waiting() != 0
     }
 
-    #[cold]
-    fn add_to_backlog(&self, peer: HostId) {
+    #[inline(never)]
+    pub(super) fn add_to_backlog(&self, peer: HostId) {
         let (_, state) = self.peer(peer);
         if !state.in_backlog.is_set() {
             state.in_backlog.set(1);
-            self.host.engine.backlog.push(peer);
+            match self.is_remote(peer) {
+                true => self.host.engine.tcp_backlog.push(peer),
+                false => self.host.engine.backlog.push(peer),
+            }
         }
     }
 
@@ -119,6 +123,8 @@ impl<'a> Engine<'a> {
         let (registers, state) = self.peer(peer);
         if state.lost.is_set() {
             self.discard_queues(peer);
+            return false;
+        } else if self.is_remote(peer) {
             return false;
         }
         let mut sent = self.send_messages(peer);
@@ -132,7 +138,7 @@ impl<'a> Engine<'a> {
     }
 
     #[cold]
-    fn discard_queues(&self, peer: HostId) {
+    pub(super) fn discard_queues(&self, peer: HostId) {
         let (registers, state) = self.peer(peer);
         for queue in [&registers.messages, &registers.sends] {
             queue.head.write(queue.tail.read());

@@ -52,7 +52,12 @@ pub enum FarEnd {
     Switch(GlobalPort),
     /// To a NIC.
     Host(HostId),
+    /// To a switch of another machine.
+    Machine,
 }
+
+/// Where a walk ends that leaves this machine.
+pub(crate) const ANOTHER_MACHINE: HostId = HostId(u32::MAX);
 
 /// A channel as its gate knows it: the lane, and a serial number that is not zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,6 +137,7 @@ impl<'a> Crosspoints<'a> {
     pub fn cable(&self, global_port: GlobalPort, far_end: FarEnd) {
         let value = match far_end {
             FarEnd::Switch(other) => u64::from(other.0),
+            FarEnd::Machine => TO_HOST | u64::from(ANOTHER_MACHINE.0),
             FarEnd::Host(host) => {
                 self.host_ports[host.index()].write(u64::from(global_port.0) + 1);
                 TO_HOST | u64::from(host.0)

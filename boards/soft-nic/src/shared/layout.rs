@@ -15,6 +15,7 @@ use super::mapping::{Atomics, Mapping};
 use super::ring::CachePadded;
 use super::signal::{Flags, Interrupt};
 use super::sync::AtomicU64;
+use super::tcp::TcpState;
 use super::wire::Wire;
 
 const REGISTERED_BYTES: usize = 64 << 20;
@@ -124,7 +125,7 @@ impl NicMemory {
         let (inbox, engine) = (&self.inbox.0, &self.engine);
         for registers in [
             &inbox.grants,
-            &inbox.framed,
+            &inbox.paths,
             &engine.backlog.peers,
             &engine.watched.peers,
         ] {
@@ -153,8 +154,38 @@ pub(crate) struct Inbox {
     pub(crate) losses: [Register; MAX_HOSTS],
     /// The newest channel to each peer.
     pub(crate) grants: [Register; MAX_HOSTS],
-    /// Set for peers that are reached by a byte link.
-    pub(crate) framed: [Register; MAX_HOSTS],
+    /// The [`PeerPath`] of each peer.
+    pub(crate) paths: [Register; MAX_HOSTS],
+    /// Peers on other machines whose sending half needs a look, as for a new connection.
+    pub(crate) tcp_changed: HostFlags,
+    /// How many connections the fabric has sent the rank.
+    pub(crate) handed_over: Register,
+    /// Set while the fabric looks for held messages at short intervals.
+    pub(crate) fabric_watches: Register,
+    /// How often it has found some.
+    pub(crate) left_behind: Register,
+    /// Set once the rank has ended.
+    pub(crate) has_exited: Register,
+    /// The name of the rank's [`WakeSocket`](super::wake_socket::WakeSocket), if it has one. The rank writes this.
+    pub(crate) wake_socket: RelaxedU64,
+}
+
+impl Inbox {
+    #[inline]
+    pub(crate) fn reaches(&self, peer: HostId, path: PeerPath) -> bool {
+        self.paths[peer.index() % MAX_HOSTS].read() == path as u32
+    }
+}
+
+/// How the data of two hosts travels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PeerPath {
+    /// Through a ring in shared memory, from engine to engine.
+    Shared = 0,
+    /// Through the NICs' ports and the firmware, as frames.
+    Framed = 1,
+    /// Over a TCP connection of their own, from engine to engine.
+    Tcp = 2,
 }
 
 /// What an engine writes for the fabric to read.
@@ -169,6 +200,12 @@ pub(crate) struct Mailbox {
     pub(crate) rejected_frames: AtomicU64,
     /// Armed when the fabric should step the NIC, since the rank may make no call for long.
     pub(crate) wants_step: Interrupt,
+    /// Armed when the rank would like to hold messages back.
+    pub(crate) wants_watch: Interrupt,
+    /// Armed when the rank had no descriptor left for a connection.
+    pub(crate) out_of_descriptors: Interrupt,
+    /// Armed when the kernel could not reach a transfer's memory.
+    pub(crate) bad_buffer: Interrupt,
 }
 
 /// The engine's own state. Only whoever holds `lock` changes the rest.
@@ -187,6 +224,11 @@ pub(crate) struct EngineState {
     /// Peers whose rings each step polls.
     pub(crate) watched: PeerList,
     pub(crate) peers: [PeerState; MAX_HOSTS],
+    /// As `backlog`, for peers on other machines.
+    pub(crate) tcp_backlog: PeerList,
+    /// How many messages the rank has held back to share a write, and whether any still is.
+    pub(crate) messages_held: RelaxedU64,
+    pub(crate) holds_messages: RelaxedU64,
 }
 
 /// What an engine knows of one peer.
@@ -242,6 +284,7 @@ pub(crate) struct Pair {
     pub(crate) queues: PeerQueues,
     /// From the sender's engine to its port, for a peer behind a byte link.
     pub(crate) departures: Wire,
+    pub(crate) tcp: TcpState,
 }
 
 impl Pair {

@@ -10,6 +10,8 @@ pub(crate) mod ring;
 pub(crate) mod signal;
 pub(crate) mod sleep;
 pub(crate) mod sync;
+pub(crate) mod tcp;
+pub(crate) mod wake_socket;
 pub(crate) mod wire;
 
 use std::io;
@@ -21,7 +23,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use crate::attach::AttachRequest;
 use crosspoints::Crosspoints;
-use layout::{Common, NicMemory, Pair};
+use layout::{Common, NicMemory, Pair, PeerPath};
 use mapping::Mapping;
 use sleep::{flag_if_unwatched, is_polled};
 use sync::Fences;
@@ -122,10 +124,10 @@ impl Memory {
             0 => hosts,
             ranks => ranks.min(hosts),
         };
-        let framed = &self.shared.host(request.host).inbox.0.framed;
+        let inbox = &self.shared.host(request.host).inbox.0;
         let peers = (0..ranks as u32).map(HostId);
         let peers: Vec<_> = peers
-            .filter(|peer| framed[peer.index()].read() == 0)
+            .filter(|&peer| inbox.reaches(peer, PeerPath::Shared))
             .collect();
         match peers.len() <= MOST_PREFAULTED_RANKS {
             true => peers,
@@ -218,7 +220,14 @@ impl<'a> Shared<'a> {
         } else if inbox.interrupt.is_armed() {
             inbox.woken_from.write(current_core());
             inbox.interrupt.fire();
+            wake_socket::send_wakeup(&inbox.wake_socket);
         }
+    }
+
+    /// As [`Shared::wake`], for what has just been stored.
+    pub(crate) fn fence_and_wake(&self, host: HostId) {
+        Fences::SYMMETRIC.heavy();
+        self.wake(host);
     }
 
     /// Tells `host`'s engine that `peer` is lost. It first takes what that peer has already sent.
@@ -226,8 +235,7 @@ impl<'a> Shared<'a> {
         let inbox = &self.host(host).inbox.0;
         inbox.losses[peer.index()].write(loss as u32);
         inbox.lost.raise(peer.index());
-        Fences::SYMMETRIC.heavy();
-        self.wake(host);
+        self.fence_and_wake(host);
     }
 
     /// Makes sure that `to` will notice the frames just written to `wire`.

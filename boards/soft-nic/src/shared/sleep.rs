@@ -28,6 +28,11 @@ pub(crate) trait Steppable {
     fn step(&self) -> bool;
     /// Whether an event waits for the driver.
     fn has_events(&self) -> bool;
+    /// Blocks until `interrupt` fires, for at most `timeout`. Says whether something else ended that.
+    fn block(&self, interrupt: &Interrupt, timeout: Duration) -> bool {
+        interrupt.sleep(timeout);
+        false
+    }
 }
 
 /// The two words through which a rank's sleep is ended.
@@ -43,15 +48,18 @@ impl Sleeper<'_> {
     /// Sleeps for at most `timeout`, unless `last_look` finds work. Says whether there may be work.
     ///
     /// `last_look` runs with the interrupt armed, and must fence before it looks. If it cannot
-    /// look it gives `None`, and the sleep is a short one.
-    pub(crate) fn sleep(self, timeout: Duration, last_look: impl FnOnce() -> Option<bool>) -> bool {
+    /// look it gives `None`, and the sleep is a short one. `block` is as [`Steppable::block`].
+    pub(crate) fn sleep(
+        self,
+        timeout: Duration,
+        last_look: impl FnOnce() -> Option<bool>,
+        block: impl FnOnce(Duration) -> bool,
+    ) -> bool {
         self.interrupt.arm();
         let found = last_look();
-        let has_work = self.woken.swap(false, AcqRel) || found == Some(true);
-        if !has_work {
-            let limit = found.map_or(timeout.min(LOCK_RETRY), |_| timeout);
-            self.interrupt.sleep(limit);
-        }
+        let has_work = self.woken.swap(false, AcqRel)
+            || found == Some(true)
+            || block(found.map_or(timeout.min(LOCK_RETRY), |_| timeout));
         !self.interrupt.disarm() || has_work
     }
 
@@ -70,9 +78,12 @@ impl Sleeper<'_> {
             }
             engine.step()
         };
-        self.sleep(timeout, || {
+        let last_look = || {
             let moved = lock.try_as_rank(fences, || engine.awaits_channel(), step);
             engine.has_events().then_some(true).or(moved)
+        };
+        self.sleep(timeout, last_look, |limit| {
+            engine.block(self.interrupt, limit)
         })
     }
 

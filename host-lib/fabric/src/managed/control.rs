@@ -26,6 +26,8 @@ struct Report {
     down: BTreeSet<u32>,
     /// Its ranks have all ended, so nobody needs to reach them.
     is_finished: bool,
+    /// Its hosts whose ranks have ended, and whose last messages are on their connections.
+    exited: BTreeSet<u32>,
 }
 
 /// One machine's view of the cables, and the routes that follow from it.
@@ -47,6 +49,7 @@ pub struct ControlPlane {
     has_changed: bool,
     /// Other machines may not know all of `reports`.
     has_updates: bool,
+    new_exits: Vec<HostId>,
     epoch: Epoch,
     reroutes: u64,
     split_deadline: Option<Instant>,
@@ -82,6 +85,7 @@ impl ControlPlane {
             starting_until: Instant::ZERO,
             has_changed: false,
             has_updates: true,
+            new_exits: Vec::new(),
             epoch: Epoch(0),
             reroutes: 0,
             split_deadline: None,
@@ -119,9 +123,20 @@ impl ControlPlane {
         host.index() < self.hosts && self.runs(self.topology.host(host).switch)
     }
 
-    /// Whether the data of two hosts goes by crosspoints, and not by streams. It never changes, and
-    /// is the same in both directions.
+    /// Whether the data of two hosts goes past the firmware, and not by streams. It never changes,
+    /// and is the same in both directions.
     pub fn is_direct(&self, a: HostId, b: HostId) -> bool {
+        self.shares_memory(a, b) || self.is_remote_pair(a, b)
+    }
+
+    /// Whether two hosts are a direct pair of which just one is on this machine.
+    pub fn is_remote_pair(&self, a: HostId, b: HostId) -> bool {
+        self.has_crosspoints
+            && a.max(b).index() < self.hosts
+            && self.is_local(a) != self.is_local(b)
+    }
+
+    fn shares_memory(&self, a: HostId, b: HostId) -> bool {
         self.has_crosspoints
             && self.is_local(a)
             && self.is_local(b)
@@ -190,11 +205,39 @@ impl ControlPlane {
         self.reports.iter().all(|report| report.is_finished)
     }
 
+    /// Whether `machine` has called [`finish`](Self::finish).
+    pub fn has_finished(&self, machine: usize) -> bool {
+        self.reports[machine].is_finished
+    }
+
+    /// Tells the other machines that the rank of `host` has ended.
+    pub fn announce_exit(&mut self, host: HostId) {
+        if self.reports[self.placement.this].exited.insert(host.0) {
+            self.new_exits.push(host);
+            self.has_updates = true;
+        }
+    }
+
+    /// Whether the rank of `host` is known to have ended.
+    pub fn has_exited(&self, host: HostId) -> bool {
+        let machine = self.machine_of(self.topology.host(host).switch);
+        self.reports[machine].exited.contains(&host.0)
+    }
+
+    /// The hosts whose exits have become known since the last call.
+    pub fn take_exits(&mut self) -> Vec<HostId> {
+        std::mem::take(&mut self.new_exits)
+    }
+
     /// Takes in the reports that another machine knows.
     pub fn merge(&mut self, bytes: &[u8]) {
         let heard: Vec<Report> = postcard::from_bytes(bytes).unwrap_or_default();
         for (known, heard) in self.reports.iter_mut().zip(heard) {
-            if (heard.changes, heard.is_finished) > (known.changes, known.is_finished) {
+            let version =
+                |report: &Report| (report.changes, report.is_finished, report.exited.len());
+            if version(&heard) > version(known) {
+                let exits = heard.exited.difference(&known.exited);
+                self.new_exits.extend(exits.copied().map(HostId));
                 *known = heard;
                 self.has_updates = true;
             }
@@ -318,7 +361,7 @@ impl ControlPlane {
         };
         (0..hosts)
             .flat_map(|b| (0..b).map(move |a| (HostId(a), HostId(b))))
-            .filter(move |&(a, b)| self.is_direct(a, b) && (leaves(a, b) || leaves(b, a)))
+            .filter(move |&(a, b)| self.shares_memory(a, b) && (leaves(a, b) || leaves(b, a)))
     }
 
     /// The hosts of the job that are cut off from its largest group, and a phrase that says so.
@@ -359,7 +402,7 @@ impl Routing for ControlPlane {
     fn request(&self, source: HostId, destination: HostId) -> Option<Request> {
         let routes = self.manager.routes();
         let route = routes.route(source, destination).ok()?;
-        if self.leaves_machine(source, &route) && self.is_direct(source, destination) {
+        if self.shares_memory(source, destination) && self.leaves_machine(source, &route) {
             return None;
         }
         Some(Request {

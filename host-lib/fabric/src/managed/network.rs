@@ -392,7 +392,7 @@ impl ManagedNetwork {
 
     fn apply(&mut self, change: Change) {
         if let Change::Reboot(switch) = change {
-            if !self.control().runs(switch) {
+            if !self.control().runs(switch) || self.nodes.net.booting().contains(&switch) {
                 return;
             }
             self.totals.note_reboot(&self.nodes, switch);

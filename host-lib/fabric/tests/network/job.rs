@@ -204,7 +204,10 @@ impl Job {
                 (flow.channel, flow.has_used) = (Some(channel), false);
             }
             // Pairs report their first frames unasked, and look at their streams in every step.
-            Output::AwaitFirstFrame { .. } | Output::Readable { .. } | Output::Writable { .. } => {}
+            Output::AwaitFirstFrame { .. }
+            | Output::Incoming { .. }
+            | Output::Readable { .. }
+            | Output::Writable { .. } => {}
             _ => self.outputs.push(output),
         }
     }

@@ -126,6 +126,7 @@ impl Framed {
                     channel,
                 },
                 Notice::AwaitFirstFrame(lane) => Output::AwaitFirstFrame { host, lane },
+                Notice::Incoming(peer) => Output::Incoming { host, peer },
                 Notice::Readable(peer) => Output::Readable { host, peer },
                 Notice::Writable(peer) => Output::Writable { host, peer },
                 Notice::Reply(number, reply) => Output::Reply {

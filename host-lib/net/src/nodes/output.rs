@@ -68,6 +68,13 @@ pub enum Output {
         /// The channel on the sender's link.
         channel: ChannelId,
     },
+    /// A channel has reached a NIC on a byte link.
+    Incoming {
+        /// The receiver.
+        host: HostId,
+        /// The sender.
+        peer: HostId,
+    },
     /// More of a stream has arrived.
     Readable {
         /// The receiver.

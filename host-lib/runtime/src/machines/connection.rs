@@ -2,14 +2,14 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
-use pioneer_fabric::CableId;
 use pioneer_protocol::Instant;
 
-use super::handshake::{Handshake, Introduction};
+use super::handshake::{Handshake, Introduction, Purpose};
 use super::list::Key;
 
 /// The time in which a connection must finish its handshake, and later say anything at all.
@@ -41,7 +41,7 @@ impl Connection {
         registry: &Registry,
         (mut stream, address): (TcpStream, SocketAddr),
         (key, own): (&Key, Introduction),
-        dialled: Option<CableId>,
+        dialled: Option<Purpose>,
     ) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         registry.register(
@@ -69,7 +69,7 @@ impl Connection {
     pub(super) fn shake_hands(
         &mut self,
         now: Instant,
-    ) -> io::Result<Option<(CableId, Introduction)>> {
+    ) -> io::Result<Option<(Purpose, Introduction)>> {
         let refused = |why| io::Error::new(ErrorKind::PermissionDenied, why);
         loop {
             let read = self.read_once();
@@ -92,6 +92,15 @@ impl Connection {
             if !has_read {
                 return self.check_deadline(now).map(|()| None);
             }
+        }
+    }
+
+    /// Gives up a connection whose handshake is over, for a NIC to use.
+    pub(super) fn into_socket(mut self, registry: &Registry) -> io::Result<OwnedFd> {
+        registry.deregister(&mut self.stream)?;
+        match self.output.is_empty() {
+            true => Ok(self.stream.into()),
+            false => Err(ErrorKind::WriteZero.into()),
         }
     }
 
@@ -135,7 +144,9 @@ impl Connection {
     /// Says whether there was anything to read.
     fn read_once(&mut self) -> io::Result<bool> {
         let mut buffer = [0; READ_SIZE];
-        match self.stream.read(&mut buffer) {
+        let most =
+            (self.handshake.as_ref()).map_or(READ_SIZE, |h| h.next_length() - self.input.len());
+        match self.stream.read(&mut buffer[..most]) {
             Ok(0) => Err(io::Error::new(ErrorKind::UnexpectedEof, "it hung up")),
             Ok(count) => self.input.write_all(&buffer[..count]).map(|()| true),
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),

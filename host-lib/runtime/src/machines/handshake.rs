@@ -1,4 +1,4 @@
-//! Mutual challenge and response, which opens every TCP cable.
+//! Mutual challenge and response, which opens every TCP connection.
 //!
 //! ```text
 //! listener   MAGIC, nonce
@@ -11,16 +11,43 @@
 
 use hmac::{Hmac, Mac};
 use pioneer_fabric::CableId;
+use pioneer_protocol::HostId;
 use sha2::Sha256;
 
 use super::list::Key;
 
 /// Its last byte is the version of the handshake and of the records that follow.
-const MAGIC: &[u8; 8] = b"PIONEER\x01";
+const MAGIC: &[u8; 8] = b"PIONEER\x02";
 const NONCE: usize = 16;
 const PROOF: usize = 32;
 const CHALLENGE: usize = MAGIC.len() + NONCE;
 const CLAIM: usize = size_of::<u32>() + 2 * size_of::<u64>() + NONCE;
+
+/// What a connection is to carry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Cable(CableId),
+    /// The data of a host of the listener's and one of the dialler's.
+    Pair([HostId; 2]),
+}
+
+impl Purpose {
+    const PAIR: u32 = 1 << 31;
+
+    fn encode(self) -> u32 {
+        match self {
+            Self::Cable(cable) => cable.0,
+            Self::Pair([listener, dialler]) => Self::PAIR | listener.0 << 16 | dialler.0,
+        }
+    }
+
+    fn decode(word: u32) -> Self {
+        match word.checked_sub(Self::PAIR) {
+            Some(hosts) => Self::Pair([hosts >> 16, hosts & 0xffff].map(HostId)),
+            None => Self::Cable(CableId(word)),
+        }
+    }
+}
 
 /// What a fabric process says of itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,17 +68,17 @@ pub(super) struct Handshake {
     key: Key,
     own: Introduction,
     nonce: [u8; NONCE],
-    /// The cable that we dialled, if we did.
-    dialled: Option<CableId>,
+    /// What we dialled for, if we did.
+    dialled: Option<Purpose>,
     transcript: Vec<u8>,
 }
 
 impl Handshake {
-    /// Starts a handshake for the cable that we `dialled`, or else as the listener.
+    /// Starts a handshake for what we `dialled`, or else as the listener.
     pub(super) fn new(
         key: &Key,
         own: Introduction,
-        dialled: Option<CableId>,
+        dialled: Option<Purpose>,
         output: &mut Vec<u8>,
     ) -> std::io::Result<Self> {
         let mut nonce = [0; NONCE];
@@ -72,13 +99,13 @@ impl Handshake {
     }
 
     /// Takes its own messages from the front of `input`. Once the peer has proved the key, it
-    /// returns the peer's cable and introduction.
+    /// returns the purpose and the peer's introduction.
     pub(super) fn advance(
         &mut self,
         input: &mut Vec<u8>,
         output: &mut Vec<u8>,
-    ) -> Result<Option<(CableId, Introduction)>, &'static str> {
-        if let Some(cable) = self.dialled.filter(|_| self.transcript.is_empty()) {
+    ) -> Result<Option<(Purpose, Introduction)>, &'static str> {
+        if let Some(purpose) = self.dialled.filter(|_| self.transcript.is_empty()) {
             if input.len() < CHALLENGE {
                 return Ok(None);
             }
@@ -86,7 +113,7 @@ impl Handshake {
                 return Err("it is not a Pioneer fabric of this version");
             }
             self.transcript.extend(input.drain(..CHALLENGE));
-            self.prove(Role::Dialler, cable, output);
+            self.prove(Role::Dialler, purpose, output);
         }
         let Some(message) = input.get(..CLAIM + PROOF) else {
             return Ok(None);
@@ -103,16 +130,24 @@ impl Handshake {
             .map_err(|_| "it did not prove the job's key")?;
 
         let number = |bytes: &[u8]| bytes.iter().fold(0, |n, &byte| n << 8 | u64::from(byte));
-        let cable = CableId(number(&claim[..4]) as u32);
+        let purpose = Purpose::decode(number(&claim[..4]) as u32);
         let peer = Introduction {
             fabric: number(&claim[4..12]),
             process: number(&claim[12..20]),
         };
         input.drain(..CLAIM + PROOF);
         if self.dialled.is_none() {
-            self.prove(Role::Listener, cable, output);
+            self.prove(Role::Listener, purpose, output);
         }
-        Ok(Some((cable, peer)))
+        Ok(Some((purpose, peer)))
+    }
+
+    /// How long the peer's next message is. What follows it may be for a rank to read.
+    pub(super) fn next_length(&self) -> usize {
+        match self.transcript.is_empty() {
+            true => CHALLENGE,
+            false => CLAIM + PROOF,
+        }
     }
 
     /// Whether we have sent our proof and wait for the listener's.
@@ -120,10 +155,10 @@ impl Handshake {
         self.dialled.is_some() && !self.transcript.is_empty()
     }
 
-    fn prove(&mut self, role: Role, cable: CableId, output: &mut Vec<u8>) {
+    fn prove(&mut self, role: Role, purpose: Purpose, output: &mut Vec<u8>) {
         let Introduction { fabric, process } = self.own;
         let claim = [
-            &cable.0.to_be_bytes()[..],
+            &purpose.encode().to_be_bytes()[..],
             &fabric.to_be_bytes(),
             &process.to_be_bytes(),
             &self.nonce,
@@ -146,7 +181,7 @@ impl Handshake {
 mod tests {
     use super::*;
 
-    const CABLE: CableId = CableId(7);
+    const CABLE: Purpose = Purpose::Cable(CableId(7));
     const LISTENER: Introduction = Introduction {
         fabric: 1,
         process: 2,
@@ -156,7 +191,7 @@ mod tests {
         process: u64::MAX,
     };
 
-    fn start(secret: u8, dialled: Option<CableId>) -> (Handshake, Vec<u8>) {
+    fn start(secret: u8, dialled: Option<Purpose>) -> (Handshake, Vec<u8>) {
         let (key, mut output) = (Key::new([secret; 16]).unwrap(), Vec::new());
         let own = if dialled.is_some() { DIALLER } else { LISTENER };
         (
@@ -211,7 +246,7 @@ mod tests {
     fn converse(
         rng: &mut fastrand::Rng,
         damaged: usize,
-    ) -> Result<(CableId, Introduction), &'static str> {
+    ) -> Result<(Purpose, Introduction), &'static str> {
         let ((listener, mut said), (dialler, _)) = (start(1, None), start(1, Some(CABLE)));
         let (mut sides, mut position) = ([dialler, listener], 0);
         let mut learnt = None;

@@ -3,6 +3,8 @@
 mod connection;
 mod handshake;
 mod list;
+mod members;
+mod pairs;
 mod tcp;
 #[cfg(test)]
 mod tests;

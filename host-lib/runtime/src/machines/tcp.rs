@@ -3,20 +3,24 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
 
 use mio::net::{TcpListener, TcpStream};
+use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token};
-use pioneer_fabric::managed::{Alert, Config, Error, ManagedNetwork};
+use pioneer_fabric::managed::{Alert, Boards, Config, Error, ManagedNetwork};
 use pioneer_fabric::{CableId, SwitchId};
-use pioneer_protocol::{Instant, PortId};
+use pioneer_protocol::{HostId, Instant, PortId};
+use pioneer_soft_nic::Backplane;
 use sha2::{Digest, Sha256};
 use tracing::debug;
 
 use super::connection::{Connection, Record};
-use super::handshake::Introduction;
+use super::handshake::{Introduction, Purpose};
 use super::list::Machines;
+use super::members::Members;
+use super::pairs::{Dialler, Pairs, is_out_of_descriptors, out_of_descriptors};
 
 /// The time between attempts to dial.
 const REDIAL: Duration = Duration::from_millis(100);
@@ -36,18 +40,20 @@ struct TcpCable {
     /// When to dial next. Never, if the other machine does the dialling or the cable is cut.
     dial_at: Option<Instant>,
     is_cut: bool,
-    peer_process: Option<u64>,
     last_complaint: String,
 }
 
 pub(crate) struct TcpCables {
     machines: Machines,
-    own: Introduction,
+    members: Members,
     poll: Poll,
     events: Events,
     listener: Option<TcpListener>,
     strangers: VecDeque<Connection>,
     cables: BTreeMap<CableId, TcpCable>,
+    pairs: Pairs,
+    /// `receive` has run since the NICs were last told of their connections.
+    pairs_need_update: bool,
     reports: Vec<u8>,
     heartbeat_at: Instant,
     turned_away: u64,
@@ -77,7 +83,6 @@ impl TcpCables {
                         connection: None,
                         dial_at: (machine < machines.this).then_some(Instant::ZERO),
                         is_cut: false,
-                        peer_process: None,
                         last_complaint: String::new(),
                     };
                     cables.insert(id, cable);
@@ -89,6 +94,7 @@ impl TcpCables {
             "{} {} {lanes} {of_switch:?} {ends:?}",
             config.hosts, config.engine
         );
+        shared.push_str(&config.boards.to_string());
         shared.extend(config.roots.iter().map(|root| format!(" {}", root.index())));
         shared.extend(config.torus_config.as_ref().map(ToString::to_string));
         let own = Introduction {
@@ -101,16 +107,25 @@ impl TcpCables {
         let address = machines.all[machines.this].address;
         let cannot_listen = |cause| Error::new(format!("cannot listen on {address}: {cause}"));
         let poll = Poll::new().map_err(cannot_listen)?;
-        let is_dialled = cables.values().any(|cable| cable.machine > machines.this);
+        let pairs = Pairs::new().map_err(cannot_listen)?;
+        let hangups = &mut SourceFd(&pairs.descriptor().as_raw_fd());
+        (poll
+            .registry()
+            .register(hangups, Token(0), Interest::READABLE))
+        .map_err(cannot_listen)?;
+        let is_dialled = cables.values().any(|cable| cable.machine > machines.this)
+            || (config.boards == Boards::Crosspoint && machines.this + 1 < machines.all.len());
         let listener = is_dialled.then(|| listen(address, poll.registry()));
         Ok(Self {
             listener: listener.transpose().map_err(cannot_listen)?,
             machines,
-            own,
+            members: Members::new(own),
             poll,
             events: Events::with_capacity(1024),
             strangers: VecDeque::new(),
             cables,
+            pairs,
+            pairs_need_update: false,
             reports: Vec::new(),
             heartbeat_at: Instant::ZERO,
             turned_away: 0,
@@ -132,7 +147,10 @@ impl TcpCables {
             None => cable.dial_at,
         });
         let of_strangers = self.strangers.front().map(|stranger| stranger.deadline);
-        (of_cables.chain(of_strangers)).fold(self.heartbeat_at, Instant::min)
+        (of_cables
+            .chain(of_strangers)
+            .chain(self.pairs.next_deadline()))
+        .fold(self.heartbeat_at, Instant::min)
     }
 
     /// Accepts, dials and reads whatever is ready, and gives it to the network.
@@ -151,9 +169,31 @@ impl TcpCables {
                 self.hang_up(network, id, &error);
             }
         }
+        let dialler = &mut Dialler {
+            machines: &self.machines,
+            members: &mut self.members,
+            registry: self.poll.registry(),
+        };
+        self.pairs.dial(network, dialler);
+        self.pairs_need_update = true;
         if now >= self.heartbeat_at {
             self.heartbeat_at = now + HEARTBEAT;
             self.repeat_reports();
+        }
+    }
+
+    /// Has `host` connected to `peer`, which is on another machine, if that is up to this one.
+    pub(crate) fn want(&mut self, network: &ManagedNetwork, host: HostId, peer: HostId) {
+        self.pairs.want(network, (host, peer));
+    }
+
+    /// Gives the NICs their new connections, and takes away those that have ended.
+    pub(crate) fn update_nics(&mut self, network: &mut ManagedNetwork, nics: &mut Backplane) {
+        if std::mem::take(&mut self.pairs_need_update) {
+            self.pairs.update_nics(network, nics);
+        }
+        for host in network.control_mut().take_exits() {
+            self.pairs.note_exit(network, nics, host);
         }
     }
 
@@ -188,8 +228,16 @@ impl TcpCables {
 
     fn accept(&mut self, network: &mut ManagedNetwork) {
         let now = network.now();
-        while let Some(Ok(socket)) = self.listener.as_ref().map(TcpListener::accept) {
-            let identity = (&self.machines.key, self.own);
+        while let Some(accepted) = self.listener.as_ref().map(TcpListener::accept) {
+            let socket = match accepted {
+                Ok(socket) => socket,
+                Err(error) if is_out_of_descriptors(&error) => {
+                    return network.raise(out_of_descriptors(self.pairs.count()));
+                }
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
+                Err(_) => return,
+            };
+            let identity = (&self.machines.key, self.members.own);
             self.strangers.extend(Connection::open(
                 now,
                 self.poll.registry(),
@@ -207,7 +255,18 @@ impl TcpCables {
 
     fn question(&mut self, network: &mut ManagedNetwork, mut stranger: Connection) {
         let (id, peer) = match stranger.shake_hands(network.now()) {
-            Ok(Some(proven)) => proven,
+            Ok(Some((Purpose::Cable(id), peer))) => (id, peer),
+            Ok(Some((Purpose::Pair(hosts), peer))) => {
+                let (address, socket) =
+                    (stranger.address, stranger.into_socket(self.poll.registry()));
+                let members = &mut self.members;
+                let accepted = socket
+                    .and_then(|socket| self.pairs.accept(network, hosts, (members, peer), socket));
+                if let Err(error) = accepted {
+                    self.turn_away(network, address, &error.to_string());
+                }
+                return;
+            }
             Ok(None) => return self.strangers.push_back(stranger),
             Err(error) => return self.turn_away(network, stranger.address, &error.to_string()),
         };
@@ -223,7 +282,7 @@ impl TcpCables {
                 "it dialled a cable that does not end here",
             );
         };
-        if let Err(error) = cable.admit(self.own, peer) {
+        if let Err(error) = self.members.admit(cable.machine, peer) {
             return self.turn_away(network, stranger.address, &error.to_string());
         }
         if cable.is_cut {
@@ -246,14 +305,14 @@ impl TcpCables {
             let address = self.machines.all[cable.machine].address;
             let (socket, identity) = (
                 (TcpStream::connect(address)?, address),
-                (&self.machines.key, self.own),
+                (&self.machines.key, self.members.own),
             );
             cable.connection = Some(Connection::open(
                 now,
                 self.poll.registry(),
                 socket,
                 identity,
-                Some(id),
+                Some(Purpose::Cable(id)),
             )?);
         }
         if let Some(mut connection) = cable
@@ -261,7 +320,7 @@ impl TcpCables {
             .take_if(|connection| !connection.is_trusted())
         {
             if let Some((_, peer)) = connection.shake_hands(now)? {
-                cable.admit(self.own, peer)?;
+                self.members.admit(cable.machine, peer)?;
                 connection.send(Record::Reports, &self.reports);
                 network.set_connected(id, true);
                 debug!(cable.machine, "connected to a machine");
@@ -316,18 +375,6 @@ impl TcpCable {
         self.connection
             .as_mut()
             .filter(|connection| connection.is_trusted())
-    }
-
-    /// Checks that a holder of the key is also part of this very job.
-    fn admit(&mut self, own: Introduction, peer: Introduction) -> io::Result<()> {
-        let why = if peer.fabric != own.fabric {
-            "its topology, ranks, routing, lanes or list of machines differs from ours"
-        } else if *self.peer_process.get_or_insert(peer.process) != peer.process {
-            "its fabric process has restarted since the job began"
-        } else {
-            return Ok(());
-        };
-        Err(io::Error::new(ErrorKind::PermissionDenied, why))
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Bar, PeerQueues, Slot};
-use pioneer_soft_nic::{AttachRequest, SoftNic, Stepping};
+use pioneer_soft_nic::{AttachRequest, SoftNic, Stepping, TCP_MESSAGE_BYTES};
 
 use super::{Access, Device, Unmappable, forward_to_soft_nic};
 
@@ -37,6 +37,10 @@ impl InlineNic {
 // SAFETY: a soft NIC's memory stays in place, and only steps in this process reach mapped memory.
 unsafe impl Device for InlineNic {
     forward_to_soft_nic!();
+
+    fn long_messages(&self, peer: HostId) -> Option<usize> {
+        self.nic.is_remote(peer).then_some(TCP_MESSAGE_BYTES)
+    }
 
     unsafe fn map(&self, memory: *mut [u8], _: Access) -> Result<u64, Unmappable> {
         Ok(memory.expose_provenance() as u64)

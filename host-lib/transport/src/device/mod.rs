@@ -46,6 +46,12 @@ pub(crate) unsafe trait Device: Send + UnwindSafe {
     /// The buffers in which `peer`'s messages arrive.
     fn receive_buffers(&self, peer: HostId) -> &[Slot];
 
+    /// How long a message to `peer` may be, if that is more than the usual. A device offers this
+    /// where a round trip costs more than copying so much.
+    fn long_messages(&self, _peer: HostId) -> Option<usize> {
+        None
+    }
+
     /// Gives the address under which the NIC reaches `memory`, or a copy of it, in a transfer.
     ///
     /// # Safety

@@ -28,6 +28,8 @@ pub(crate) use transfer::TransferError;
 
 /// An empty message queue starts over once it is this many slots in, so that it stays in cache.
 const REWIND_AFTER: usize = 96;
+/// The same for a queue that never empties, because messages stay in it for a round trip.
+const BUSY_REWIND_AFTER: usize = 2048;
 /// How long a send waits for the NIC to read a rewind, before it calls the queue full.
 const REWIND_TIMEOUT: Duration = Duration::from_secs(1);
 const REWIND_RETRY: Duration = Duration::from_micros(20);
@@ -41,8 +43,8 @@ pub(crate) enum NicEvent<'a> {
     },
     /// The oldest send transfer to this peer is done.
     Sent(HostId),
-    /// The oldest receive transfer from this peer is done.
-    Filled(HostId),
+    /// The oldest receive transfer from this peer is done. One that had no buffer gives its bytes.
+    Filled(HostId, Vec<u8>),
     /// Nothing more goes to or comes from this peer, and its transfers are given back.
     Lost(HostId, Loss),
 }
@@ -91,6 +93,11 @@ impl Driver {
         u64::from(self.bar.link_rate.read()) * 1_000_000
     }
 
+    /// As [`Device::long_messages`](crate::device::Device::long_messages).
+    pub(crate) fn long_messages(&self, peer: HostId) -> Option<usize> {
+        self.device.long_messages(peer)
+    }
+
     /// The fast path of [`Driver::send_message`], for an inline payload and an empty queue.
     /// Otherwise it changes nothing and gives false.
     #[inline(always)]
@@ -119,7 +126,8 @@ impl Driver {
 
     /// Copies a message into the registered buffers. From there it arrives whatever the caller does.
     ///
-    /// Fails if the peer's queue has no room for it. Panics if it exceeds [`MESSAGE_BYTES`].
+    /// Fails if the peer's queue has no room for it. Panics if it exceeds [`MESSAGE_BYTES`] and
+    /// [`Driver::long_messages`].
     #[inline(never)]
     pub(crate) fn send_message(
         &self,
@@ -128,7 +136,21 @@ impl Driver {
         immediate: [u64; 2],
         payload: &[u8],
     ) -> Result<(), QueueFull> {
-        assert!(payload.len() <= MESSAGE_BYTES);
+        self.queue_message(to, kind, immediate, payload)?;
+        self.ring_doorbell(to);
+        Ok(())
+    }
+
+    /// As [`Driver::send_message`], but the NIC hears of it only with what is next sent to `to`.
+    #[inline]
+    pub(crate) fn queue_message(
+        &self,
+        to: HostId,
+        kind: Kind,
+        immediate: [u64; 2],
+        payload: &[u8],
+    ) -> Result<(), QueueFull> {
+        assert!(payload.len() <= MESSAGE_BYTES || Some(payload.len()) <= self.long_messages(to));
         let header = Header::new(kind, to, payload.len());
         let needed = 1 + header.payload_slots();
         let queue = &self.registers(to).messages;
@@ -137,11 +159,12 @@ impl Driver {
         let (head, mut tail) = (queue.head.read(), queue.tail.read());
         let mut index = tail as usize % MESSAGE_SLOTS;
         let rewind = index + needed > MESSAGE_SLOTS
-            || (head == tail && index >= REWIND_AFTER && index >= needed);
+            || (head == tail && index >= REWIND_AFTER && index >= needed)
+            || (index >= BUSY_REWIND_AFTER && self.is_only_unacknowledged(to, head, tail));
         let skipped = if rewind { MESSAGE_SLOTS - index } else { 0 };
         if tail.wrapping_sub(head) as usize + skipped + needed > MESSAGE_SLOTS {
             self.await_rewind(to, head)?;
-            return self.send_message(to, kind, immediate, payload);
+            return self.queue_message(to, kind, immediate, payload);
         }
         if rewind {
             slots[index].write(&Descriptor::bare(Kind::Rewind, to));
@@ -157,7 +180,6 @@ impl Driver {
             unsafe { ptr::copy_nonoverlapping(payload.as_ptr(), target, payload.len()) };
         }
         queue.tail.write(tail.wrapping_add(needed as u32));
-        self.ring_doorbell(to);
         Ok(())
     }
 
@@ -258,6 +280,18 @@ impl Driver {
         doorbell.write(Doorbell(doorbell.read()).next(peer).0);
         // SAFETY: as in `poll`.
         unsafe { self.device.ring_doorbell(peer) };
+    }
+
+    /// Whether the queue of a distant peer holds little, beside the free slots before it.
+    #[cold]
+    fn is_only_unacknowledged(&self, to: HostId, head: u32, tail: u32) -> bool {
+        let (before, held) = (
+            head as usize % MESSAGE_SLOTS,
+            tail.wrapping_sub(head) as usize,
+        );
+        before >= BUSY_REWIND_AFTER.max(2 * held)
+            && before + held < MESSAGE_SLOTS
+            && self.long_messages(to).is_some()
     }
 
     /// Waits for the NIC to read on from `head`, if a rewind lies there.

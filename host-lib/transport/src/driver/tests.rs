@@ -115,7 +115,7 @@ fn events(driver: &Driver, count: usize, others: &[&Driver]) -> Vec<Seen> {
                     payload,
                 } => Seen::Message(from, immediate, payload.to_vec()),
                 NicEvent::Sent(peer) => Seen::Sent(peer),
-                NicEvent::Filled(peer) => Seen::Filled(peer),
+                NicEvent::Filled(peer, _) => Seen::Filled(peer),
                 NicEvent::Lost(peer, loss) => Seen::Lost(peer, loss),
             });
         });

@@ -22,7 +22,8 @@ pub(crate) enum TransferError {
 pub(super) struct Mappings {
     /// Each with its bytes, which must outlive the transfer.
     sends: VecDeque<(u64, Source)>,
-    receives: VecDeque<u64>,
+    /// Each with the memory of the driver's own that it fills, if any, and how much of that.
+    receives: VecDeque<(u64, Vec<u8>, usize)>,
 }
 
 impl Driver {
@@ -54,7 +55,22 @@ impl Driver {
         let (queue, slots) = (&self.registers(from).receives, &self.queues(from).receives);
         // SAFETY: a region stays lent until its completion, which follows the mapping's end.
         let address = unsafe { self.post_transfer(queue, slots, memory, Access::Write) }?;
-        self.mappings(from).receives.push_back(address);
+        self.mappings(from)
+            .receives
+            .push_back((address, Vec::new(), 0));
+        Ok(())
+    }
+
+    /// As [`Driver::receive_transfer`], into new memory that [`NicEvent::Filled`] hands over.
+    pub(crate) fn receive_owned(&self, from: HostId, length: usize) -> Result<(), TransferError> {
+        let mut bytes = Vec::with_capacity(length);
+        let memory = std::ptr::slice_from_raw_parts_mut(bytes.as_mut_ptr(), length);
+        let (queue, slots) = (&self.registers(from).receives, &self.queues(from).receives);
+        // SAFETY: the vector is kept, untouched, until the mapping ends.
+        let address = unsafe { self.post_transfer(queue, slots, memory, Access::Write) }?;
+        self.mappings(from)
+            .receives
+            .push_back((address, bytes, length));
         Ok(())
     }
 
@@ -82,15 +98,20 @@ impl Driver {
                 Some(NicEvent::Sent(peer))
             }
             Kind::Filled => {
-                self.device.unmap(receives.pop_front()?, true);
-                Some(NicEvent::Filled(peer))
+                let (address, mut bytes, length) = receives.pop_front()?;
+                self.device.unmap(address, true);
+                // SAFETY: that much was reserved, and the NIC has written all of it.
+                unsafe { bytes.set_len(length) };
+                Some(NicEvent::Filled(peer, bytes))
             }
             Kind::Lost => {
                 let unmap = |address| self.device.unmap(address, false);
                 sends
                     .drain(..)
                     .for_each(|(address, _source)| unmap(address));
-                receives.drain(..).for_each(unmap);
+                receives
+                    .drain(..)
+                    .for_each(|(address, _bytes, _)| unmap(address));
                 Some(NicEvent::Lost(peer, Loss::from_code(code)?))
             }
             _ => None,

@@ -1,5 +1,6 @@
 //! Hands an endpoint that has been used to a new owner.
 
+use super::receive::Filling;
 use super::send::Queued;
 use super::{CompletionKind, Endpoint};
 
@@ -25,11 +26,21 @@ impl Endpoint {
                 Queued::Eager(_, _, completion) => Some(completion),
                 Queued::Control(_) => None,
             });
+            let pending = peer
+                .pending
+                .iter_mut()
+                .map(|transfer| &mut transfer.filling);
+            let receives = pending
+                .chain(&mut peer.filling)
+                .filter_map(|filling| match filling {
+                    Filling::Receive(completion) => Some(completion),
+                    Filling::Landing(_) => None,
+                });
             backlog
                 .chain(peer.streaming.iter_mut().flatten())
-                .chain(peer.matched.iter_mut().map(|offer| &mut offer.completion))
-                .chain(&mut peer.filling)
+                .chain(receives)
         });
+        let unfinished = unfinished.chain(protocol.landings.receives_mut());
         for completion in unfinished.chain(protocol.offers.completions_mut()) {
             completion.context = context;
         }

@@ -9,6 +9,7 @@ use pioneer_protocol::nic::INLINE_BYTES;
 
 use super::message::Pattern;
 use super::packet::OfferId;
+use super::push::LandingId;
 use super::queue::Queue;
 use super::{Envelope, Selector, Status};
 use crate::Region;
@@ -54,6 +55,7 @@ pub(super) enum Payload {
     Inline([u8; INLINE_BYTES]),
     Copied(Box<[u8]>),
     AtSender(OfferId),
+    Pushed(LandingId),
 }
 
 impl Default for Payload {

@@ -7,6 +7,7 @@ mod matching;
 mod message;
 mod packet;
 mod protocol;
+mod push;
 mod queue;
 mod receive;
 mod send;
@@ -91,7 +92,7 @@ impl Endpoint {
             cause,
         })?);
         Ok(Self {
-            protocol: Protocol::new(driver.hosts()),
+            protocol: Protocol::new(&driver),
             backoff: Backoff::new(Instant::now()),
             driver,
         })

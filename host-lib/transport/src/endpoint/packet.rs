@@ -8,6 +8,7 @@ const EAGER: u8 = 0;
 const OFFER: u8 = 1;
 const ACCEPT: u8 = 2;
 const ALLOWANCE: u8 = 3;
+const PUSH: u8 = 4;
 const HAS_DATA: u64 = 1 << 56;
 
 /// Names an offer among its sender's.
@@ -24,6 +25,8 @@ pub(super) enum Control {
     },
     /// Asks for the first `length` bytes of an offer. A transfer is posted for them.
     Accept { id: OfferId, length: usize },
+    /// The envelope of a message whose payload follows as a transfer, against the allowance.
+    Push { envelope: Envelope, length: usize },
     /// Gives back allowance for eager payloads that have been received.
     Allowance(usize),
 }
@@ -48,6 +51,7 @@ impl Control {
                 length,
             } => (OFFER, envelope, id, length),
             Self::Accept { id, length } => (ACCEPT, Envelope::default(), id, length),
+            Self::Push { envelope, length } => (PUSH, envelope, 0, length),
             Self::Allowance(bytes) => (ALLOWANCE, Envelope::default(), 0, bytes),
         };
         let payload = u128::from(id) << 64 | length as u128;
@@ -71,6 +75,7 @@ impl<'a> Packet<'a> {
                 length,
             },
             ACCEPT => Control::Accept { id, length },
+            PUSH => Control::Push { envelope, length },
             ALLOWANCE => Control::Allowance(length),
             _ => return None,
         }))

@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 
 use pioneer_protocol::HostId;
-use pioneer_protocol::nic::INLINE_BYTES;
+use pioneer_protocol::nic::{INLINE_BYTES, MESSAGE_BYTES};
 
 use super::matching::Matcher;
 use super::packet::{Control, Packet};
-use super::receive::MatchedOffer;
+use super::push::{Landings, PUSH_BYTES};
+use super::receive::{Filling, PendingTransfer};
 use super::send::{Offers, Queued};
 use super::{Completion, Envelope, Status};
 use crate::Failure;
@@ -27,6 +28,12 @@ pub(super) fn charge(length: usize) -> usize {
 #[derive(Default)]
 pub(super) struct Peer {
     pub(super) lost: Option<Failure>,
+    /// The longest message that goes whole, and the longest that is pushed.
+    pub(super) eager_limit: usize,
+    pub(super) push_limit: usize,
+    /// How many offers wait for the peer. Their transfers come in the order of its answers, so
+    /// nothing is pushed meanwhile.
+    pub(super) open_offers: usize,
     /// How many more eager bytes the peer will hold for us.
     pub(super) allowance: usize,
     /// How many of the peer's eager bytes have been received and not yet given back as allowance.
@@ -36,9 +43,9 @@ pub(super) struct Peer {
     /// One for each send transfer in the NIC. An injected message has no completion.
     pub(super) streaming: VecDeque<Option<Completion>>,
     /// One for each receive transfer in the NIC.
-    pub(super) filling: VecDeque<Completion>,
-    /// Matched offers that wait for room among the receive transfers.
-    pub(super) matched: VecDeque<MatchedOffer>,
+    pub(super) filling: VecDeque<Filling>,
+    /// What waits for room among the receive transfers.
+    pub(super) pending: VecDeque<PendingTransfer>,
 }
 
 impl Peer {
@@ -53,6 +60,7 @@ pub(super) struct Protocol {
     pub(super) peers: Box<[Peer]>,
     pub(super) matcher: Matcher,
     pub(super) offers: Offers,
+    pub(super) landings: Landings,
     pub(super) completions: VecDeque<Completion>,
     /// The peers that have a backlog.
     pub(super) backlogged: Vec<HostId>,
@@ -64,16 +72,21 @@ pub(super) struct Protocol {
 }
 
 impl Protocol {
-    pub(super) fn new(hosts: usize) -> Self {
+    pub(super) fn new(driver: &Driver) -> Self {
+        let hosts = driver.hosts();
         let allowance = LARGEST_ALLOWANCE.min(UNEXPECTED_BYTES / hosts);
-        let peer = |_| Peer {
+        let peer = |long_messages: Option<usize>| Peer {
+            eager_limit: long_messages.unwrap_or(MESSAGE_BYTES),
+            push_limit: long_messages.map_or(0, |_| PUSH_BYTES),
             allowance,
             ..Peer::default()
         };
+        let peers = (0..hosts as u32).map(|id| peer(driver.long_messages(HostId(id))));
         Self {
-            peers: (0..hosts).map(peer).collect(),
+            peers: peers.collect(),
             matcher: Matcher::new(hosts),
             offers: Offers::default(),
+            landings: Landings::default(),
             completions: VecDeque::new(),
             backlogged: Vec::new(),
             announced: Vec::new(),
@@ -116,7 +129,7 @@ impl Protocol {
                 None => self.stop(driver, Failure::Misdelivered(from)),
             },
             NicEvent::Sent(peer) => self.finish_send(peer),
-            NicEvent::Filled(peer) => self.finish_receive(driver, peer),
+            NicEvent::Filled(peer, bytes) => self.finish_receive(driver, peer, bytes),
             NicEvent::Lost(peer, loss) => self.lose(peer, Failure::from_loss(peer, loss)),
         }
     }
@@ -130,6 +143,7 @@ impl Protocol {
                 length,
             } => self.take_offer(driver, from, envelope, id, length),
             Control::Accept { id, length } => self.stream_offer(driver, from, id, length),
+            Control::Push { envelope, length } => self.take_push(driver, from, envelope, length),
             Control::Allowance(bytes) => self.peers[from.index()].allowance += bytes,
         }
     }
@@ -139,13 +153,21 @@ impl Protocol {
     fn lose(&mut self, id: HostId, failure: Failure) {
         let peer = &mut self.peers[id.index()];
         let failure = *peer.lost.get_or_insert(failure);
-        let waiting = (peer.backlog.drain(..).filter_map(Queued::into_completion))
+        let sends = (peer.backlog.drain(..).filter_map(Queued::into_completion))
             .chain(self.offers.withdraw_all_to(id))
-            .chain(peer.streaming.drain(..).flatten())
-            .chain(peer.filling.drain(..))
-            .chain(peer.matched.drain(..).map(|offer| offer.completion));
+            .chain(peer.streaming.drain(..).flatten());
         self.completions
-            .extend(waiting.map(|completion| completion.failed(failure)));
+            .extend(sends.map(|send| send.failed(failure)));
+        let pending = peer.pending.drain(..).map(|transfer| transfer.filling);
+        for filling in peer.filling.drain(..).chain(pending) {
+            self.completions.extend(match filling {
+                Filling::Receive(receive) => Some(receive.failed(failure)),
+                Filling::Landing(id) => self
+                    .landings
+                    .end(id, Err(failure))
+                    .map(|(receive, _)| receive),
+            });
+        }
         self.fail_posted(Some(id), failure);
     }
 

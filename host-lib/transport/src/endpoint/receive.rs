@@ -5,6 +5,7 @@ use pioneer_protocol::HostId;
 use super::matching::{Payload, Posted, Unexpected};
 use super::packet::{self, Control, OfferId};
 use super::protocol::{Protocol, charge};
+use super::push::{LandingId, PUSH_BYTES, Received};
 use super::send::Queued;
 use super::{Completion, Envelope, Selector, Status};
 use crate::driver::{Driver, TransferError};
@@ -13,11 +14,30 @@ use crate::{Failure, Region};
 /// Allowance goes back to its sender in this many parts.
 const ALLOWANCE_BATCHES: usize = 8;
 
-/// An offer that has been matched with a receive, and not yet accepted.
-pub(super) struct MatchedOffer {
-    id: OfferId,
+/// What a receive transfer is for.
+pub(super) enum Filling {
+    Receive(Completion),
+    Landing(LandingId),
+}
+
+/// A receive transfer that has not been posted yet.
+pub(super) struct PendingTransfer {
+    /// The offer to accept once it is. A pushed payload needs no answer.
+    offer: Option<OfferId>,
     buffer: Region,
-    pub(super) completion: Completion,
+    length: usize,
+    pub(super) filling: Filling,
+}
+
+impl PendingTransfer {
+    fn for_receive(offer: Option<OfferId>, buffer: Region, completion: Completion) -> Self {
+        Self {
+            offer,
+            buffer,
+            length: completion.status.length,
+            filling: Filling::Receive(completion),
+        }
+    }
 }
 
 impl Protocol {
@@ -129,6 +149,62 @@ impl Protocol {
         }
     }
 
+    pub(super) fn take_push(
+        &mut self,
+        driver: &Driver,
+        source: HostId,
+        envelope: Envelope,
+        length: usize,
+    ) {
+        if !(1..=PUSH_BYTES).contains(&length) {
+            return self.stop(driver, Failure::Misdelivered(source));
+        }
+        let receive = match self.matcher.take_posted(source, &envelope) {
+            Some(Posted {
+                buffer, context, ..
+            }) if length <= buffer.len() => {
+                let status = Status::new(source, &envelope, length);
+                let completion = Completion::received(context, status, length);
+                self.post_transfer(
+                    driver,
+                    source,
+                    PendingTransfer::for_receive(None, buffer, completion),
+                );
+                return self.return_allowance(driver, source, length);
+            }
+            receive => receive,
+        };
+        let (id, buffer) = (self.landings.add(length), Region::empty());
+        let (offer, filling) = (None, Filling::Landing(id));
+        self.post_transfer(
+            driver,
+            source,
+            PendingTransfer {
+                offer,
+                buffer,
+                length,
+                filling,
+            },
+        );
+        let message = Unexpected {
+            source,
+            envelope,
+            length,
+            payload: Payload::Pushed(id),
+        };
+        match receive {
+            Some(receive) => self.deliver(driver, message, receive.buffer, receive.context),
+            None => self.hold(message),
+        }
+    }
+
+    fn finish_landing(&mut self, driver: &Driver, source: HostId, received: Option<Received>) {
+        if let Some((completion, length)) = received {
+            self.completions.push_back(completion);
+            self.return_allowance(driver, source, length);
+        }
+    }
+
     #[inline(never)]
     fn hold(&mut self, message: Unexpected) {
         if self.announced.contains(&message.envelope.space) {
@@ -153,16 +229,16 @@ impl Protocol {
             Payload::Copied(bytes) => bytes,
             &Payload::AtSender(id) => {
                 let completion = Completion::received(context, status, buffer.len());
-                let peer = &mut self.peers[message.source.index()];
-                if let Some(failure) = peer.lost {
+                if let Some(failure) = self.peers[message.source.index()].lost {
                     return self.completions.push_back(completion.failed(failure));
                 }
-                peer.matched.push_back(MatchedOffer {
-                    id,
-                    buffer,
-                    completion,
-                });
-                return self.accept_offers(driver, message.source);
+                let transfer = PendingTransfer::for_receive(Some(id), buffer, completion);
+                return self.post_transfer(driver, message.source, transfer);
+            }
+            &Payload::Pushed(id) => {
+                let completion = Completion::received(context, status, buffer.len());
+                let received = self.landings.receive(id, buffer, completion);
+                return self.finish_landing(driver, message.source, received);
             }
         };
         self.copy_out(driver, status, bytes, buffer, context);
@@ -195,45 +271,76 @@ impl Protocol {
         }
     }
 
-    /// Posts transfers for matched offers and accepts them. The sender streams them in this order.
-    fn accept_offers(&mut self, driver: &Driver, from: HostId) {
-        while let Some(offer) = self.peers[from.index()].matched.pop_front() {
-            let length = offer.completion.status.length;
-            if length > 0
-                && let Err(error) = driver.receive_transfer(from, &offer.buffer, length)
-            {
-                self.peers[from.index()].matched.push_front(offer);
+    fn post_transfer(&mut self, driver: &Driver, from: HostId, transfer: PendingTransfer) {
+        self.peers[from.index()].pending.push_back(transfer);
+        self.post_transfers(driver, from);
+    }
+
+    /// Posts what the NIC has room for, and accepts the offers among that. The sender streams in
+    /// this order.
+    fn post_transfers(&mut self, driver: &Driver, from: HostId) {
+        while let Some(transfer) = self.peers[from.index()].pending.pop_front() {
+            let posted = match (&transfer.filling, transfer.length) {
+                (_, 0) => Ok(()),
+                (Filling::Receive(_), length) => {
+                    driver.receive_transfer(from, &transfer.buffer, length)
+                }
+                (Filling::Landing(_), length) => driver.receive_owned(from, length),
+            };
+            if let Err(error) = posted {
+                self.peers[from.index()].pending.push_front(transfer);
                 if error == TransferError::Unmappable {
                     self.stop(driver, Failure::Unmappable);
                 }
                 return;
             }
-            let MatchedOffer { id, completion, .. } = offer;
-            match length {
-                0 => self.completions.push_back(completion),
-                _ => self.peers[from.index()].filling.push_back(completion),
+            let PendingTransfer {
+                offer,
+                length,
+                filling,
+                ..
+            } = transfer;
+            match filling {
+                Filling::Receive(completion) if length == 0 => {
+                    self.completions.push_back(completion)
+                }
+                filling => self.peers[from.index()].filling.push_back(filling),
             }
-            self.send_in_order(
-                driver,
-                from,
-                Queued::Control(Control::Accept { id, length }),
-            );
+            if let Some(id) = offer {
+                self.send_in_order(
+                    driver,
+                    from,
+                    Queued::Control(Control::Accept { id, length }),
+                );
+            }
         }
     }
 
     /// The contexts of the receives that have not completed.
     pub(super) fn unfinished_receives(&self) -> impl Iterator<Item = u64> {
-        let matched = self.peers.iter().flat_map(|peer| {
-            let offers = peer.matched.iter().map(|offer| &offer.completion);
-            offers.chain(&peer.filling)
+        let transfers = self.peers.iter().flat_map(|peer| {
+            let pending = peer.pending.iter().map(|transfer| &transfer.filling);
+            pending.chain(&peer.filling)
         });
-        (self.matcher.contexts()).chain(matched.map(|completion| completion.context))
+        let matched = transfers.filter_map(|filling| match filling {
+            Filling::Receive(completion) => Some(completion.context),
+            Filling::Landing(_) => None,
+        });
+        (self.matcher.contexts())
+            .chain(matched)
+            .chain(self.landings.receives().map(|receive| receive.context))
     }
 
     #[inline(never)]
-    pub(super) fn finish_receive(&mut self, driver: &Driver, from: HostId) {
-        let completion = self.peers[from.index()].filling.pop_front();
-        self.completions.extend(completion);
-        self.accept_offers(driver, from);
+    pub(super) fn finish_receive(&mut self, driver: &Driver, from: HostId, bytes: Vec<u8>) {
+        match self.peers[from.index()].filling.pop_front() {
+            Some(Filling::Receive(completion)) => self.completions.push_back(completion),
+            Some(Filling::Landing(id)) => {
+                let received = self.landings.end(id, Ok(bytes));
+                self.finish_landing(driver, from, received);
+            }
+            None => {}
+        }
+        self.post_transfers(driver, from);
     }
 }

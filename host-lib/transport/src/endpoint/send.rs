@@ -1,8 +1,8 @@
-//! Sending. A short message goes whole, against the receiver's allowance; any other is offered,
-//! and streams from its buffer once the receiver accepts it.
+//! Sending. A short message goes whole, against the receiver's allowance, and so may a
+//! [pushed](super::push) one. Any other is offered, and streams from its buffer once the receiver accepts it.
 
 use pioneer_protocol::HostId;
-use pioneer_protocol::nic::{Kind, MESSAGE_BYTES};
+use pioneer_protocol::nic::{Kind, TRANSFER_SLOTS};
 use slab::Slab;
 
 use super::packet::{self, Control, OfferId};
@@ -176,7 +176,7 @@ impl Protocol {
     ) {
         let length = buffer.len();
         let completion = Completion::sent(context, Status::new(to, &envelope, length));
-        let eager = length <= MESSAGE_BYTES;
+        let eager = length <= self.peers[to.index()].eager_limit;
         if self.try_short(driver, to, &envelope, buffer.bytes())
             || (eager && self.try_eager(driver, to, &envelope, buffer.bytes()))
         {
@@ -188,9 +188,32 @@ impl Protocol {
         } else if eager && charge(length) <= peer.allowance {
             peer.allowance -= charge(length);
             self.send_in_order(driver, to, Queued::Eager(envelope, buffer, completion));
+        } else if self.try_announce_push(driver, to, envelope, length) {
+            self.stream(driver, to, Source::Lent(buffer), length, Some(completion));
         } else {
             self.offer(driver, to, envelope, Source::Lent(buffer), Some(completion));
         }
+    }
+
+    /// Queues the envelope of a message that is to be pushed, if it can be.
+    fn try_announce_push(
+        &mut self,
+        driver: &Driver,
+        to: HostId,
+        envelope: Envelope,
+        length: usize,
+    ) -> bool {
+        let peer = &mut self.peers[to.index()];
+        let (immediate, payload) = Control::Push { envelope, length }.encode();
+        let is_pushed = length <= peer.push_limit.min(peer.allowance)
+            && peer.can_send_now()
+            && peer.open_offers == 0
+            && peer.streaming.len() < TRANSFER_SLOTS
+            && (driver.queue_message(to, Control::KIND, immediate, &payload)).is_ok();
+        if is_pushed {
+            peer.allowance -= length;
+        }
+        is_pushed
     }
 
     fn offer(
@@ -202,6 +225,7 @@ impl Protocol {
         completion: Option<Completion>,
     ) {
         let length = source.bytes().len();
+        self.peers[to.index()].open_offers += 1;
         let id = self.offers.add(Offer {
             to,
             source,
@@ -217,22 +241,38 @@ impl Protocol {
 
     /// The receiver has accepted the first `length` bytes of an offer.
     pub(super) fn stream_offer(&mut self, driver: &Driver, to: HostId, id: OfferId, length: usize) {
+        let offer = self.offers.waiting.get(id as usize);
+        if offer.is_some_and(|offer| offer.to != to || length > offer.source.bytes().len()) {
+            return self.stop(driver, Failure::Misdelivered(to));
+        }
         let Some(offer) = self.offers.take(id) else {
             return;
         };
-        if length == 0 {
-            return self.completions.extend(offer.completion);
+        self.peers[to.index()].open_offers -= 1;
+        match length {
+            0 => self.completions.extend(offer.completion),
+            _ => self.stream(driver, to, offer.source, length, offer.completion),
         }
+    }
+
+    fn stream(
+        &mut self,
+        driver: &Driver,
+        to: HostId,
+        source: Source,
+        length: usize,
+        completion: Option<Completion>,
+    ) {
         // Each accepted offer has a slot in the receiver's transfer queue, which is as long as
         // ours. So ours is full only if the receiver has broken the protocol.
-        match driver.send_transfer(to, offer.source, length) {
-            Ok(()) => self.peers[to.index()].streaming.push_back(offer.completion),
+        match driver.send_transfer(to, source, length) {
+            Ok(()) => self.peers[to.index()].streaming.push_back(completion),
             Err(TransferError::QueueFull) => {
                 let fail = |completion: Completion| completion.failed(Failure::Misdelivered(to));
-                self.completions.extend(offer.completion.map(fail));
+                self.completions.extend(completion.map(fail));
             }
             Err(TransferError::Unmappable) => {
-                self.peers[to.index()].streaming.push_back(offer.completion);
+                self.peers[to.index()].streaming.push_back(completion);
                 self.stop(driver, Failure::Unmappable);
             }
         }

@@ -51,15 +51,19 @@ impl TestFabric {
         .unwrap();
     }
 
-    /// Runs the calling test again in a process of its own, where [`helper_socket`] gives the fabric.
     pub(crate) fn spawn_helper(&self) -> Helper {
-        let child = Command::new(env::current_exe().unwrap())
-            .args(["--exact", std::thread::current().name().unwrap()])
-            .env("HELPER_FABRIC", self.fabric.socket())
-            .stdout(Stdio::null())
-            .spawn();
-        Helper(child.unwrap())
+        spawn_helper(&self.fabric)
     }
+}
+
+/// Runs the calling test again in a process of its own, where [`helper_socket`] gives the fabric.
+pub(crate) fn spawn_helper(fabric: &Fabric) -> Helper {
+    let child = Command::new(env::current_exe().unwrap())
+        .args(["--exact", std::thread::current().name().unwrap()])
+        .env("HELPER_FABRIC", fabric.socket())
+        .stdout(Stdio::null())
+        .spawn();
+    Helper(child.unwrap())
 }
 
 pub(crate) fn helper_socket() -> Option<PathBuf> {
