@@ -109,14 +109,26 @@ impl<'a> Frame<'a> {
     /// [`WireError::Length`] if the payload is over [`Self::MAX_PAYLOAD`], [`WireError::Malformed`]
     /// if an address needs more than 24 bits, and [`WireError::NoRoom`] if `buffer` is too short.
     pub fn write(buffer: &'a mut [u8], header: Header, payload: &[u8]) -> Result<Self, WireError> {
+        let len = Self::checked_len(header, payload)?;
+        let bytes = buffer.get_mut(..len).ok_or(WireError::NoRoom)?;
+        Self::fill_in(bytes, header, payload);
+        Ok(Self(bytes))
+    }
+
+    /// The length of this frame, if there can be one.
+    pub(crate) fn checked_len(header: Header, payload: &[u8]) -> Result<usize, WireError> {
         if payload.len() > Self::MAX_PAYLOAD {
             return Err(WireError::Length);
         }
         if header.source.0.max(header.destination.0) > ADDRESS {
             return Err(WireError::Malformed);
         }
-        let len = Self::len_for(payload.len());
-        let bytes = buffer.get_mut(..len).ok_or(WireError::NoRoom)?;
+        Ok(Self::len_for(payload.len()))
+    }
+
+    /// Makes a frame of `bytes`, which are as many as [`Frame::checked_len`] gave.
+    pub(crate) fn fill_in(bytes: &mut [u8], header: Header, payload: &[u8]) {
+        let len = bytes.len();
         let fill = len - Self::MIN_LEN - payload.len();
 
         let head = [
@@ -133,7 +145,6 @@ impl<'a> Frame<'a> {
         front[HEAD_LEN..][..payload.len()].copy_from_slice(payload);
         front[HEAD_LEN + payload.len()..].fill(0);
         tail.copy_from_slice([crc32(&[&front[4..]]).to_le_bytes(), EOF_N].as_flattened());
-        Ok(Self(bytes))
     }
 
     /// Who it is from and for, and where its payload belongs.

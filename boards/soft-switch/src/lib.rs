@@ -120,7 +120,7 @@ impl SoftSwitch {
 
     /// Takes all the bytes that a relay has for `port`.
     pub fn take_output(&mut self, now: Instant, port: PortId) -> Vec<u8> {
-        let mut output = Vec::new();
+        let mut output = Vec::with_capacity(self.link(port).map_or(0, Link::output_hint));
         while let Firmware::Relay { switch, .. } = &mut self.firmware
             && let bytes @ [_, ..] = switch.output(now, port)
         {

@@ -10,6 +10,7 @@ use core::time::Duration;
 use pioneer_protocol::management::Name;
 use pioneer_protocol::{HostId, Instant, Token, link};
 
+use crate::Routing;
 use crate::storage::{List, Queue, Storage};
 
 /// [`crate::Channels`] on the heap.
@@ -39,6 +40,14 @@ impl Port {
     /// If `link` is outside its stated limits.
     pub fn new(host: HostId, name: Name, link: link::Config, seed: u32, hold: Duration) -> Self {
         Self::with_memory(host, name, link, seed, hold, alloc::vec![0; link.memory()])
+    }
+
+    /// As [`transmit`](Self::transmit), with the bytes for the cable in one buffer.
+    pub fn take_output(&mut self, now: Instant, routing: &dyn Routing) -> Vec<u8> {
+        self.fill_link(now, routing);
+        let mut output = Vec::with_capacity(self.link().output_hint());
+        self.drain_link(now, &mut |packet| output.extend_from_slice(packet));
+        output
     }
 
     /// As [`try_receive`](Self::try_receive), which takes all of `bytes` here.

@@ -209,6 +209,12 @@ impl<S: Storage, M: DerefMut<Target = [u8]>> Port<S, M> {
 
     /// Does all that is due, and hands `wire` the bytes for the cable.
     pub fn transmit(&mut self, now: Instant, routing: &dyn Routing, wire: &mut dyn FnMut(&[u8])) {
+        self.fill_link(now, routing);
+        self.drain_link(now, wire);
+    }
+
+    /// The first half of [`transmit`](Self::transmit): does all that is due.
+    pub(crate) fn fill_link(&mut self, now: Instant, routing: &dyn Routing) {
         if self.link.handle_timeout(now).is_some() {
             self.channels.reset(0);
         }
@@ -224,6 +230,10 @@ impl<S: Storage, M: DerefMut<Target = [u8]>> Port<S, M> {
                 break;
             }
         }
+    }
+
+    /// The second half: hands `wire` the bytes for the cable.
+    pub(crate) fn drain_link(&mut self, now: Instant, wire: &mut dyn FnMut(&[u8])) {
         while let bytes @ [_, ..] = self.link.output(now) {
             wire(bytes);
             let count = bytes.len();
@@ -364,9 +374,7 @@ impl<S: Storage, M: DerefMut<Target = [u8]>> Port<S, M> {
             offset: segment.offset,
             is_first,
         };
-        let mut buffer = [0; Frame::MAX_LEN];
-        let frame = Frame::write(&mut buffer, header, segment.bytes).ok()?;
-        self.link.send_frame(lane, frame.as_bytes()).ok()?;
+        self.link.write_frame(lane, header, segment.bytes).ok()?;
         self.channels.counters.frames += 1;
         self.channels.counters.retransmits += u64::from(segment.is_resent);
         self.channels.used(now, lane);

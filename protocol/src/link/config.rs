@@ -72,6 +72,7 @@ impl Config {
     }
 
     /// Each kind has its own share of the queue, so that none can crowd out another.
+    #[inline]
     pub(super) const fn quota(&self, kind: Kind) -> usize {
         let lanes = self.lanes as usize;
         match kind {
@@ -84,14 +85,17 @@ impl Config {
         }
     }
 
+    #[inline]
     pub(super) const fn inbox(&self) -> Range<usize> {
         0..packet::max_encoded_len(self.frame_len())
     }
 
+    #[inline]
     pub(super) const fn outbox(&self) -> Range<usize> {
         self.inbox().end..2 * self.inbox().end
     }
 
+    #[inline]
     pub(super) const fn credits(&self) -> Range<usize> {
         let start = self.outbox().end;
         start..start + self.lanes as usize * Credits::BYTES_PER_LANE

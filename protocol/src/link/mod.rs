@@ -40,8 +40,10 @@ pub use config::{Config, MIN_PAYLOAD};
 use credit::Credits;
 use packet::Kind;
 use queue::Queue;
+use stuffing::Unstuffer;
 use timer::RetransmitTimer;
 
+use crate::frame::Header;
 use crate::management::LinkCounters;
 use crate::token::Role;
 use crate::{Datagram, Frame, Instant, LaneId, Token, Uncompared};
@@ -115,8 +117,8 @@ struct State {
     hello_due: bool,
     timer: RetransmitTimer,
     session: Option<Session>,
-    /// How much of a packet has arrived; `None` while one that is too long goes by.
-    inbox: Option<usize>,
+    /// The packet that is arriving; `None` while one that is too long goes by.
+    inbox: Option<Unstuffer>,
     /// What is left of the packet that is going out.
     outbox: Range<usize>,
     counters: Uncompared<LinkCounters>,
@@ -172,7 +174,7 @@ impl<M: DerefMut<Target = [u8]>> Link<M> {
             hello_due: true,
             timer: RetransmitTimer::default(),
             session: None,
-            inbox: Some(0),
+            inbox: Some(Unstuffer::default()),
             outbox: 0..0,
             counters: Uncompared::default(),
         };
@@ -203,6 +205,18 @@ impl<M: DerefMut<Target = [u8]>> Link<M> {
     pub fn output(&mut self, now: Instant) -> &[u8] {
         let (state, parts) = self.split();
         state.output(parts, now)
+    }
+
+    /// About how many bytes of [`Link::output`] wait, for an owner that gathers them in one buffer.
+    #[doc(hidden)]
+    pub fn output_hint(&self) -> usize {
+        let session = self.state.session.as_ref();
+        let (records, bytes) = session.map_or((0, 0), |session| session.queue.unsent());
+        match records {
+            0 => 0,
+            // One more packet may repay credit.
+            _ => packet::max_encoded_len(bytes) + (records + 1) * packet::max_encoded_len(0),
+        }
     }
 
     /// The wire has taken `count` bytes of [`Link::output`].
@@ -249,7 +263,27 @@ impl<M: DerefMut<Target = [u8]>> Link<M> {
     /// [`Link::can_send_frame`] is false.
     pub fn send_frame(&mut self, lane: LaneId, frame: &[u8]) -> Result<(), SendError> {
         let (state, parts) = self.split();
-        state.send_frame(parts, lane, frame)
+        let room = state.push_frame(parts, lane, frame.len())?;
+        room.copy_from_slice(frame);
+        Ok(())
+    }
+
+    /// As [`Frame::write`] and then [`Link::send_frame`], without the copy between them.
+    ///
+    /// # Errors
+    ///
+    /// As [`Link::send_frame`]. [`SendError::Length`] also stands for what [`Frame::write`] refuses.
+    #[doc(hidden)]
+    pub fn write_frame(
+        &mut self,
+        lane: LaneId,
+        header: Header,
+        payload: &[u8],
+    ) -> Result<(), SendError> {
+        let len = Frame::checked_len(header, payload).map_err(|_| SendError::Length)?;
+        let (state, parts) = self.split();
+        Frame::fill_in(state.push_frame(parts, lane, len)?, header, payload);
+        Ok(())
     }
 
     /// The owner is done with one [`Event::Frame`] of `lane`, so the peer may send another.
@@ -302,7 +336,7 @@ impl<M: DerefMut<Target = [u8]>> Link<M> {
     /// The state, and the parts of the memory that are in use.
     fn compared_parts(&self) -> (&State, [&[u8]; 4]) {
         let (state, config) = (&self.state, &self.state.config);
-        let inbox = &self.memory[..state.inbox.unwrap_or(0)];
+        let inbox = &self.memory[..state.inbox.map_or(0, |packet| packet.len())];
         let outbox = &self.memory[config.outbox()][state.outbox.clone()];
         let (credits, queue) = state
             .session
@@ -383,8 +417,8 @@ impl Terms {
         Frame::len_for(self.payload.into())
     }
 
-    fn suits(&self, frame: &[u8]) -> bool {
-        (Frame::MIN_LEN..=self.frame_len()).contains(&frame.len())
+    fn suits(&self, frame_len: usize) -> bool {
+        (Frame::MIN_LEN..=self.frame_len()).contains(&frame_len)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::stuffing::{max_stuffed_len, stuff, unstuff};
+use super::stuffing::{max_stuffed_len, stuff};
 use crate::codec::{self, crc32};
 use crate::token::Role;
 use crate::{VERSION, WireError};
@@ -117,10 +117,9 @@ fn seal(head: &[u8], body: &[u8], wire: &mut [u8]) -> Result<usize, WireError> {
     Ok(len + 1)
 }
 
-/// Reads the bytes between two delimiters, overwriting them.
-pub(super) fn decode(wire: &mut [u8]) -> Result<Packet<'_>, WireError> {
-    let len = unstuff(wire).ok_or(WireError::Malformed)?;
-    let (packet, crc) = wire[..len].split_last_chunk().ok_or(WireError::Length)?;
+/// Reads what lay between two delimiters, once it is unstuffed.
+pub(super) fn decode(plain: &[u8]) -> Result<Packet<'_>, WireError> {
+    let (packet, crc) = plain.split_last_chunk().ok_or(WireError::Length)?;
     if crc32(&[packet]) != u32::from_le_bytes(*crc) {
         return Err(WireError::Crc);
     }

@@ -63,6 +63,11 @@ impl Queue {
         self.sent < self.count
     }
 
+    /// How many records this round has yet to send, and their bytes.
+    pub(super) fn unsent(&self) -> (usize, usize) {
+        ((self.count - self.sent).into(), self.len - self.sent_len)
+    }
+
     pub(super) fn awaits_ack(&self) -> bool {
         self.sent > 0
     }
@@ -115,6 +120,7 @@ impl Queue {
 
 const HEAD_LEN: usize = 3;
 
+#[inline]
 fn record_at(bytes: &[u8], at: usize) -> (Kind, &[u8]) {
     let len = u16::from_le_bytes([bytes[at + 1], bytes[at + 2]]);
     let body = &bytes[at + HEAD_LEN..][..len.into()];

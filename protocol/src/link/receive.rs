@@ -8,6 +8,7 @@ use super::config::is_valid_offer;
 use super::credit::Credits;
 use super::packet::{self, DELIMITER, Header, Hello, Kind, Packet};
 use super::queue::{HALF_RANGE, Queue};
+use super::stuffing::Unstuffer;
 use super::{Event, Parts, Session, State, Terms, next_check};
 use crate::{Datagram, Instant, LaneId, Token};
 
@@ -19,7 +20,7 @@ impl State {
         bytes: &mut &[u8],
     ) -> Option<Event<'a>> {
         let len = self.collect(parts.inbox, bytes)?;
-        match packet::decode(&mut parts.inbox[..len]) {
+        match packet::decode(&parts.inbox[..len]) {
             Ok(Packet::Hello(hello)) => self.greeted(parts.credits, now, hello),
             Ok(Packet::WrongVersion) => {
                 self.counters.wrong_version += 1;
@@ -36,7 +37,7 @@ impl State {
         }
     }
 
-    /// Gathers bytes up to the next delimiter, and gives the length of the packet that it ends.
+    /// Unstuffs bytes up to the next delimiter, and gives the length of the packet that it ends.
     fn collect(&mut self, inbox: &mut [u8], bytes: &mut &[u8]) -> Option<usize> {
         let delimiter = memchr::memchr(DELIMITER, bytes);
         let piece = &bytes[..delimiter.unwrap_or(bytes.len())];
@@ -44,18 +45,15 @@ impl State {
         *bytes = &bytes[taken..];
         self.counters.bytes_received += taken as u64;
 
-        self.inbox = self.inbox.and_then(|len| {
-            inbox
-                .get_mut(len..len + piece.len())?
-                .copy_from_slice(piece);
-            Some(len + piece.len())
-        });
+        self.inbox = self.inbox.and_then(|packet| packet.feed(piece, inbox));
         delimiter?;
-        let len = self.inbox.replace(0);
-        if len.is_none() {
-            self.damaged();
+        match self.inbox.replace(Unstuffer::default()) {
+            Some(packet) if packet.is_whole() => packet.has_begun().then_some(packet.len()),
+            _ => {
+                self.damaged();
+                None
+            }
         }
-        len.filter(|&len| len > 0)
     }
 
     /// The answer to a poll shows at once whether the damaged packet mattered.
@@ -163,7 +161,7 @@ impl State {
                 .ok()
                 .map(|token| Some(Event::Token(token))),
             (Kind::Credit, _) => credits.repay(body).map(|()| None),
-            (Kind::Frame, &[lane, ref frame @ ..]) if terms.suits(frame) => {
+            (Kind::Frame, &[lane, ref frame @ ..]) if terms.suits(frame.len()) => {
                 let lane = LaneId(lane);
                 credits.receive(lane, self.config.buffers).map(|()| {
                     self.counters.frames_received += 1;

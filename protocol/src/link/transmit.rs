@@ -47,28 +47,26 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn send_frame(
+    /// Queues a frame of `len` bytes, and gives them to fill.
+    pub(super) fn push_frame<'a>(
         &mut self,
-        parts: Parts<'_>,
+        parts: Parts<'a>,
         lane: LaneId,
-        frame: &[u8],
-    ) -> Result<(), SendError> {
+        len: usize,
+    ) -> Result<&'a mut [u8], SendError> {
         let has_room = self.can_send_frame(parts.credits, lane);
         let session = self.session.as_mut().ok_or(SendError::Down)?;
-        if !session.terms.suits(frame) {
+        if !session.terms.suits(len) {
             return Err(SendError::Length);
         }
         if !has_room {
             return Err(SendError::Full);
         }
         Credits::new(parts.credits, session.terms.lanes).spend(lane);
-        let body = session
-            .queue
-            .push(parts.queue, Kind::Frame, 1 + frame.len());
+        let body = session.queue.push(parts.queue, Kind::Frame, 1 + len);
         body[0] = lane.0;
-        body[1..].copy_from_slice(frame);
         self.counters.frames_sent += 1;
-        Ok(())
+        Ok(&mut body[1..])
     }
 
     pub(super) fn output<'a>(&mut self, mut parts: Parts<'a>, now: Instant) -> &'a [u8] {

@@ -102,10 +102,8 @@ impl NicNode {
 
 impl Framed {
     fn poll(&mut self, host: HostId, ports: &mut impl Ports<Signal>, context: &mut Context<'_>) {
-        let (port, mut bytes) = (&mut self.port, Vec::new());
-        port.transmit(ports.now(), context.routing, &mut |packet| {
-            bytes.extend_from_slice(packet);
-        });
+        let port = &mut self.port;
+        let bytes = port.take_output(ports.now(), context.routing);
         if !bytes.is_empty() {
             ports.send(UPLINK, Signal::Bytes(bytes));
         }
