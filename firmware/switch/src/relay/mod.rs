@@ -7,7 +7,7 @@
 mod manage;
 mod store;
 
-use core::ops::DerefMut;
+use core::ops::{DerefMut, Range};
 
 use manage::Agent;
 use pioneer_protocol::link::SendError;
@@ -86,6 +86,8 @@ pub struct Relay<S, M: DerefMut<Target = [u8]>> {
     agent: Agent,
     /// The outgoing ports where a frame may be able to leave.
     ready: PortSet,
+    /// No frame is stored for an outgoing lane outside this range, so most need not be looked at.
+    backlog_lanes: Uncompared<Range<u8>>,
     counters: Uncompared<RelayCounters>,
 }
 
@@ -101,6 +103,7 @@ impl<S: DerefMut<Target = [Slot]> + FromIterator<Slot>, M: DerefMut<Target = [u8
             store: Store::new(config.shape(), memory),
             agent: Agent::new(name),
             ready: PortSet::default(),
+            backlog_lanes: Uncompared::default(),
             counters: Uncompared::default(),
         }
     }
@@ -172,6 +175,11 @@ impl<S: DerefMut<Target = [Slot]>, M: DerefMut<Target = [u8]>> Relay<S, M> {
             && self.store.has_room(from, frame)
             && self.router.admit_frame(from)
         {
+            let (lane, lanes) = (to.lane.0, &mut *self.backlog_lanes);
+            *lanes = match self.store.is_empty() {
+                true => lane..lane + 1,
+                false => lanes.start.min(lane)..lanes.end.max(lane + 1),
+            };
             self.store.push(from, frame);
             self.ready.insert(to.port);
             true
@@ -190,17 +198,20 @@ impl<S: DerefMut<Target = [Slot]>, M: DerefMut<Target = [u8]>> Relay<S, M> {
 
     /// Sends every stored frame that can leave. The lanes of a port take turns, a frame each.
     pub fn forward(&mut self, ports: &mut dyn Ports) {
-        let lanes = self.router.config().lanes;
+        let (all, lanes) = (self.router.config().lanes, (*self.backlog_lanes).clone());
         for port in core::mem::take(&mut self.ready).iter() {
             let mut lane = self.store.turn(port);
-            let mut untried = lanes;
-            while untried > 0 {
+            let mut untried = lanes.len();
+            while untried > 0 && !self.store.is_empty() {
+                if !lanes.contains(&lane.0) {
+                    lane = LaneId(lanes.start);
+                }
                 let has_moved = self.forward_one(PortLane { port, lane }, ports);
-                lane = LaneId(if lane.0 + 1 == lanes { 0 } else { lane.0 + 1 });
+                lane = LaneId(if lane.0 + 1 == all { 0 } else { lane.0 + 1 });
                 untried -= 1;
                 if has_moved {
                     self.store.set_turn(port, lane);
-                    untried = lanes;
+                    untried = lanes.len();
                 }
             }
         }

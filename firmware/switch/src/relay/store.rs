@@ -48,6 +48,8 @@ impl Shape {
 pub(super) struct Store<M> {
     shape: Shape,
     memory: M,
+    /// How many frames all rings hold.
+    frames: usize,
 }
 
 impl<M: DerefMut<Target = [u8]>> Store<M> {
@@ -57,7 +59,15 @@ impl<M: DerefMut<Target = [u8]>> Store<M> {
             "the relay's memory is too small"
         );
         memory[..shape.cursor(shape.rings())].fill(0);
-        Self { shape, memory }
+        Self {
+            shape,
+            memory,
+            frames: 0,
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.frames == 0
     }
 
     /// The oldest frame's position in a ring, and how many it holds.
@@ -91,6 +101,7 @@ impl<M: DerefMut<Target = [u8]>> Store<M> {
         len.copy_from_slice(&(frame.len() as u16).to_le_bytes());
         buffer[..frame.len()].copy_from_slice(frame);
         self.set_cursor(ring, oldest, count + 1);
+        self.frames += 1;
     }
 
     pub(super) fn pop(&mut self, from: PortLane) -> Option<&[u8]> {
@@ -98,6 +109,7 @@ impl<M: DerefMut<Target = [u8]>> Store<M> {
         let (oldest, count) = self.cursor(ring);
         let rest = count.checked_sub(1)?;
         self.set_cursor(ring, (oldest + 1) % self.shape.buffers, rest);
+        self.frames -= 1;
         Some(self.frame(ring, oldest))
     }
 
