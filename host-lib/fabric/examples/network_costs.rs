@@ -1,5 +1,7 @@
-//! Measures what the network alone costs: a cold channel, and a relayed stream with and without
-//! faults. Run it with `cargo run --release -p pioneer-fabric --example network_costs`.
+//! Measures what the network alone costs: a cold channel, and a relayed stream of several payloads,
+//! with and without faults. Run it with
+//! `cargo run --release -p pioneer-fabric --example network_costs`, and add `-- WORD` for only the
+//! rows that have that word.
 
 use std::error::Error;
 use std::time::Duration;
@@ -10,18 +12,36 @@ use pioneer_protocol::{HostId, Instant};
 
 const ROUNDS: usize = 5;
 const CHANNELS: u32 = 100_000;
+const BLOCK_BYTES: usize = 128 << 10;
 const STREAM_BYTES: usize = 64 << 20;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
 fn main() -> Outcome<()> {
+    let word = std::env::args().nth(1).unwrap_or_default();
     for topology in ["ring:2", "torus:8x8x8"] {
-        let time = median(|| open_and_close(topology))? / CHANNELS;
-        println!("open and close a channel across two switches of {topology}: {time:.2?}");
+        let row = format!("open and close a channel across two switches of {topology}");
+        if row.contains(&word) {
+            let time = median(|| open_and_close(topology))? / CHANNELS;
+            println!("{row}: {time:.2?}");
+        }
     }
-    for faults in [&[][..], &["loss=0.03", "corrupt=0.02"]] {
-        let rate = STREAM_BYTES as f64 / median(|| relay(faults))?.as_secs_f64() / 1e6;
-        println!("relay a stream across two switches with faults {faults:?}: {rate:.0} MB/s");
+    // Stuffing costs more or less according to where the zeros are.
+    let random: Vec<_> = (0..BLOCK_BYTES).map(|_| fastrand::u8(..)).collect();
+    let integers = (0..BLOCK_BYTES / 4).flat_map(|_| fastrand::u32(..1000).to_le_bytes());
+    let faults = ["loss=0.03", "corrupt=0.02"];
+    for (payload, block, faults) in [
+        ("random bytes", &random, &[][..]),
+        ("zeros", &vec![0; BLOCK_BYTES], &[]),
+        ("small integers", &integers.collect(), &[]),
+        ("random bytes", &random, &faults),
+    ] {
+        let row = format!("relay {payload} across two switches with faults {faults:?}");
+        if row.contains(&word) {
+            let time = median(|| relay(block, faults))?;
+            let rate = STREAM_BYTES as f64 / time.as_secs_f64() / 1e6;
+            println!("{row}: {rate:.0} MB/s");
+        }
     }
     Ok(())
 }
@@ -59,7 +79,7 @@ fn open_and_close(topology: &str) -> Outcome<Duration> {
 }
 
 /// Runs on the real clock, so that waiting for time-outs counts.
-fn relay(faults: &[&str]) -> Outcome<Duration> {
+fn relay(block: &[u8], faults: &[&str]) -> Outcome<Duration> {
     let mut config = config("ring:2")?;
     config.boards = Boards::Relay;
     config.faults = faults
@@ -67,12 +87,9 @@ fn relay(faults: &[&str]) -> Outcome<Duration> {
         .map(|fault| fault.parse())
         .collect::<Result<_, _>>()?;
     let mut network = ManagedNetwork::new(config)?;
-    let block: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..))
-        .take(1 << 17)
-        .collect();
     let (started, mut received) = (std::time::Instant::now(), 0);
     while received < STREAM_BYTES {
-        network.stream_write(HostId(0), HostId(1), &block);
+        network.stream_write(HostId(0), HostId(1), block);
         network.advance(Instant::ZERO + started.elapsed());
         while network.next_output().is_some() {}
         let count = network.stream_peek(HostId(1), HostId(0)).len();
