@@ -50,6 +50,18 @@ pub(crate) struct Batch {
     pub(crate) stalled_at: RelaxedU64,
 }
 
+/// As many of the shortest as fit the memory that holds them.
+pub(crate) const RETAINED_TRANSFERS: usize = 32;
+
+/// The transfers of which the engine has kept a copy.
+#[repr(C)]
+pub(crate) struct RetainedList {
+    pub(crate) head: RelaxedU64,
+    pub(crate) tail: RelaxedU64,
+    /// Where each starts in the stream, and where its copy lies.
+    pub(crate) entries: [(RelaxedU64, TransferSlot); RETAINED_TRANSFERS],
+}
+
 /// What one host's engine knows of its TCP connection to one peer.
 #[repr(C)]
 pub(crate) struct TcpState {
@@ -71,11 +83,12 @@ pub(crate) struct TcpState {
     pub(crate) oldest_message: RelaxedU64,
     /// Where the oldest send transfer starts in the stream.
     pub(crate) oldest_transfer: RelaxedU64,
+    pub(crate) retained: RetainedList,
     pub(crate) received: Position,
     /// Where in the stream the last whole transfer ended, and how far the peer has been told.
     pub(crate) stream_filled: RelaxedU64,
     pub(crate) stream_reported: RelaxedU64,
-    /// How many slots of the peer's message queue wait for our acknowledgement.
+    /// How many slots the peer keeps until we acknowledge them.
     pub(crate) slots_unreported: RelaxedU64,
     /// Set until this connection has carried a status.
     pub(crate) is_new: RelaxedU64,

@@ -34,12 +34,15 @@ pub(super) struct Peer {
     /// How many offers wait for the peer. Their transfers come in the order of its answers, so
     /// nothing is pushed meanwhile.
     pub(super) open_offers: usize,
+    /// How many more steps a pushed payload waits in the NIC for its receive to be posted.
+    pub(super) landing_delay: u8,
     /// How many more eager bytes the peer will hold for us.
     pub(super) allowance: usize,
     /// How many of the peer's eager bytes have been received and not yet given back as allowance.
     pub(super) allowance_owed: usize,
     /// The packets that the NIC's queue had no room for, in order.
     pub(super) backlog: VecDeque<Queued>,
+    pub(super) is_backlogged: bool,
     /// One for each send transfer in the NIC. An injected message has no completion.
     pub(super) streaming: VecDeque<Option<Completion>>,
     /// One for each receive transfer in the NIC.
@@ -62,7 +65,7 @@ pub(super) struct Protocol {
     pub(super) offers: Offers,
     pub(super) landings: Landings,
     pub(super) completions: VecDeque<Completion>,
-    /// The peers that have a backlog.
+    /// The peers that have a backlog or a `landing_delay`.
     pub(super) backlogged: Vec<HostId>,
     /// The spaces whose unmatched messages complete as arrivals.
     pub(super) announced: Vec<u16>,
@@ -100,7 +103,7 @@ impl Protocol {
     pub(super) fn step(&mut self, driver: &Driver) -> bool {
         let moved = driver.poll();
         if !self.backlogged.is_empty() {
-            self.send_backlogs(driver);
+            return moved | self.serve_backlogs(driver);
         }
         moved
     }

@@ -12,6 +12,10 @@ use crate::{Failure, Region};
 /// The longest message that is pushed. Beyond it a round trip matters little.
 pub(super) const PUSH_BYTES: usize = 512 << 10;
 
+/// How many steps a payload that has no receive is left with the NIC. In an exchange its receive is
+/// often posted just after the polls that end the last turn.
+pub(super) const LANDING_DELAY: u8 = 6;
+
 /// Names a landing among an endpoint's.
 pub(super) type LandingId = usize;
 
@@ -37,6 +41,11 @@ impl Landings {
             payload: None,
             receive: None,
         })
+    }
+
+    /// Its payload goes straight to a receive after all.
+    pub(super) fn cancel(&mut self, id: LandingId) {
+        self.0.remove(id);
     }
 
     /// The transfer has ended.

@@ -5,14 +5,15 @@ use pioneer_protocol::HostId;
 use super::matching::{Payload, Posted, Unexpected};
 use super::packet::{self, Control, OfferId};
 use super::protocol::{Protocol, charge};
-use super::push::{LandingId, PUSH_BYTES, Received};
+use super::push::{LANDING_DELAY, LandingId, PUSH_BYTES, Received};
 use super::send::Queued;
 use super::{Completion, Envelope, Selector, Status};
 use crate::driver::{Driver, TransferError};
 use crate::{Failure, Region};
 
-/// Allowance goes back to its sender in this many parts.
+/// Allowance goes back to its sender in this many parts, or in fewer where a message is dear.
 const ALLOWANCE_BATCHES: usize = 8;
+const DISTANT_ALLOWANCE_BATCHES: usize = 2;
 
 /// What a receive transfer is for.
 pub(super) enum Filling {
@@ -176,6 +177,8 @@ impl Protocol {
         };
         let (id, buffer) = (self.landings.add(length), Region::empty());
         let (offer, filling) = (None, Filling::Landing(id));
+        self.peers[source.index()].landing_delay = LANDING_DELAY;
+        self.add_to_backlogged(source);
         self.post_transfer(
             driver,
             source,
@@ -237,6 +240,15 @@ impl Protocol {
             }
             &Payload::Pushed(id) => {
                 let completion = Completion::received(context, status, buffer.len());
+                let mut pending = self.peers[message.source.index()].pending.iter_mut();
+                let unposted = pending
+                    .find(|next| matches!(next.filling, Filling::Landing(other) if other == id));
+                if let Some(transfer) = unposted.filter(|_| message.length <= buffer.len()) {
+                    *transfer = PendingTransfer::for_receive(None, buffer, completion);
+                    self.landings.cancel(id);
+                    self.post_transfers(driver, message.source);
+                    return self.return_allowance(driver, message.source, message.length);
+                }
                 let received = self.landings.receive(id, buffer, completion);
                 return self.finish_landing(driver, message.source, received);
             }
@@ -265,7 +277,12 @@ impl Protocol {
     fn return_allowance(&mut self, driver: &Driver, to: HostId, bytes: usize) {
         let peer = &mut self.peers[to.index()];
         peer.allowance_owed += bytes;
-        if peer.allowance_owed >= self.full_allowance / ALLOWANCE_BATCHES && peer.lost.is_none() {
+        let batches = if peer.push_limit > 0 {
+            DISTANT_ALLOWANCE_BATCHES
+        } else {
+            ALLOWANCE_BATCHES
+        };
+        if peer.allowance_owed >= self.full_allowance / batches && peer.lost.is_none() {
             let owed = std::mem::take(&mut peer.allowance_owed);
             self.send_in_order(driver, to, Queued::Control(Control::Allowance(owed)));
         }
@@ -278,8 +295,11 @@ impl Protocol {
 
     /// Posts what the NIC has room for, and accepts the offers among that. The sender streams in
     /// this order.
-    fn post_transfers(&mut self, driver: &Driver, from: HostId) {
-        while let Some(transfer) = self.peers[from.index()].pending.pop_front() {
+    pub(super) fn post_transfers(&mut self, driver: &Driver, from: HostId) {
+        let may_land = self.peers[from.index()].landing_delay == 0;
+        let is_due =
+            |next: &mut PendingTransfer| may_land || matches!(next.filling, Filling::Receive(_));
+        while let Some(transfer) = self.peers[from.index()].pending.pop_front_if(is_due) {
             let posted = match (&transfer.filling, transfer.length) {
                 (_, 0) => Ok(()),
                 (Filling::Receive(_), length) => {

@@ -212,6 +212,15 @@ impl Protocol {
             && (driver.queue_message(to, Control::KIND, immediate, &payload)).is_ok();
         if is_pushed {
             peer.allowance -= length;
+            // Allowance that is owed shares the write.
+            let (immediate, payload) = Control::Allowance(peer.allowance_owed).encode();
+            if peer.allowance_owed > 0
+                && driver
+                    .queue_message(to, Control::KIND, immediate, &payload)
+                    .is_ok()
+            {
+                peer.allowance_owed = 0;
+            }
         }
         is_pushed
     }
@@ -292,20 +301,40 @@ impl Protocol {
             if packet.try_send(driver, to).is_ok() {
                 return self.completions.extend(packet.into_completion());
             }
-            self.backlogged.push(to);
         }
         backlog.push_back(packet);
+        self.add_to_backlogged(to);
     }
 
+    pub(super) fn add_to_backlogged(&mut self, peer: HostId) {
+        if !std::mem::replace(&mut self.peers[peer.index()].is_backlogged, true) {
+            self.backlogged.push(peer);
+        }
+    }
+
+    /// Says whether a delay has run on, so that the caller must step again before it sleeps.
     #[cold]
-    pub(super) fn send_backlogs(&mut self, driver: &Driver) {
-        self.backlogged.retain(|&to| {
-            let backlog = &mut self.peers[to.index()].backlog;
-            while let Some(sent) = backlog.pop_front_if(|next| next.try_send(driver, to).is_ok()) {
+    pub(super) fn serve_backlogs(&mut self, driver: &Driver) -> bool {
+        let mut has_counted = false;
+        for index in 0..self.backlogged.len() {
+            let to = self.backlogged[index];
+            let peer = &mut self.peers[to.index()];
+            while let Some(sent) =
+                (peer.backlog).pop_front_if(|next| next.try_send(driver, to).is_ok())
+            {
                 self.completions.extend(sent.into_completion());
             }
-            !backlog.is_empty()
+            if peer.landing_delay > 0 {
+                (peer.landing_delay, has_counted) = (peer.landing_delay - 1, true);
+                self.post_transfers(driver, to);
+            }
+        }
+        self.backlogged.retain(|to| {
+            let peer = &mut self.peers[to.index()];
+            peer.is_backlogged = !peer.backlog.is_empty() || peer.landing_delay > 0;
+            peer.is_backlogged
         });
+        has_counted
     }
 
     pub(super) fn is_flushed(&self) -> bool {

@@ -104,7 +104,11 @@ impl RankTcp {
             // A sender may be waiting for its acknowledgement, and this rank may now go away.
             self.connections.transmit(engine);
         }
+        let mut waiting = engine.host.engine.tcp_backlog.iter();
         sent | received
+            | waiting.any(|peer| {
+                !engine.peer(peer).1.lost.is_set() && Sender::new(engine, peer).retain()
+            })
     }
 
     fn receive(&mut self, engine: &Engine<'_>) -> bool {

@@ -9,6 +9,7 @@ mod connections;
 mod in_rank;
 mod receive;
 mod record;
+mod retained;
 mod send;
 
 pub(crate) use connections::Connections;

@@ -40,6 +40,7 @@ struct Burst {
     /// Where its next byte lies in the pair's stream, and where it ends.
     position: u64,
     end: u64,
+    asks_for_ack: bool,
 }
 
 /// The rank's own part of the receiving half, for one peer.
@@ -226,7 +227,14 @@ impl Receiver {
                 if header.length() <= BURST_BYTES && offset <= step.tcp.received.stream.get() =>
             {
                 let (position, end) = (offset, offset + header.length() as u64);
-                (self.burst, self.read_size) = (Some(Burst { position, end }), LEAST_READ);
+                (self.burst, self.read_size) = (
+                    Some(Burst {
+                        position,
+                        end,
+                        asks_for_ack: asks_for_ack(header),
+                    }),
+                    LEAST_READ,
+                );
             }
             _ => return Err(step.reject(header)),
         }
@@ -285,6 +293,9 @@ impl Receiver {
         if !sender.retire() || !engine.can_post() {
             return Err(Outcome::Postponed);
         }
+        if self.burst.is_some_and(|burst| burst.asks_for_ack) {
+            tcp.slots_unreported.add(ACKNOWLEDGE_AFTER_SLOTS);
+        }
         let end = (self.burst.take()).map_or(0, |burst| burst.end.saturating_sub(status.void));
         if let Some(new @ 1..) = end.checked_sub(tcp.received.stream.get())
             && let Some(transfer) = step.oldest_transfer()
@@ -299,6 +310,8 @@ impl Receiver {
                 receives.head.write(receives.head.read().wrapping_add(1));
                 engine.post(&Descriptor::bare(Kind::Filled, peer));
                 tcp.stream_filled.set(end);
+                tcp.slots_unreported
+                    .add(transfer.length / SLOT_BYTES as u64);
             }
         }
         self.next_message = status.next_message;

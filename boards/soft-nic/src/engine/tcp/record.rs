@@ -14,7 +14,7 @@ pub(super) const BURST_BYTES: usize = 256 << 10;
 
 /// A message's header carries the low bits of the count of messages that its sender has received.
 const ACK_SHIFT: u32 = 40;
-/// Set if the sender's queue is nearly full, so that the acknowledgement cannot wait.
+/// Set if the sender cannot go on without an acknowledgement, which must then not wait for a message.
 const ACK_NOW: u64 = 1 << 23;
 
 pub(super) fn asks_for_ack(header: Header) -> bool {
@@ -39,9 +39,9 @@ pub(super) fn is_after(a: u32, b: u32) -> bool {
 }
 
 /// The head of a burst that starts at `offset` in the pair's stream.
-pub(super) fn burst_head(to: HostId, offset: u64, length: usize) -> Descriptor {
+pub(super) fn burst_head(to: HostId, offset: u64, length: usize, asks_for_ack: bool) -> Descriptor {
     let mut head = Descriptor::bare(Kind::Burst, to);
-    head.header = Header::new(Kind::Burst, to, length);
+    head.header = with_ack(Header::new(Kind::Burst, to, length), 0, asks_for_ack);
     head.immediate[0] = offset;
     head
 }

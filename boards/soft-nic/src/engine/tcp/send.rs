@@ -16,13 +16,14 @@ use rustix::io::Errno;
 use rustix::net::{SendAncillaryBuffer, SendFlags, send, sendmsg};
 
 use super::record::{BURST_BYTES, Status, TCP_MESSAGE_BYTES, burst_head, is_after, with_ack};
+use super::retained::{Retained, is_retained};
 use crate::engine::Engine;
 use crate::shared::layout::PeerState;
 use crate::shared::tcp::TcpState;
 
 /// A step writes no more batches than this to one peer, so that it delays the others little.
 const BATCHES_PER_STEP: usize = 8;
-/// Acknowledgements ride on messages. One goes by itself once it frees this much of the peer's queue.
+/// Acknowledgements ride on messages. One goes by itself once it frees this much at the peer.
 pub(super) const ACKNOWLEDGE_AFTER_SLOTS: u64 = MESSAGE_SLOTS as u64 / 4;
 
 static ZEROS: [u8; BURST_BYTES] = [0; BURST_BYTES];
@@ -36,6 +37,7 @@ pub(super) struct Sender<'a> {
     state: &'a PeerState,
     queues: &'a PeerQueues,
     tcp: &'a TcpState,
+    retained: Retained<'a>,
 }
 
 impl<'a> Sender<'a> {
@@ -48,6 +50,11 @@ impl<'a> Sender<'a> {
             state,
             queues: &pair.queues,
             tcp: &pair.tcp,
+            // A pair that uses TCP has no other use for its departures.
+            retained: Retained {
+                list: &pair.tcp.retained,
+                memory: &pair.departures.payloads,
+            },
         }
     }
 
@@ -86,6 +93,7 @@ impl<'a> Sender<'a> {
             || self.has_data()
             || self.owes_status()
             || self.acknowledged_transfer().is_some()
+            || self.retainable_transfer().is_some()
     }
 
     pub(super) fn unsent_slots(self) -> usize {
@@ -103,8 +111,7 @@ impl<'a> Sender<'a> {
 
     pub(super) fn owes_status(self) -> bool {
         let tcp = self.tcp;
-        tcp.stream_filled.get() > tcp.stream_reported.get()
-            || tcp.slots_unreported.get() >= ACKNOWLEDGE_AFTER_SLOTS
+        tcp.slots_unreported.get() >= ACKNOWLEDGE_AFTER_SLOTS
             || tcp.is_new.is_set()
             || self.owes_exit()
     }
@@ -113,7 +120,7 @@ impl<'a> Sender<'a> {
         let tcp = self.tcp;
         self.engine.host.inbox.0.has_exited.read() != 0
             && tcp.exit_sent_on.read() != tcp.generation.read()
-            && self.unsent_slots() == 0
+            && !self.has_data()
     }
 
     /// Goes back to the oldest that is unacknowledged. The peer drops what it already has.
@@ -121,7 +128,7 @@ impl<'a> Sender<'a> {
         let (tcp, (number, position)) = (self.tcp, self.oldest_message());
         tcp.batch.length.set(0);
         tcp.cursor.write(position);
-        tcp.sent.set((number, tcp.oldest_transfer.get()));
+        tcp.sent.set((number, tcp.acknowledged.stream.get()));
         tcp.is_new.set(1);
         tcp.is_blocked.set(0);
         tcp.sending_on.write(generation);
@@ -168,16 +175,48 @@ impl<'a> Sender<'a> {
         queue.head.write(head);
 
         self.skip_acknowledged_bursts();
+        (self.retained).free_up_to(tcp.acknowledged.stream.get().min(tcp.sent.stream.get()));
         while let Some(transfer) = self.acknowledged_transfer() {
             if !self.engine.can_post() {
                 return false;
             }
-            let sends = &self.registers.sends;
-            tcp.oldest_transfer.add(transfer.length);
-            sends.head.write(sends.head.read().wrapping_add(1));
-            self.engine.post(&Descriptor::bare(Kind::Sent, self.peer));
+            self.give_back(transfer);
         }
         true
+    }
+
+    fn give_back(self, oldest: Transfer) {
+        let sends = &self.registers.sends;
+        self.tcp.oldest_transfer.add(oldest.length);
+        sends.head.write(sends.head.read().wrapping_add(1));
+        self.engine.post(&Descriptor::bare(Kind::Sent, self.peer));
+    }
+
+    fn retainable_transfer(self) -> Option<Transfer> {
+        let (tcp, oldest) = (self.tcp, self.transfers().next()?);
+        let is_written = tcp.oldest_transfer.get() + oldest.length <= tcp.sent.stream.get();
+        (is_written && is_retained(oldest.length)).then_some(oldest)
+    }
+
+    /// With nothing left to write, completes the oldest send by keeping a copy. Says whether it did.
+    pub(super) fn retain(self) -> bool {
+        let Some(oldest) = self
+            .retainable_transfer()
+            .filter(|_| self.engine.can_post())
+        else {
+            return false;
+        };
+        let Some(start) = self.engine.locate(oldest) else {
+            return false;
+        };
+        // SAFETY: the transfer is still queued, and within reach.
+        let bytes = unsafe { std::slice::from_raw_parts(start, oldest.length as usize) };
+        let is_kept = !self.tcp.batch.length.is_set()
+            && self.retained.keep(self.tcp.oldest_transfer.get(), bytes);
+        if is_kept {
+            self.give_back(oldest);
+        }
+        is_kept
     }
 
     /// After a new connection the peer may have more of the stream than has been written again.
@@ -240,26 +279,40 @@ impl<'a> Sender<'a> {
         (tcp.oldest_transfer.get() + oldest.length <= done).then_some(oldest)
     }
 
-    /// The next part of a transfer that has not been written.
-    fn next_burst(self) -> Option<Transfer> {
-        let mut offset = (self.tcp.sent.stream.get()).wrapping_sub(self.tcp.oldest_transfer.get());
+    /// The next part of the stream, and whether its send waits for that part's acknowledgement.
+    fn next_burst(self) -> Option<(Transfer, bool)> {
+        let position = self.tcp.sent.stream.get();
+        let bounded = |rest: Transfer| Transfer {
+            length: rest.length.min(BURST_BYTES as u64),
+            ..rest
+        };
+        let Some(mut offset) = position.checked_sub(self.tcp.oldest_transfer.get()) else {
+            return Some((bounded(self.retained.rest_from(position)?), false));
+        };
         for Transfer { address, length } in self.transfers() {
             if offset < length {
-                return Some(Transfer {
+                let rest = Transfer {
                     address: address + offset,
-                    length: (length - offset).min(BURST_BYTES as u64),
-                });
+                    length: length - offset,
+                };
+                return Some((bounded(rest), bounded(rest) == rest && !is_retained(length)));
             }
             offset -= length;
         }
         None
     }
 
+    fn locate(self, burst: Transfer) -> Option<*mut u8> {
+        self.retained
+            .locate(burst)
+            .or_else(|| self.engine.locate(burst))
+    }
+
     /// Says whether there is anything to write. A status alone needs no channel.
     fn start_batch(self, socket: BorrowedFd<'_>) -> bool {
         let (tcp, batch) = (self.tcp, &self.tcp.batch);
         // The transfer is looked for first, since the message that announces it must not follow it.
-        let burst = (self.next_burst()).filter(|&burst| self.engine.locate(burst).is_some());
+        let burst = (self.next_burst()).filter(|&(burst, _)| self.locate(burst).is_some());
         let may_send = (self.unsent_slots() > 0 || burst.is_some()) && self.has_channel(socket);
         if !may_send && !self.owes_status() {
             return false;
@@ -270,7 +323,8 @@ impl<'a> Sender<'a> {
             void: 0,
             is_last: self.owes_exit(),
         };
-        let has_status = !may_send || self.owes_status();
+        // The peer must hear that a transfer is done before it hears what has followed from that.
+        let has_status = self.owes_status() || tcp.stream_filled.get() > tcp.stream_reported.get();
         if has_status {
             batch.status.write(&status.encode(self.peer));
         }
@@ -280,17 +334,25 @@ impl<'a> Sender<'a> {
         };
         let mut length = (usize::from(has_status) + slots) * SLOT_BYTES;
         let burst = burst.filter(|_| may_send && slots == self.unsent_slots());
-        if let Some(Transfer { length: bytes, .. }) = burst {
-            let head = burst_head(self.peer, tcp.sent.stream.get(), bytes as usize);
+        if let Some((Transfer { length: bytes, .. }, asks_for_ack)) = burst {
+            let head = burst_head(
+                self.peer,
+                tcp.sent.stream.get(),
+                bytes as usize,
+                asks_for_ack,
+            );
             status.next_message = status.next_message.wrapping_add(messages);
             batch.burst_head.write(&head);
             batch.burst_tail[1].write(&status.encode(self.peer));
             length += (bytes as usize).next_multiple_of(SLOT_BYTES) + 2 * SLOT_BYTES;
         }
-        batch.burst.write(burst.unwrap_or(Transfer {
-            address: 0,
-            length: 0,
-        }));
+        batch.burst.write(burst.map_or(
+            Transfer {
+                address: 0,
+                length: 0,
+            },
+            |(burst, _)| burst,
+        ));
         batch.has_status.set(has_status.into());
         batch.slots.set(slots as u64);
         batch.messages.set(messages.into());
@@ -362,7 +424,9 @@ impl<'a> Sender<'a> {
                 Err(length) => skip -= length,
             }
         }
-        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        let mut flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        // A short segment costs as much as a full one, so it waits for the transfer's next burst.
+        flags.set(SendFlags::MORE, self.is_inside_transfer());
         let outcome = match &slices[..count] {
             [] => return false,
             [only] => send(socket, only, flags),
@@ -386,6 +450,21 @@ impl<'a> Sender<'a> {
         written > 0
     }
 
+    /// Whether the batch ends in a burst that another of the same transfer will follow.
+    fn is_inside_transfer(self) -> bool {
+        let batch = &self.tcp.batch;
+        batch.burst.read().length == BURST_BYTES as u64 && !batch.void.is_set() && {
+            let ends = self
+                .transfers()
+                .scan(self.tcp.oldest_transfer.get(), |end, transfer| {
+                    *end += transfer.length;
+                    Some(*end)
+                });
+            let end = self.burst_offset() + BURST_BYTES as u64;
+            end > self.tcp.oldest_transfer.get() && ends.into_iter().all(|other| other != end)
+        }
+    }
+
     /// The batch's bytes in order. A payload that this process cannot reach is only a length.
     fn parts(self, socket: BorrowedFd<'_>) -> [Result<&'a [u8], usize>; 6] {
         let (batch, burst) = (&self.tcp.batch, self.tcp.batch.burst.read());
@@ -402,10 +481,7 @@ impl<'a> Sender<'a> {
             return [status, messages, Ok(&[]), Ok(&[]), Ok(&[]), Ok(&[])];
         }
         let tail = length.next_multiple_of(SLOT_BYTES) - length + SLOT_BYTES;
-        let start = self
-            .engine
-            .locate(burst)
-            .filter(|_| self.payload_left() > 0);
+        let start = self.locate(burst).filter(|_| self.payload_left() > 0);
         if start.is_none() && self.payload_left() > 0 && self.is_abandoned(socket) {
             self.void_rest_of_burst();
         }
