@@ -3,7 +3,7 @@
 use std::io;
 use std::num::NonZero;
 
-use pioneer_fabric::managed::ManagedNetwork;
+use pioneer_fabric::managed::{Alert, ManagedNetwork};
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::Loss;
 use pioneer_soft_nic::{PeerPath, Stepping, refuse};
@@ -11,6 +11,7 @@ use tracing::{debug, info};
 
 use crate::nics::Nics;
 use crate::ranks::{PendingAttach, RankState, Ranks};
+use crate::waiting::AbsentRanks;
 
 pub(crate) struct Jobs {
     pub(crate) ranks: Ranks,
@@ -21,6 +22,7 @@ pub(crate) struct Jobs {
     /// How many ranks the job has, or zero if its launcher does not say.
     size: u32,
     cores: usize,
+    absent: AbsentRanks,
 }
 
 impl Jobs {
@@ -31,6 +33,7 @@ impl Jobs {
             is_draining: false,
             size: 0,
             cores: std::thread::available_parallelism().map_or(1, NonZero::get),
+            absent: AbsentRanks::default(),
         }
     }
 
@@ -56,7 +59,19 @@ impl Jobs {
             }
         }
         nics.backplane.set_crowded(attached > self.cores);
+        self.warn_of_absent_ranks(network, attached > 0);
         Ok(())
+    }
+
+    fn warn_of_absent_ranks(&mut self, network: &mut ManagedNetwork, is_any_attached: bool) {
+        let is_awaited = |&host: &HostId| {
+            is_any_attached && host.0 < self.size && network.control().is_local(host)
+        };
+        let absent = self.ranks.hosts_in(RankState::Absent).filter(is_awaited);
+        let absent: Vec<_> = absent.map(HostId::index).collect();
+        if let Some(warning) = self.absent.watch(network.now(), &absent) {
+            network.raise(Alert::Warning(warning));
+        }
     }
 
     fn note_exits(&mut self, nics: &mut Nics, network: &mut ManagedNetwork) {

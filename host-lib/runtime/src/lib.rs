@@ -11,10 +11,13 @@ mod jobs;
 mod machines;
 mod nics;
 mod ranks;
+mod router;
 mod server;
 mod streams;
 mod traffic;
+mod waiting;
 
 pub use fabric::Fabric;
-pub use machines::{Key, Machine, Machines};
+pub use machines::{Key, Machine, Machines, spare_ports};
 pub use pioneer_fabric::managed::{Boards, Config};
+pub use waiting::{Reminder, name_ranks};

@@ -15,6 +15,7 @@ use crate::jobs::Jobs;
 use crate::machines::{Machines, TcpCables};
 use crate::nics::Nics;
 use crate::ranks::Ranks;
+use crate::router::Router;
 
 /// How often the fabric looks for ranks that have left messages behind in their NICs.
 const TICK: Duration = Duration::from_millis(5);
@@ -27,6 +28,7 @@ pub(crate) struct Server {
     pub(crate) failure: Option<String>,
     pub(crate) warnings: Vec<String>,
     jobs: Jobs,
+    router: Router,
     tcp: Option<TcpCables>,
     /// Set if routes will change, so that direct traffic has to be booked to its links as it goes.
     has_faults: bool,
@@ -49,7 +51,7 @@ impl Server {
             )));
         }
         let tcp = machines.map(|machines| TcpCables::new(machines, &mut config));
-        let tcp = tcp.transpose()?;
+        let mut tcp = tcp.transpose()?;
         let nics = Nics::new(&config).map_err(|error| {
             Error::new(format!(
                 "cannot map the memory of {hosts} NICs: {error}; is `ulimit -v` or `ulimit -f` set?"
@@ -58,10 +60,15 @@ impl Server {
         let ranks = Ranks::listen(socket, hosts).map_err(|error| {
             Error::new(format!("cannot listen at {}: {error}", socket.display()))
         })?;
+        let has_faults = !config.faults.is_empty();
+        let mut live = LiveNetwork::start(config)?;
+        // Only now, when the first routes are ready, could a caller be answered.
+        tcp.iter_mut().try_for_each(TcpCables::listen)?;
         Ok(Self {
             tcp,
-            has_faults: !config.faults.is_empty(),
-            live: LiveNetwork::start(config)?,
+            has_faults,
+            router: Router::new(&mut live.network),
+            live,
             nics,
             jobs: Jobs::new(ranks),
             failure: None,
@@ -142,6 +149,7 @@ impl Server {
     /// Runs the network until it rests, and carries out what it decides.
     fn advance(&mut self, now: Instant) {
         let epoch = self.live.network.control().epoch();
+        self.router.collect(&mut self.live.network);
         loop {
             self.receive_from_machines(now);
             self.live.advance(now);
@@ -153,6 +161,7 @@ impl Server {
             self.nics.carry_out(&mut self.live.network, &self.outputs);
             self.outputs.clear();
         }
+        self.router.start(&mut self.live.network);
         if self.live.network.control().epoch() != epoch {
             info!(epoch = self.live.network.control().epoch().0, "new routes");
         }
@@ -161,7 +170,8 @@ impl Server {
                 Alert::Warning(message) => self.warnings.push(message),
                 Alert::Failed(message) => self.fail(message),
                 Alert::Unreachable { hosts, message } => {
-                    self.fail(message);
+                    let missing = self.tcp.as_ref().and_then(TcpCables::missing_machines);
+                    self.fail(missing.map_or(message, |it| format!("gave up waiting for {it}")));
                     self.nics.cut_off(self.live.network.topology(), &hosts);
                 }
             }

@@ -30,10 +30,15 @@ const FOR_TESTS: &[Package] = &[
     Program("hpcc", "hpcc"),
     Program("iproute2", "ip"),
     Program("iputils-ping", "ping"),
+    Program("munge", "munge"),
     Program("qemu-system-arm", "qemu-system-arm"),
+    Program("slurm-client", "srun"),
+    File("slurmctld", "/usr/sbin/slurmctld"),
+    File("slurmd", "/usr/sbin/slurmd"),
     Program("strace", "strace"),
     Program("tmux", "tmux"),
     Program("tshark", "tshark"),
+    Program("uidmap", "newuidmap"),
     Program("util-linux", "unshare"),
 ];
 

@@ -58,6 +58,10 @@ fn list() -> Result<()> {
     line(["JOB", "TIME", "DELIVERED", "TOPOLOGY", "COMMAND"])?;
     for job in Job::all() {
         let id = job.id.to_string();
+        if job.is_suspended() {
+            line([&id, "", "", "", "(suspended, so it does not answer)"])?;
+            continue;
+        }
         match job.ask(&Request::Status) {
             Ok(Status {
                 command,

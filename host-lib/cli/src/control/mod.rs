@@ -13,6 +13,7 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, anyhow, bail};
 use pioneer_fabric::managed::Stats;
+use procfs::process::Process;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -31,9 +32,9 @@ pub(crate) enum Request {
     Reboot(String),
     /// A rank looks for its machine's fabric. Answered with the job's folder and the socket.
     Join {
-        machine: String,
         rank: usize,
         process: u32,
+        proof: String,
     },
 }
 
@@ -90,10 +91,20 @@ pub(crate) struct Job {
 
 impl Job {
     pub(crate) fn all() -> Vec<Self> {
-        let jobs = folder::list()
-            .into_iter()
-            .map(|(id, folder)| Self { id, folder });
-        jobs.filter(|job| job.connect().is_ok()).collect()
+        let folders = folder::list().into_iter();
+        (folders.filter_map(|(id, folder)| Self::at(id, folder))).collect()
+    }
+
+    /// The job in `folder`, if it is running.
+    pub(crate) fn at(id: u32, folder: PathBuf) -> Option<Self> {
+        let job = Self { id, folder };
+        // Connections to a suspended job pile up, until the next one blocks.
+        (job.is_suspended() || job.connect().is_ok()).then_some(job)
+    }
+
+    pub(crate) fn is_suspended(&self) -> bool {
+        let stat = Process::new(self.id.cast_signed()).and_then(|process| process.stat());
+        stat.is_ok_and(|stat| stat.state == 'T')
     }
 
     pub(crate) fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {

@@ -3,9 +3,10 @@
 mod detect;
 mod environment;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{fmt, fs};
+use std::{env, fmt, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -46,30 +47,38 @@ impl Family {
         arguments.split(' ').map(str::to_owned).collect()
     }
 
-    /// The launcher's arguments that fill each machine's slots in turn, and hand on `variables`.
-    pub(crate) fn remote_arguments<'a>(
+    /// The launcher's arguments that start one rank on each of `hosts`, and hand on `variables`.
+    /// Each of `programs` is a number of ranks and their command.
+    pub(crate) fn remote_arguments(
         self,
-        slots: &[(&str, usize)],
-        variables: impl Iterator<Item = &'a str>,
-    ) -> Vec<String> {
-        let hosts: Vec<_> = slots
-            .iter()
-            .map(|(host, ranks)| format!("{host}:{ranks}"))
-            .collect();
-        let hosts = hosts.join(",");
-        let arguments = match self {
+        mut hosts: &[&str],
+        programs: impl Iterator<Item = (usize, Vec<OsString>)>,
+        variables: &[&str],
+    ) -> Vec<OsString> {
+        let common = match self {
             // Hydra hands on the whole environment.
-            Self::Mpich => vec!["-hosts", &hosts],
+            Self::Mpich => format!("-hosts {}", host_slots(hosts)),
             Self::OpenMpi => {
-                let mut arguments = vec!["--allow-run-as-root", "--host", &hosts];
-                arguments.extend(["--map-by", "slot", "--bind-to", "none"]);
-                for name in variables {
-                    arguments.extend(["-x", name]);
-                }
-                arguments
+                "--allow-run-as-root --map-by slot --bind-to none --oversubscribe".into()
             }
         };
-        arguments.into_iter().map(str::to_owned).collect()
+        let mut arguments: Vec<OsString> = common.split(' ').map(Into::into).collect();
+        for (at, (ranks, command)) in programs.enumerate() {
+            arguments.extend((at > 0).then(|| ":".into()));
+            let own = hosts.split_off(..ranks).unwrap_or_default();
+            if self == Self::OpenMpi {
+                // Open MPI 4 applies these to one program only.
+                arguments.extend(["--host".into(), host_slots(own).into()]);
+                arguments.extend(
+                    variables
+                        .iter()
+                        .flat_map(|&name| ["-x".into(), name.into()]),
+                );
+            }
+            arguments.extend(["-n".into(), ranks.to_string().into()]);
+            arguments.extend(command);
+        }
+        arguments
     }
 
     /// Names that only this family's launcher has.
@@ -97,6 +106,15 @@ impl fmt::Display for Family {
             Self::OpenMpi => "Open MPI",
         })
     }
+}
+
+/// The host of each rank, as launchers take it: `a:2,b:1`.
+pub(crate) fn host_slots(hosts: &[&str]) -> String {
+    let runs = hosts.chunk_by(PartialEq::eq);
+    let runs: Vec<_> = runs
+        .map(|run| format!("{}:{}", run[0], run.len()))
+        .collect();
+    runs.join(",")
 }
 
 /// Whether `program` is some MPI's or scheduler's launcher.
@@ -150,6 +168,24 @@ impl Mpi {
         Ok(())
     }
 
+    /// Fails if `srun` has given this MPI no way to find its other ranks. MPICH would then run each
+    /// as a job of one, and succeed.
+    pub(crate) fn check_started_by_srun(&self) -> Result<()> {
+        let is_set = |name| env::var_os(name).is_some();
+        let (has_pmi, has_pmix) = (is_set("PMI_FD"), is_set("PMIX_RANK"));
+        // Slurm's own PMI library needs no plugin.
+        let (is_served, plugin) = match self.family {
+            Family::Mpich if self.links("libpmix") => (has_pmi || has_pmix, "pmix"),
+            Family::Mpich => (has_pmi || has_pmix && self.mentions("PMIx_Init"), "pmi2"),
+            Family::OpenMpi => (has_pmi || has_pmix, "pmix"),
+        };
+        ensure!(
+            is_served || self.links("libpmi.") || self.links("libslurm"),
+            "{self} cannot find its other ranks; start it with `srun --mpi={plugin}`"
+        );
+        Ok(())
+    }
+
     /// Open MPI 5 replaced the ORTE runtime.
     fn is_open_mpi_4(&self) -> bool {
         self.links("libopen-rte")
@@ -163,9 +199,12 @@ impl Mpi {
     /// A library with libfabric built in holds the name of a provider's entry point. One that
     /// loads libfabric at run time holds its file name.
     fn embeds_libfabric(&self) -> bool {
+        self.mentions("fi_prov_ini") || self.mentions("libfabric.so")
+    }
+
+    fn mentions(&self, text: &str) -> bool {
         let bytes = fs::read(&self.library).unwrap_or_default();
-        let has = |text: &str| memchr::memmem::find(&bytes, text.as_bytes()).is_some();
-        has("fi_prov_ini") || has("libfabric.so")
+        memchr::memmem::find(&bytes, text.as_bytes()).is_some()
     }
 
     fn lacks_ofi_component(&self) -> bool {

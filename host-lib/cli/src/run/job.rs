@@ -1,12 +1,14 @@
 //! The life of a job, as the fabric's process sees it.
 
 use std::ffi::OsString;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::mpsc::{self, Receiver};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use indicatif::HumanBytes;
 use nix::sys::signal::Signal;
 use pioneer_fabric::managed::{Config, Error, ManagedNetwork, Stats};
@@ -16,7 +18,7 @@ use tracing::{debug, info};
 use super::launch::Launch;
 use super::machines::LocalRanks;
 use super::supervisor::Supervisor;
-use super::{reaper, signals, stats_file};
+use super::{descriptors, reaper, signals, stats_file};
 use crate::control::{self, PendingRequest, Request, Status};
 use crate::folder::Folder;
 use crate::mpi;
@@ -43,6 +45,7 @@ pub(super) struct Job<'a> {
 enum Input {
     Signal(Signal),
     Request(PendingRequest),
+    Started(Result<Fabric, Error>),
 }
 
 impl Job<'_> {
@@ -53,9 +56,26 @@ impl Job<'_> {
         let (sender, inputs) = mpsc::channel();
         signals::forward(sender.clone(), Input::Signal)?;
         let folder = Folder::create()?;
-        let fabric = Fabric::start_part(config, machines, folder.path())?;
+        descriptors::raise_limit();
+        control::listen(folder.path(), sender.clone(), Input::Request)?;
+        if let Some(local_ranks) = &self.local_ranks {
+            local_ranks.publish(folder.path())?;
+        }
+        let (path, has_boards) = (folder.path().to_owned(), config.boards.are_external());
+        // The first routes of a large fabric take seconds.
+        thread::spawn(move || {
+            let _ = sender.send(Input::Started(Fabric::start_part(config, machines, &path)));
+        });
+        let fabric = match await_fabric(&inputs, has_boards)? {
+            ControlFlow::Continue(fabric) => fabric,
+            ControlFlow::Break(signal) => {
+                let written = (self.stats).map(|path| stats_file::write(&path, &Stats::default()));
+                return written
+                    .transpose()
+                    .map(|_| reaper::killed_by(signal).into());
+            }
+        };
         info!(socket = %fabric.socket().display(), "the fabric is up");
-        control::listen(folder.path(), sender, Input::Request)?;
 
         let mut running = Running {
             job: &mut self,
@@ -102,6 +122,25 @@ impl Job<'_> {
                 _ => self.launch.no_traffic_hint(),
             };
             note!("warning: the job sent nothing through the fabric; {hint}");
+        }
+    }
+}
+
+/// Answers requests until the fabric is up, or until a signal ends the job. Boards that are being
+/// started have to be stopped, so with them a signal takes effect afterwards.
+fn await_fabric(inputs: &Receiver<Input>, has_boards: bool) -> Result<ControlFlow<Signal, Fabric>> {
+    let mut ended_by = None;
+    loop {
+        match inputs.recv()? {
+            Input::Signal(Signal::SIGCHLD) => {}
+            Input::Signal(signal) if has_boards => ended_by = Some(signal),
+            Input::Signal(signal) => return Ok(ControlFlow::Break(signal)),
+            Input::Request(pending) => {
+                pending.reply(Err::<(), _>(anyhow!("the fabric is still starting")));
+            }
+            Input::Started(fabric) => {
+                return Ok(ended_by.map_or(ControlFlow::Continue(fabric?), ControlFlow::Break));
+            }
         }
     }
 }
@@ -167,14 +206,10 @@ impl Running<'_, '_> {
     /// also carry the traffic of its other ranks, and that between other machines.
     fn wait_for_other_ranks(&mut self) -> Result<()> {
         info!("this rank has ended; waiting for the others");
-        let deadline = Instant::now() + JOIN_TIMEOUT;
         while let Some(local_ranks) = &self.job.local_ranks
             && !local_ranks.have_all_ended()
             && self.forced_status.is_none()
         {
-            if let Some(rank) = local_ranks.missing().filter(|_| Instant::now() > deadline) {
-                bail!("rank {rank} never started on {}", local_ranks.machine);
-            }
             self.poll(POLL_INTERVAL / 10);
         }
         if self.forced_status.is_none() {
@@ -194,7 +229,7 @@ impl Running<'_, '_> {
     /// Handles the next input, if one comes within `timeout`. Returns a signal to send to the job.
     fn poll(&mut self, timeout: Duration) -> Option<Signal> {
         match self.inputs.recv_timeout(timeout) {
-            Ok(Input::Signal(Signal::SIGCHLD)) | Err(_) => {}
+            Ok(Input::Signal(Signal::SIGCHLD) | Input::Started(_)) | Err(_) => {}
             Ok(Input::Signal(signal)) => {
                 self.forced_status.get_or_insert(reaper::killed_by(signal));
                 return Some(signal);
@@ -209,10 +244,11 @@ impl Running<'_, '_> {
         for warning in self.fabric.warnings() {
             note!("warning: {warning}");
         }
-        let failure = self
-            .fabric
-            .failure()
-            .filter(|_| self.forced_status.is_none())?;
+        if self.forced_status.is_some() {
+            return None;
+        }
+        let late_ranks = || Some(self.job.local_ranks.as_mut()?.watch().err()?.to_string());
+        let failure = self.fabric.failure().or_else(late_ranks)?;
         note!("{failure}");
         self.forced_status = Some(FABRIC_FAILED);
         Some(Signal::SIGTERM)
@@ -257,9 +293,9 @@ impl Running<'_, '_> {
             Request::Repair(cable) => pending.reply(self.inject(ManagedNetwork::repair, cable)),
             Request::Reboot(switch) => pending.reply(self.inject(ManagedNetwork::reboot, switch)),
             Request::Join {
-                machine,
                 rank,
                 process,
+                proof,
             } => {
                 let local_ranks = self
                     .job
@@ -267,7 +303,7 @@ impl Running<'_, '_> {
                     .as_mut()
                     .context("this job runs on one machine");
                 let registered = local_ranks
-                    .and_then(|local_ranks| local_ranks.register(machine, *rank, *process));
+                    .and_then(|local_ranks| local_ranks.register(*rank, *process, proof));
                 pending.reply(registered.map(|()| (self.folder.path(), self.fabric.socket())));
             }
         }

@@ -87,19 +87,18 @@ impl Launch {
     }
 }
 
-/// The launcher that starts `command` on other machines. Any will do for a program with no MPI.
+/// The launcher that starts ranks on other machines. Any will do for a program with no MPI.
 pub(super) fn remote_launcher(
-    command: &[OsString],
+    mpi: Option<&Mpi>,
     named: Option<&Path>,
 ) -> Result<(PathBuf, Family)> {
-    let mpi = check_command(command, true)?;
     let any = programs::find("mpiexec").filter(|_| mpi.is_none());
-    choose_launcher(named.or(any.as_deref()), mpi.as_ref())?
+    choose_launcher(named.or(any.as_deref()), mpi)?
         .context("several machines need an MPI's launcher; install MPICH, or give --launcher")
 }
 
 /// Checks that `command` can run on Pioneer, and finds its MPI.
-fn check_command(command: &[OsString], is_a_rank: bool) -> Result<Option<Mpi>> {
+pub(super) fn check_command(command: &[OsString], is_a_rank: bool) -> Result<Option<Mpi>> {
     let name = command.first().context("name a program to run")?;
     let program = programs::require(name.as_ref())?;
     ensure!(

@@ -7,6 +7,7 @@
 //!       └─ ranks
 //! ```
 
+mod descriptors;
 mod job;
 mod launch;
 pub(crate) mod machines;
@@ -17,34 +18,37 @@ mod signals;
 mod stats_file;
 pub(crate) mod supervisor;
 
+use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use self::job::Job;
 use self::launch::{Group, Launch};
-use self::machines::MachineOptions;
+use self::machines::{MachineOptions, Places};
 use self::options::{FabricOptions, at_least_one};
 use self::procgroup::Procgroup;
 
 /// Run a job on a fabric of its own
 ///
-/// Rank r sits on host r. The exit status is the job's.
+/// Rank r sits on host r. Inside a Slurm allocation the ranks run on its nodes. The exit status is
+/// the job's.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   pioneer run -n 8 --topology ring:4 -- ./app input.dat
   pioneer run -n 5 --topology ring:5 --fault cut=s0-s1@0.5s --stats stats.json -- ./app
-  pioneer run -n 12 --machines node1,node2,node3 -- ./app
+  pioneer run -n 12 --machines 'node[1-3]' -- ./app
   pioneer run --procgroup ring.pg -- ./ring
   pioneer run -- mpiexec -n 8 ./app")]
+#[command(mut_arg("machines", |option| option.requires("ranks").conflicts_with("procgroup")))]
 pub(crate) struct Args {
     /// Start this many ranks, with the launcher that matches the program
     #[arg(short = 'n', long, value_name = "N", group = "count", value_parser = at_least_one)]
     ranks: Option<usize>,
     /// Start the processes that this p4 procgroup file lists
-    #[arg(long, value_name = "FILE", groups = ["count", "places"])]
+    #[arg(long, value_name = "FILE", group = "count")]
     procgroup: Option<PathBuf>,
     /// The mpiexec for -n, when the program does not show which MPI it uses
     #[arg(long, value_name = "PATH", requires = "count")]
@@ -63,18 +67,34 @@ pub(crate) struct Args {
 
 pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
     let named = procgroup::named_in(&args.command).filter(|_| args.ranks.is_none());
-    let mut groups = None;
+    let (mut groups, mut addresses, mut slots) = (None, args.machines.addresses(), Vec::new());
     if let Some(path) = args.procgroup.take().or(named) {
         let procgroup = Procgroup::read(&path, &args.command)?;
-        (args.machines.addresses, args.fabric.shares) = procgroup.machines.into_iter().unzip();
+        (addresses, slots) = procgroup.machines.into_iter().unzip();
         args.ranks = Some(procgroup.groups.iter().map(|group| group.ranks).sum());
         groups = Some(procgroup.groups);
     }
-    if let Some(ranks) = args.ranks.filter(|_| !args.machines.addresses.is_empty()) {
+    let places = match (addresses.is_empty(), &groups) {
+        (true, None) => Places::allocated(&args)?,
+        (true, Some(_)) => None,
+        (false, _) => Some(Places {
+            addresses,
+            slots,
+            are_allocated: false,
+        }),
+    };
+    if let Some((places, ranks)) = places.zip(args.ranks) {
         let command = args.command.clone();
         let groups = groups.unwrap_or_else(|| vec![Group { ranks, command }]);
-        return machines::launch(&args, ranks, &groups);
+        return machines::launch(&args, &places, &groups);
     }
+    // One batch script serves any number of nodes, so there the key may go unused.
+    ensure!(
+        args.machines.key_file.is_none()
+            || groups.is_some()
+            || env::var_os("SLURM_JOB_ID").is_some(),
+        "--key-file is for a job on several machines; give --machines too"
+    );
     let topology = args.fabric.load_topology(args.ranks)?;
     let config = args.fabric.config(topology, args.ranks)?;
     let job = Job {

@@ -34,7 +34,7 @@ pub(super) struct FabricOptions {
     lanes: Option<u8>,
     /// crosspoint, relay, qemu, or a rig file that lists real boards
     #[arg(long, value_name = "B", default_value = "crosspoint")]
-    boards: Boards,
+    pub(super) boards: Boards,
     /// loss=0.01, corrupt=0.01, cut=s0-s1@0.5s or reboot=s1@0.5s; may be repeated
     #[arg(long = "fault", value_name = "F")]
     faults: Vec<Fault>,
@@ -44,9 +44,6 @@ pub(super) struct FabricOptions {
     /// Write the fabric's counters here, however the job ends
     #[arg(long, value_name = "FILE.json")]
     pub(super) stats: Option<PathBuf>,
-    /// How many ranks each machine takes, when a procgroup file says so
-    #[arg(long = "share", hide = true, value_parser = at_least_one)]
-    pub(super) shares: Vec<usize>,
 }
 
 pub(super) fn at_least_one(text: &str) -> Result<usize, &'static str> {
@@ -122,17 +119,9 @@ impl FabricOptions {
             .faults
             .iter()
             .map(|fault| ("--fault", Some(text(fault))));
-        let shares = self
-            .shares
-            .iter()
-            .map(|share| ("--share", Some(text(share))));
         let folders = self.chassis.ibnl_dir.iter();
         let folders = folders.map(|folder| ("--ibnl-dir", Some(folder.into())));
-        let given = options
-            .into_iter()
-            .chain(folders)
-            .chain(faults)
-            .chain(shares);
+        let given = options.into_iter().chain(folders).chain(faults);
         given
             .filter_map(|(name, value)| Some([name.into(), value?]))
             .flatten()

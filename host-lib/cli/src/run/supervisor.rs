@@ -24,7 +24,7 @@ use tracing::info;
 
 use super::launch::Process;
 use super::reaper::{self, Reaper};
-use super::{signals, stats_file};
+use super::{descriptors, signals, stats_file};
 use crate::folder::Folder;
 use crate::{logging, programs};
 
@@ -40,6 +40,8 @@ struct JobSpec {
     fabric: i32,
     processes: Vec<Process>,
     stats: Option<OsString>,
+    /// The soft limit on open files, before the fabric raised it.
+    descriptors: Option<u64>,
 }
 
 /// A supervisor, as its parent sees it.
@@ -62,6 +64,7 @@ impl Supervisor {
             fabric: Pid::this().as_raw(),
             processes: processes.to_vec(),
             stats: stats.map(Into::into),
+            descriptors: descriptors::users_limit(),
         };
         fs::write(folder.path().join(SPEC_FILE), serde_json::to_vec(&spec)?)
             .with_context(|| format!("cannot write in {}", folder.path().display()))?;
@@ -116,6 +119,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         fs::read(args.folder.join(SPEC_FILE)).context("only `pioneer run` starts a supervisor")?;
     let spec: JobSpec = serde_json::from_slice(&spec)?;
     let folder = Folder::lock(args.folder)?;
+    descriptors::set_limit(spec.descriptors);
     let fabric = Pid::from_raw(spec.fabric);
     let reaper = Reaper::new()?;
     let (sender, signals) = mpsc::channel();

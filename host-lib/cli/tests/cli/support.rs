@@ -1,8 +1,10 @@
 //! What every test of the program needs.
 
+pub(crate) mod cluster;
 pub(crate) mod job;
 pub(crate) mod mpi;
 pub(crate) mod p4;
+pub(crate) mod slurm;
 
 use std::process::Command;
 

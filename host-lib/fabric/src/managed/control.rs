@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::config::{Boards, Config, Placement};
 use super::error::{Alert, Error};
+use super::routing::{NewRoutes, RouteTask, Routed, Site};
 use crate::{CableId, End, Manager, RouteOptions, SwitchId, Topology};
 
 /// How long hosts may be cut off before [`Alert::Unreachable`].
@@ -30,15 +31,21 @@ struct Report {
     exited: BTreeSet<u32>,
 }
 
+/// Where the computation of new routes stands.
+enum Computation {
+    Idle,
+    Wanted(RouteTask),
+    /// The owner has the task.
+    Running,
+    Done(Box<NewRoutes>),
+}
+
 /// One machine's view of the cables, and the routes that follow from it.
 pub struct ControlPlane {
-    topology: Arc<Topology>,
-    manager: Manager,
-    hosts: usize,
-    placement: Placement,
-    has_crosspoints: bool,
-    /// The pairs on this machine, lower host first, whose first routes pass through another.
-    detours: BTreeSet<(HostId, HostId)>,
+    site: Arc<Site>,
+    routed: Arc<Routed>,
+    computation: Computation,
+    hands_out_routing: bool,
     reports: Vec<Report>,
     /// Cables that have yet to come up. They count as working until `starting_until`, so that
     /// routes do not depend on the order in which boards and machines start.
@@ -72,15 +79,21 @@ impl ControlPlane {
             Some(routes) => Manager::with_unchecked_routes(topology.clone(), options, routes),
             None => Manager::new(topology.clone(), options).map_err(Error::new)?,
         };
-        let mut control = Self {
-            downs: vec![0; topology.cables().len()],
+        let mut site = Site {
             topology,
-            manager,
             hosts: config.hosts,
+            placement,
             has_crosspoints: config.boards == Boards::Crosspoint,
             detours: BTreeSet::new(),
-            reports: vec![Report::default(); placement.machines],
-            placement,
+        };
+        site.detours = site.pairs_that_leave(&manager).collect();
+        let control = Self {
+            downs: vec![0; site.topology.cables().len()],
+            reports: vec![Report::default(); site.placement.machines],
+            routed: Arc::new(Routed::survey(&site, manager, BTreeSet::new())),
+            site: Arc::new(site),
+            computation: Computation::Idle,
+            hands_out_routing: false,
             starting: BTreeSet::new(),
             starting_until: Instant::ZERO,
             has_changed: false,
@@ -90,7 +103,6 @@ impl ControlPlane {
             reroutes: 0,
             split_deadline: None,
         };
-        control.detours = control.pairs_that_leave().collect();
         match control.split().filter(|_| config.is_cabling_known) {
             Some((_, message)) => Err(Error::new(format!(
                 "the topology is not connected: {message}"
@@ -110,48 +122,43 @@ impl ControlPlane {
 
     /// The machine that runs `switch`.
     pub fn machine_of(&self, switch: SwitchId) -> usize {
-        self.placement.of_switch[switch.index()]
+        self.site.placement.of_switch[switch.index()]
     }
 
     /// Whether `switch` is this machine's.
     pub fn runs(&self, switch: SwitchId) -> bool {
-        self.machine_of(switch) == self.placement.this
+        self.site.runs(switch)
     }
 
     /// Whether `host` has a NIC on this machine.
     pub fn is_local(&self, host: HostId) -> bool {
-        host.index() < self.hosts && self.runs(self.topology.host(host).switch)
+        self.site.is_local(host)
     }
 
     /// Whether the data of two hosts goes past the firmware, and not by streams. It never changes,
     /// and is the same in both directions.
     pub fn is_direct(&self, a: HostId, b: HostId) -> bool {
-        self.shares_memory(a, b) || self.is_remote_pair(a, b)
+        self.site.shares_memory(a, b) || self.is_remote_pair(a, b)
     }
 
     /// Whether two hosts are a direct pair of which just one is on this machine.
     pub fn is_remote_pair(&self, a: HostId, b: HostId) -> bool {
-        self.has_crosspoints
-            && a.max(b).index() < self.hosts
+        self.site.has_crosspoints
+            && a.max(b).index() < self.site.hosts
             && self.is_local(a) != self.is_local(b)
-    }
-
-    fn shares_memory(&self, a: HostId, b: HostId) -> bool {
-        self.has_crosspoints
-            && self.is_local(a)
-            && self.is_local(b)
-            && !self.detours.contains(&(a.min(b), a.max(b)))
     }
 
     /// Whether `cable` has come up and not gone down since.
     pub(super) fn is_up(&self, cable: CableId) -> bool {
         !self.starting.contains(&cable)
-            && !self.reports[self.placement.this].down.contains(&cable.0)
+            && !self.reports[self.site.placement.this]
+                .down
+                .contains(&cable.0)
     }
 
     /// Whether every cable that ends on this machine is up.
     pub fn all_up(&self) -> bool {
-        self.starting.is_empty() && self.reports[self.placement.this].down.is_empty()
+        self.starting.is_empty() && self.reports[self.site.placement.this].down.is_empty()
     }
 
     pub(super) fn downs(&self, cable: CableId) -> u64 {
@@ -170,7 +177,7 @@ impl ControlPlane {
         if self.all_finished() {
             return;
         }
-        let down = &mut self.reports[self.placement.this].down;
+        let down = &mut self.reports[self.site.placement.this].down;
         if is_up {
             self.starting.remove(&cable);
             self.has_changed |= down.remove(&cable.0);
@@ -189,13 +196,13 @@ impl ControlPlane {
     /// A board remembers `epoch`, perhaps from an earlier job, and refuses anything older.
     pub fn rise_above(&mut self, epoch: Epoch) {
         if epoch > self.epoch {
-            self.reports[self.placement.this].changes = epoch.0.saturating_add(1);
+            self.reports[self.site.placement.this].changes = epoch.0.saturating_add(1);
         }
     }
 
     /// Tells the other machines that this one's ranks have ended, so that losing it is no fault.
     pub fn finish(&mut self) {
-        self.reports[self.placement.this].is_finished = true;
+        self.reports[self.site.placement.this].is_finished = true;
         self.has_updates = true;
     }
 
@@ -212,7 +219,7 @@ impl ControlPlane {
 
     /// Tells the other machines that the rank of `host` has ended.
     pub fn announce_exit(&mut self, host: HostId) {
-        if self.reports[self.placement.this].exited.insert(host.0) {
+        if self.reports[self.site.placement.this].exited.insert(host.0) {
             self.new_exits.push(host);
             self.has_updates = true;
         }
@@ -220,7 +227,7 @@ impl ControlPlane {
 
     /// Whether the rank of `host` is known to have ended.
     pub fn has_exited(&self, host: HostId) -> bool {
-        let machine = self.machine_of(self.topology.host(host).switch);
+        let machine = self.machine_of(self.site.topology.host(host).switch);
         self.reports[machine].exited.contains(&host.0)
     }
 
@@ -251,11 +258,13 @@ impl ControlPlane {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        if self.has_changed || (self.has_updates && self.reports.len() > 1) {
+        let has_routes = matches!(self.computation, Computation::Done(_));
+        if has_routes || self.has_changed || (self.has_updates && self.reports.len() > 1) {
             return Some(Instant::ZERO);
         }
         let starting = (!self.starting.is_empty()).then_some(self.starting_until);
-        starting.into_iter().chain(self.split_deadline).min()
+        let split = self.split_deadline.filter(|_| !self.is_routing());
+        starting.into_iter().chain(split).min()
     }
 
     /// Gives up on the cables whose time to come up is over, and warns of them.
@@ -272,23 +281,68 @@ impl ControlPlane {
             self.give_up_on(cable);
         }
         let [a, b] = self
+            .site
             .topology
             .cable(first)
             .ends()
-            .map(|end| self.topology.describe(end.node));
+            .map(|end| self.site.topology.describe(end.node));
         let seconds = (self.starting_until - Instant::ZERO).as_secs();
         Some(Alert::Warning(format!(
             "the cable from {a} to {b} has not come up in {seconds} s{more}"
         )))
     }
 
-    /// Routes what is left under a new epoch, if anything has changed.
+    /// From now on the owner computes the routes, so that the network need not stand still for
+    /// that: it [takes](Self::take_route_task) each task and [installs](Self::install) the result.
+    /// Until then the old routes stay, and tokens that meet a dead cable are refused and sent again.
+    pub fn hand_out_routing(&mut self) {
+        self.hands_out_routing = true;
+    }
+
+    /// The routes to compute. There is no next task until this one's result is installed.
+    pub fn take_route_task(&mut self) -> Option<RouteTask> {
+        match std::mem::replace(&mut self.computation, Computation::Running) {
+            Computation::Wanted(task) => Some(task),
+            other => {
+                self.computation = other;
+                None
+            }
+        }
+    }
+
+    /// Takes the result of the last task. The network's next advance gives every node its epoch.
+    pub fn install(&mut self, routes: NewRoutes) {
+        self.computation = Computation::Done(Box::new(routes));
+    }
+
+    fn is_routing(&self) -> bool {
+        !matches!(self.computation, Computation::Idle)
+    }
+
+    /// Has what is left routed if anything has changed, and gives the epoch once there is a new one.
     pub(super) fn reroute(&mut self, now: Instant) -> Option<Epoch> {
         if std::mem::take(&mut self.has_changed) {
-            let changes = &mut self.reports[self.placement.this].changes;
+            let changes = &mut self.reports[self.site.placement.this].changes;
             *changes = changes.saturating_add(1);
             self.has_updates = true;
         }
+        let before = self.epoch;
+        match std::mem::replace(&mut self.computation, Computation::Idle) {
+            Computation::Done(routes) => self.adopt(*routes),
+            other => self.computation = other,
+        }
+        if !self.is_routing() {
+            self.follow_reports();
+        }
+        if self.epoch == before {
+            return None;
+        }
+        let deadline = self.split_deadline.unwrap_or(now + UNREACHABLE_AFTER);
+        self.split_deadline = self.split().map(|_| deadline);
+        Some(self.epoch)
+    }
+
+    fn follow_reports(&mut self) {
         let epoch = Epoch(
             self.reports
                 .iter()
@@ -296,25 +350,35 @@ impl ControlPlane {
                 .fold(0, u32::saturating_add),
         );
         if epoch == self.epoch {
-            return None;
+            return;
         }
-        for cable in 0..self.topology.cables().len() as u32 {
-            let is_down = self
-                .reports
-                .iter()
-                .any(|report| report.down.contains(&cable));
-            self.manager.set_cable_up(CableId(cable), !is_down);
+        let down = self.reports.iter().flat_map(|report| &report.down);
+        let task = RouteTask {
+            site: self.site.clone(),
+            installed: self.routed.clone(),
+            down: down.copied().collect(),
+            epoch,
+        };
+        if task.down == self.routed.down {
+            // Both machines at a cable report it.
+            self.epoch = epoch;
+        } else if self.hands_out_routing {
+            self.computation = Computation::Wanted(task);
+        } else {
+            self.adopt(task.run());
         }
-        self.reroutes += u64::from(self.manager.reroute().is_some());
-        self.epoch = epoch;
-        let deadline = self.split_deadline.unwrap_or(now + UNREACHABLE_AFTER);
-        self.split_deadline = self.split().map(|_| deadline);
-        Some(epoch)
+    }
+
+    fn adopt(&mut self, routes: NewRoutes) {
+        (self.routed, self.epoch) = (Arc::new(routes.routed), routes.epoch);
+        self.reroutes += 1;
     }
 
     /// The alert for a fabric that has stayed split too long.
     pub(super) fn take_split_alert(&mut self, now: Instant) -> Option<Alert> {
-        self.split_deadline.take_if(|deadline| *deadline <= now)?;
+        // The routes that are on their way may be those of a repair.
+        let is_routing = self.is_routing();
+        (self.split_deadline).take_if(|deadline| *deadline <= now && !is_routing)?;
         let (hosts, cause) = self.split()?;
         let seconds = UNREACHABLE_AFTER.as_secs();
         Some(Alert::Unreachable {
@@ -329,60 +393,21 @@ impl ControlPlane {
         source: HostId,
         route: &'a Route,
     ) -> impl Iterator<Item = End> + 'a {
-        route
-            .iter()
-            .scan(Some(self.topology.host(source).switch), |switch, hop| {
-                let exit = End::new((*switch)?, hop.port);
-                *switch = self.topology.peer(exit).and_then(End::switch);
-                Some(exit)
-            })
-    }
-
-    fn leaves_machine(&self, source: HostId, route: &Route) -> bool {
-        self.reports.len() > 1
-            && self
-                .exits(source, route)
-                .filter_map(End::switch)
-                .any(|switch| !self.runs(switch))
-    }
-
-    /// The direct pairs, lower host first, whose route one way or the other leaves this machine.
-    fn pairs_that_leave(&self) -> impl Iterator<Item = (HostId, HostId)> + '_ {
-        let hosts = if self.reports.len() > 1 {
-            self.hosts as u32
-        } else {
-            0
-        };
-        let leaves = |a, b| {
-            self.manager
-                .routes()
-                .route(a, b)
-                .is_ok_and(|route| self.leaves_machine(a, &route))
-        };
-        (0..hosts)
-            .flat_map(|b| (0..b).map(move |a| (HostId(a), HostId(b))))
-            .filter(move |&(a, b)| self.shares_memory(a, b) && (leaves(a, b) || leaves(b, a)))
+        self.site.exits(source, route)
     }
 
     /// The hosts of the job that are cut off from its largest group, and a phrase that says so.
     fn split(&self) -> Option<(Vec<HostId>, String)> {
         // Our own hosts always count, or we would wait for ever for a machine that has died.
         let is_working = |&host: &HostId| {
-            let machine = self.machine_of(self.topology.host(host).switch);
-            machine == self.placement.this || !self.reports[machine].is_finished
+            let machine = self.machine_of(self.site.topology.host(host).switch);
+            machine == self.site.placement.this || !self.reports[machine].is_finished
         };
-        let mut groups: Vec<Vec<HostId>> = Vec::new();
-        for host in (0..self.hosts as u32).map(HostId).filter(is_working) {
-            let reaches =
-                |group: &&mut Vec<HostId>| self.manager.routes().route(host, group[0]).is_ok();
-            match groups.iter_mut().find(reaches) {
-                Some(group) => group.push(host),
-                None => groups.push(vec![host]),
-            }
-        }
+        let working = |group: &Vec<HostId>| group.iter().copied().filter(is_working).collect();
+        let mut groups: Vec<Vec<HostId>> = self.routed.groups.iter().map(working).collect();
+        groups.retain(|group| !group.is_empty());
         groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
-        // Shared memory cannot follow a route through another machine.
-        if let (1, Some((a, b))) = (groups.len(), self.pairs_that_leave().next()) {
+        if let (1, Some((a, b))) = (groups.len(), self.routed.stranded) {
             groups = vec![vec![a], vec![b]];
         }
         let (largest, rest) = groups.split_first().filter(|(_, rest)| !rest.is_empty())?;
@@ -400,9 +425,10 @@ impl ControlPlane {
 
 impl Routing for ControlPlane {
     fn request(&self, source: HostId, destination: HostId) -> Option<Request> {
-        let routes = self.manager.routes();
+        let routes = self.routed.manager.routes();
         let route = routes.route(source, destination).ok()?;
-        if self.shares_memory(source, destination) && self.leaves_machine(source, &route) {
+        if self.site.shares_memory(source, destination) && self.site.leaves_machine(source, &route)
+        {
             return None;
         }
         Some(Request {
@@ -415,16 +441,21 @@ impl Routing for ControlPlane {
     }
 }
 
-/// `host 3`, or `hosts 0-2, 5`.
 fn name_hosts(hosts: &[HostId]) -> String {
-    let runs = hosts.chunk_by(|a, b| a.0 + 1 == b.0).map(|run| match run {
+    let numbers: Vec<_> = hosts.iter().map(|host| host.index()).collect();
+    name_numbers("host", &numbers)
+}
+
+/// Rising `numbers` after their noun: `host 3`, or `hosts 0-2, 5`.
+pub fn name_numbers(noun: &str, numbers: &[usize]) -> String {
+    let runs = numbers.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
         [first, _, .., last] => format!("{first}-{last}"),
         _ => run
             .iter()
-            .map(HostId::to_string)
+            .map(usize::to_string)
             .collect::<Vec<_>>()
             .join(", "),
     });
-    let noun = if hosts.len() == 1 { "host" } else { "hosts" };
-    format!("{noun} {}", runs.collect::<Vec<_>>().join(", "))
+    let plural = if numbers.len() == 1 { "" } else { "s" };
+    format!("{noun}{plural} {}", runs.collect::<Vec<_>>().join(", "))
 }

@@ -30,11 +30,13 @@ mod control;
 mod error;
 mod network;
 mod nodes;
+mod routing;
 mod totals;
 
 pub use config::{BOARD_LANES, BOARD_PORTS, Boards, Config, Placement};
-pub use control::{ControlPlane, UNREACHABLE_AFTER};
+pub use control::{ControlPlane, UNREACHABLE_AFTER, name_numbers};
 pub use error::{Alert, Error};
 pub use network::ManagedNetwork;
 pub use pioneer_net::nodes::Output;
 pub use pioneer_net::{HostStats, Impairment, LinkStats, Stats, SwitchStats};
+pub use routing::{NewRoutes, RouteTask};

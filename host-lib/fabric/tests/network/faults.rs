@@ -146,3 +146,40 @@ fn switches_that_remember_a_newer_epoch_are_overtaken() {
     let stats = job.network.stats();
     assert_eq!((stats.epoch, stats.reroutes), (41, 0));
 }
+
+#[test]
+fn network_goes_on_while_its_owner_computes_the_routes() {
+    let mut job = Job::new(config("ring:5", Boards::Crosspoint, 4));
+    job.network.control_mut().hand_out_routing();
+    job.network.cut("s0-s1").unwrap();
+    job.send(0, 1, 10_000);
+    job.send(2, 3, 10_000);
+    job.run_for(milliseconds(500));
+    assert_eq!((job.received(0, 1), job.received(2, 3)), (0, 10_000));
+
+    let task = job.network.control_mut().take_route_task().unwrap();
+    job.network.cut("s2-s3").unwrap();
+    job.run_for(milliseconds(1));
+    job.network.repair("s2-s3").unwrap();
+    job.run_for(milliseconds(1));
+    assert!(job.network.control_mut().take_route_task().is_none());
+    job.network.control_mut().install(task.run());
+    job.finish();
+    let stats = job.network.stats();
+    assert_eq!((stats.reroutes, stats.epoch), (1, 3));
+}
+
+#[test]
+fn split_is_not_reported_while_the_routes_of_its_repair_are_computed() {
+    let mut job = Job::new(config("ring:2", Boards::Crosspoint, 4));
+    job.network.cut("s0-s1").unwrap();
+    job.run_for(UNREACHABLE_AFTER / 2);
+    job.network.control_mut().hand_out_routing();
+    job.network.repair("s0-s1").unwrap();
+    job.run_for(UNREACHABLE_AFTER);
+    let task = job.network.control_mut().take_route_task().unwrap();
+    job.network.control_mut().install(task.run());
+    job.send(0, 1, 10_000);
+    job.finish();
+    assert_eq!(job.alerts, []);
+}

@@ -9,9 +9,12 @@ use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 use pioneer_protocol::Instant;
 
-use super::handshake::{Handshake, Introduction, Purpose};
-use super::list::Key;
+use super::handshake::{Handshake, Identity, Introduction, Purpose};
+use super::list::Machines;
+use super::members::Members;
 
+/// The time between attempts to dial.
+pub(super) const REDIAL: Duration = Duration::from_millis(100);
 /// The time in which a connection must finish its handshake, and later say anything at all.
 const SILENCE_LIMIT: Duration = Duration::from_secs(4);
 const HEADER: usize = 4;
@@ -23,6 +26,43 @@ pub(super) enum Record {
     Link = 0,
     /// What the managers know of the links.
     Reports = 1,
+}
+
+/// What it takes to dial another machine of the job.
+pub(super) struct Dialler<'a> {
+    pub(super) machines: &'a Machines,
+    pub(super) members: &'a mut Members,
+    pub(super) registry: &'a Registry,
+}
+
+impl Dialler<'_> {
+    /// Fails if `machine` has not been found yet.
+    pub(super) fn dial(
+        &self,
+        now: Instant,
+        machine: usize,
+        purpose: Purpose,
+    ) -> io::Result<Connection> {
+        let address = self.machines.found[machine].ok_or(ErrorKind::HostUnreachable)?;
+        self.dial_at(now, machine, address, purpose)
+    }
+
+    pub(super) fn dial_at(
+        &self,
+        now: Instant,
+        machine: usize,
+        address: SocketAddr,
+        purpose: Purpose,
+    ) -> io::Result<Connection> {
+        let identity = Identity {
+            key: self.machines.key.clone(),
+            own: self.members.own,
+            label: self.machines.label(machine),
+            is_complete: false,
+        };
+        let socket = (TcpStream::connect(address)?, address);
+        Connection::open(now, self.registry, socket, identity, Some(purpose))
+    }
 }
 
 pub(super) struct Connection {
@@ -40,7 +80,7 @@ impl Connection {
         now: Instant,
         registry: &Registry,
         (mut stream, address): (TcpStream, SocketAddr),
-        (key, own): (&Key, Introduction),
+        identity: Identity,
         dialled: Option<Purpose>,
     ) -> io::Result<Self> {
         stream.set_nodelay(true)?;
@@ -50,7 +90,7 @@ impl Connection {
             Interest::READABLE | Interest::WRITABLE,
         )?;
         let mut output = Vec::new();
-        let handshake = Some(Handshake::new(key, own, dialled, &mut output)?);
+        let handshake = Some(Handshake::new(identity, dialled, &mut output)?);
         Ok(Self {
             stream,
             address,
@@ -72,18 +112,15 @@ impl Connection {
     ) -> io::Result<Option<(Purpose, Introduction)>> {
         let refused = |why| io::Error::new(ErrorKind::PermissionDenied, why);
         loop {
-            let read = self.read_once();
+            let has_read = self.read_once()?;
             let Some(handshake) = &mut self.handshake else {
                 return Ok(None);
             };
-            let has_read = match read {
-                Err(_) if handshake.awaits_verdict() => return Err(refused("it has another key")),
-                read => read?,
-            };
-            let peer = handshake
-                .advance(&mut self.input, &mut self.output)
-                .map_err(refused)?;
-            self.flush()?;
+            let peer = handshake.advance(&mut self.input, &mut self.output);
+            // A peer that is declined is told so.
+            let flushed = self.flush();
+            let peer = peer.map_err(refused)?;
+            flushed?;
             if peer.is_some() {
                 self.handshake = None;
                 self.deadline = now + SILENCE_LIMIT;

@@ -1,13 +1,18 @@
 //! Mutual challenge and response, which opens every TCP connection.
 //!
 //! ```text
-//! listener   MAGIC, nonce
-//! dialler    cable, introduction, nonce, proof
-//! listener   cable, introduction, nonce, proof
+//! listener   MAGIC, label, whether its job is complete, nonce
+//! dialler    purpose, introduction, nonce, proof
+//! listener   purpose, introduction, nonce, proof
 //! ```
 //!
 //! A proof is the HMAC-SHA-256, under the job's key, of the speaker's role and of everything said
 //! before it. The dialler goes first, so a stranger who connects learns nothing about the key.
+//!
+//! Either side may decline instead: the dialler if the label is another job's, and the listener if
+//! the proof is wrong. So a connection that merely drops is never taken for a wrong key.
+
+use std::{fmt, io};
 
 use hmac::{Hmac, Mac};
 use pioneer_fabric::CableId;
@@ -15,17 +20,55 @@ use pioneer_protocol::HostId;
 use sha2::Sha256;
 
 use super::list::Key;
+use super::settings::Settings;
 
 /// Its last byte is the version of the handshake and of the records that follow.
 const MAGIC: &[u8; 8] = b"PIONEER\x02";
 const NONCE: usize = 16;
 const PROOF: usize = 32;
-const CHALLENGE: usize = MAGIC.len() + NONCE;
-const CLAIM: usize = size_of::<u32>() + 2 * size_of::<u64>() + NONCE;
+const LABEL: usize = 8;
+pub(super) const CHALLENGE: usize = MAGIC.len() + LABEL + 1 + NONCE;
+const CLAIM: usize = size_of::<u32>() + size_of::<u64>() + size_of::<Settings>() + NONCE;
+const DECLINE: [u8; CLAIM + PROOF] = [b'-'; CLAIM + PROOF];
+
+/// Why a handshake has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Refusal {
+    OtherVersion,
+    OtherJob,
+    /// The listener has declined our proof.
+    OtherKey {
+        /// It awaits no more machines.
+        is_complete: bool,
+    },
+    NoProof,
+}
+
+impl Refusal {
+    /// The refusal that `error` holds, if any.
+    pub(super) fn of(error: &io::Error) -> Option<Self> {
+        error.get_ref()?.downcast_ref().copied()
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::OtherVersion => "it is not a Pioneer fabric of this version",
+            Self::OtherJob => "it belongs to another job, or has another list of machines",
+            Self::OtherKey { .. } => "it has another key",
+            Self::NoProof => "it did not prove the job's key",
+        })
+    }
+}
 
 /// What a connection is to carry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
+    /// Nothing: the dialler only looks for its job's port.
+    Search,
     Cable(CableId),
     /// The data of a host of the listener's and one of the dialler's.
     Pair([HostId; 2]),
@@ -33,9 +76,11 @@ pub(super) enum Purpose {
 
 impl Purpose {
     const PAIR: u32 = 1 << 31;
+    const SEARCH: u32 = Self::PAIR - 1;
 
     fn encode(self) -> u32 {
         match self {
+            Self::Search => Self::SEARCH,
             Self::Cable(cable) => cable.0,
             Self::Pair([listener, dialler]) => Self::PAIR | listener.0 << 16 | dialler.0,
         }
@@ -44,6 +89,7 @@ impl Purpose {
     fn decode(word: u32) -> Self {
         match word.checked_sub(Self::PAIR) {
             Some(hosts) => Self::Pair([hosts >> 16, hosts & 0xffff].map(HostId)),
+            None if word == Self::SEARCH => Self::Search,
             None => Self::Cable(CableId(word)),
         }
     }
@@ -52,10 +98,19 @@ impl Purpose {
 /// What a fabric process says of itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Introduction {
-    /// A digest of the settings that all machines must share.
-    pub(super) fabric: u64,
+    pub(super) settings: Settings,
     /// Random for each process: one that restarted has lost its streams and cannot rejoin.
     pub(super) process: u64,
+}
+
+/// What one side brings to a handshake.
+pub(super) struct Identity {
+    pub(super) key: Key,
+    pub(super) own: Introduction,
+    /// The listening machine's label.
+    pub(super) label: [u8; LABEL],
+    /// Whether the listener has all the machines that it waits for. A dialler learns it.
+    pub(super) is_complete: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,8 +120,7 @@ enum Role {
 }
 
 pub(super) struct Handshake {
-    key: Key,
-    own: Introduction,
+    identity: Identity,
     nonce: [u8; NONCE],
     /// What we dialled for, if we did.
     dialled: Option<Purpose>,
@@ -76,22 +130,21 @@ pub(super) struct Handshake {
 impl Handshake {
     /// Starts a handshake for what we `dialled`, or else as the listener.
     pub(super) fn new(
-        key: &Key,
-        own: Introduction,
+        identity: Identity,
         dialled: Option<Purpose>,
         output: &mut Vec<u8>,
-    ) -> std::io::Result<Self> {
+    ) -> io::Result<Self> {
         let mut nonce = [0; NONCE];
-        getrandom::fill(&mut nonce).map_err(|cause| std::io::Error::other(cause.to_string()))?;
+        getrandom::fill(&mut nonce).map_err(|cause| io::Error::other(cause.to_string()))?;
         let transcript = if dialled.is_none() {
-            [&MAGIC[..], &nonce].concat()
+            let is_complete = [identity.is_complete.into()];
+            [&MAGIC[..], &identity.label, &is_complete, &nonce].concat()
         } else {
             Vec::new()
         };
         output.extend_from_slice(&transcript);
         Ok(Self {
-            key: key.clone(),
-            own,
+            identity,
             nonce,
             dialled,
             transcript,
@@ -104,14 +157,17 @@ impl Handshake {
         &mut self,
         input: &mut Vec<u8>,
         output: &mut Vec<u8>,
-    ) -> Result<Option<(Purpose, Introduction)>, &'static str> {
+    ) -> Result<Option<(Purpose, Introduction)>, Refusal> {
         if let Some(purpose) = self.dialled.filter(|_| self.transcript.is_empty()) {
             if input.len() < CHALLENGE {
                 return Ok(None);
             }
-            if !input.starts_with(MAGIC) {
-                return Err("it is not a Pioneer fabric of this version");
+            let rest = input.strip_prefix(MAGIC).ok_or(Refusal::OtherVersion)?;
+            if !rest.starts_with(&self.identity.label) {
+                output.extend(DECLINE);
+                return Err(Refusal::OtherJob);
             }
+            self.identity.is_complete = rest[LABEL] != 0;
             self.transcript.extend(input.drain(..CHALLENGE));
             self.prove(Role::Dialler, purpose, output);
         }
@@ -124,16 +180,25 @@ impl Handshake {
         } else {
             Role::Dialler
         };
+        if message == DECLINE {
+            let is_complete = self.identity.is_complete;
+            return Err(match speaker {
+                Role::Listener => Refusal::OtherKey { is_complete },
+                Role::Dialler => Refusal::OtherJob,
+            });
+        }
         self.transcript.extend_from_slice(claim);
-        self.mac(speaker)
-            .verify_slice(proof)
-            .map_err(|_| "it did not prove the job's key")?;
+        if self.mac(speaker).verify_slice(proof).is_err() {
+            output.extend(DECLINE);
+            return Err(Refusal::NoProof);
+        }
 
         let number = |bytes: &[u8]| bytes.iter().fold(0, |n, &byte| n << 8 | u64::from(byte));
         let purpose = Purpose::decode(number(&claim[..4]) as u32);
+        let digests = claim[12..].as_chunks().0;
         let peer = Introduction {
-            fabric: number(&claim[4..12]),
-            process: number(&claim[12..20]),
+            process: number(&claim[4..12]),
+            settings: Settings(std::array::from_fn(|at| digests[at])),
         };
         input.drain(..CLAIM + PROOF);
         if self.dialled.is_none() {
@@ -150,17 +215,12 @@ impl Handshake {
         }
     }
 
-    /// Whether we have sent our proof and wait for the listener's.
-    pub(super) fn awaits_verdict(&self) -> bool {
-        self.dialled.is_some() && !self.transcript.is_empty()
-    }
-
     fn prove(&mut self, role: Role, purpose: Purpose, output: &mut Vec<u8>) {
-        let Introduction { fabric, process } = self.own;
+        let Introduction { settings, process } = self.identity.own;
         let claim = [
             &purpose.encode().to_be_bytes()[..],
-            &fabric.to_be_bytes(),
             &process.to_be_bytes(),
+            settings.0.as_flattened(),
             &self.nonce,
         ]
         .concat();
@@ -170,10 +230,7 @@ impl Handshake {
     }
 
     fn mac(&self, speaker: Role) -> Hmac<Sha256> {
-        let mac =
-            Hmac::<Sha256>::new_from_slice(&self.key.0).expect("HMAC takes a key of any size");
-        mac.chain_update([speaker as u8])
-            .chain_update(&self.transcript)
+        (self.identity.key.mac().chain_update([speaker as u8])).chain_update(&self.transcript)
     }
 }
 
@@ -183,19 +240,25 @@ mod tests {
 
     const CABLE: Purpose = Purpose::Cable(CableId(7));
     const LISTENER: Introduction = Introduction {
-        fabric: 1,
+        settings: Settings([[1; 8]; 6]),
         process: 2,
     };
     const DIALLER: Introduction = Introduction {
-        fabric: 1,
+        settings: Settings([[3; 8]; 6]),
         process: u64::MAX,
     };
 
     fn start(secret: u8, dialled: Option<Purpose>) -> (Handshake, Vec<u8>) {
         let (key, mut output) = (Key::new([secret; 16]).unwrap(), Vec::new());
         let own = if dialled.is_some() { DIALLER } else { LISTENER };
+        let identity = Identity {
+            key,
+            own,
+            label: [5; LABEL],
+            is_complete: false,
+        };
         (
-            Handshake::new(&key, own, dialled, &mut output).unwrap(),
+            Handshake::new(identity, dialled, &mut output).unwrap(),
             output,
         )
     }
@@ -223,7 +286,9 @@ mod tests {
         let (mut dialler, mut up) = start(2, Some(CABLE));
         dialler.advance(&mut down, &mut up).unwrap();
         assert!(listener.advance(&mut up, &mut down).is_err());
-        assert!(down.is_empty());
+        assert_eq!(down, DECLINE);
+        let refusal = Refusal::OtherKey { is_complete: false };
+        assert_eq!(dialler.advance(&mut down, &mut up), Err(refusal));
     }
 
     #[test]
@@ -246,7 +311,7 @@ mod tests {
     fn converse(
         rng: &mut fastrand::Rng,
         damaged: usize,
-    ) -> Result<(Purpose, Introduction), &'static str> {
+    ) -> Result<(Purpose, Introduction), Refusal> {
         let ((listener, mut said), (dialler, _)) = (start(1, None), start(1, Some(CABLE)));
         let (mut sides, mut position) = ([dialler, listener], 0);
         let mut learnt = None;
@@ -272,10 +337,10 @@ mod tests {
     fn any_split_is_understood_and_any_damaged_byte_is_refused_with_its_cause() {
         let rng = &mut fastrand::Rng::with_seed(1);
         for damaged in 0..CHALLENGE + 2 * (CLAIM + PROOF) {
-            let cause = if damaged < MAGIC.len() {
-                "it is not a Pioneer fabric of this version"
-            } else {
-                "it did not prove the job's key"
+            let cause = match damaged.checked_sub(MAGIC.len()) {
+                None => Refusal::OtherVersion,
+                Some(..LABEL) => Refusal::OtherJob,
+                Some(_) => Refusal::NoProof,
             };
             assert_eq!(converse(rng, damaged), Err(cause), "byte {damaged}");
             assert_eq!(converse(rng, usize::MAX), Ok((CABLE, LISTENER)));

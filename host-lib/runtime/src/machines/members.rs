@@ -18,11 +18,16 @@ impl Members {
         Self { own, processes }
     }
 
+    /// Whether `machine` has ever been admitted.
+    pub(super) fn knows(&self, machine: usize) -> bool {
+        self.processes.contains_key(&machine)
+    }
+
     pub(super) fn admit(&mut self, machine: usize, peer: Introduction) -> io::Result<()> {
-        let why = if peer.fabric != self.own.fabric {
-            "its topology, ranks, routing, lanes, boards or list of machines differs from ours"
+        let why = if let Some(difference) = self.own.settings.difference(&peer.settings) {
+            difference
         } else if *self.processes.entry(machine).or_insert(peer.process) != peer.process {
-            "its fabric process has restarted since the job began"
+            "its fabric process has restarted since the job began".into()
         } else {
             return Ok(());
         };

@@ -3,11 +3,14 @@
 mod connection;
 mod handshake;
 mod list;
+mod listener;
 mod members;
 mod pairs;
+mod search;
+mod settings;
 mod tcp;
 #[cfg(test)]
 mod tests;
 
-pub use list::{Key, Machine, Machines};
+pub use list::{Key, Machine, Machines, spare_ports};
 pub(crate) use tcp::TcpCables;

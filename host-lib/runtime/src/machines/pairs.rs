@@ -8,8 +8,6 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use mio::Registry;
-use mio::net::TcpStream;
 use pioneer_fabric::managed::{Alert, ManagedNetwork};
 use pioneer_protocol::nic::Loss;
 use pioneer_protocol::{HostId, Instant};
@@ -20,13 +18,10 @@ use rustix::io::Errno;
 use rustix::net::sockopt;
 use tracing::debug;
 
-use super::connection::Connection;
+use super::connection::{Connection, Dialler, REDIAL};
 use super::handshake::{Introduction, Purpose};
-use super::list::Machines;
 use super::members::Members;
 
-/// The time between attempts to dial.
-const REDIAL: Duration = Duration::from_millis(100);
 const FIRST_REDIAL: Duration = Duration::from_millis(5);
 /// Longer than the cables take to report a split, which is the better explanation if there is one.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(20);
@@ -63,13 +58,6 @@ pub(super) struct Pairs {
     hangups: OwnedFd,
     /// Connections that have proved the key, and wait to be given to their NICs.
     proven: Vec<(Pair, OwnedFd)>,
-}
-
-/// What dialling needs of the cables' side.
-pub(super) struct Dialler<'a> {
-    pub(super) machines: &'a Machines,
-    pub(super) members: &'a mut Members,
-    pub(super) registry: &'a Registry,
 }
 
 impl Pairs {
@@ -133,7 +121,7 @@ impl Pairs {
     pub(super) fn dial(&mut self, network: &mut ManagedNetwork, dialler: &mut Dialler<'_>) {
         let (now, most) = (
             network.now(),
-            MOST_DIALLING.div_ceil(dialler.machines.all.len()),
+            MOST_DIALLING.div_ceil(dialler.machines.found.len()),
         );
         let mut due = std::mem::take(&mut self.dials);
         while let Some(mut dial) = due.pop().or_else(|| self.next_dial(now, most)) {
@@ -151,7 +139,7 @@ impl Pairs {
                 }
                 Err(_) if network.control().has_finished(machine) => self.lost.push(dial.pair),
                 Err(error) => {
-                    let address = dialler.machines.all[machine].address;
+                    let machine = dialler.machines.describe(machine);
                     let advice = match error.kind() {
                         io::ErrorKind::AddrNotAvailable => {
                             "each pair needs a local port: widen net.ipv4.ip_local_port_range"
@@ -159,8 +147,7 @@ impl Pairs {
                         _ => "every machine must be able to reach those before it",
                     };
                     network.raise(Alert::Failed(format!(
-                        "cannot connect host {host} to host {peer} on machine {machine} at \
-                         {address}: {error}; {advice}"
+                        "cannot connect host {host} to host {peer} on {machine}: {error}; {advice}"
                     )));
                 }
             }
@@ -257,15 +244,9 @@ impl Dial {
         dialler: &mut Dialler<'_>,
         machine: usize,
     ) -> io::Result<Option<OwnedFd>> {
-        let ((host, peer), address) = (self.pair, dialler.machines.all[machine].address);
+        let (host, peer) = self.pair;
         if self.connection.is_none() && now >= self.next_try {
-            let socket = (TcpStream::connect(address)?, address);
-            let (identity, purpose) = (
-                (&dialler.machines.key, dialler.members.own),
-                Purpose::Pair([peer, host]),
-            );
-            let opened = Connection::open(now, dialler.registry, socket, identity, Some(purpose));
-            self.connection = Some(opened?);
+            self.connection = Some(dialler.dial(now, machine, Purpose::Pair([peer, host]))?);
         }
         let Some(mut connection) = self.connection.take() else {
             return Ok(None);

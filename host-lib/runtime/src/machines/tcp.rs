@@ -1,35 +1,30 @@
 //! This machine's ends of the cables that run over TCP: one connection for each cable.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
 
-use mio::net::{TcpListener, TcpStream};
 use mio::unix::SourceFd;
-use mio::{Events, Interest, Poll, Registry, Token};
+use mio::{Events, Interest, Poll, Token};
 use pioneer_fabric::managed::{Alert, Boards, Config, Error, ManagedNetwork};
 use pioneer_fabric::{CableId, SwitchId};
 use pioneer_protocol::{HostId, Instant, PortId};
 use pioneer_soft_nic::Backplane;
-use sha2::{Digest, Sha256};
 use tracing::debug;
 
-use super::connection::{Connection, Record};
-use super::handshake::{Introduction, Purpose};
+use super::connection::{Connection, Dialler, REDIAL, Record};
+use super::handshake::{Identity, Introduction, Purpose};
 use super::list::Machines;
+use super::listener::Listener;
 use super::members::Members;
-use super::pairs::{Dialler, Pairs, is_out_of_descriptors, out_of_descriptors};
+use super::pairs::{Pairs, out_of_descriptors};
+use super::search::{Outcome, Search};
+use super::settings::Settings;
+use crate::waiting::Reminder;
 
-/// The time between attempts to dial.
-const REDIAL: Duration = Duration::from_millis(100);
 /// The time between repeats of the reports, which also show that a connection is alive.
 const HEARTBEAT: Duration = Duration::from_millis(500);
-/// Connections that may be in their handshake at once. One more displaces the oldest.
-const MOST_STRANGERS: usize = 128;
-/// Warnings about strangers, after which they are only counted.
-const MOST_WARNINGS: u64 = 10;
 
 struct TcpCable {
     machine: usize,
@@ -37,7 +32,8 @@ struct TcpCable {
     switch: SwitchId,
     port: PortId,
     connection: Option<Connection>,
-    /// When to dial next. Never, if the other machine does the dialling or the cable is cut.
+    /// When to dial next. Never, if the other machine does the dialling or has not been found, or if
+    /// the cable is cut.
     dial_at: Option<Instant>,
     is_cut: bool,
     last_complaint: String,
@@ -48,24 +44,26 @@ pub(crate) struct TcpCables {
     members: Members,
     poll: Poll,
     events: Events,
-    listener: Option<TcpListener>,
-    strangers: VecDeque<Connection>,
+    listener: Listener,
+    is_dialled: bool,
+    /// For the earlier machines that have not been found yet.
+    searches: Vec<Search>,
+    reminder: Reminder,
     cables: BTreeMap<CableId, TcpCable>,
     pairs: Pairs,
     /// `receive` has run since the NICs were last told of their connections.
     pairs_need_update: bool,
     reports: Vec<u8>,
     heartbeat_at: Instant,
-    turned_away: u64,
 }
 
 impl TcpCables {
-    /// Shares the switches of `config` between `machines`, and listens if any of them will dial.
+    /// Shares the switches of `config` between `machines`.
     pub(crate) fn new(machines: Machines, config: &mut Config) -> Result<Self, Error> {
         let placement = machines.placement(&config.topology)?;
         config.placement = Some(placement.clone());
         let lanes = config.settle()?;
-        let (topology, of_switch) = (&config.topology, placement.of_switch);
+        let (topology, of_switch) = (&config.topology, &placement.of_switch);
         let ends: Vec<_> = topology.cables().iter().map(|cable| cable.ends()).collect();
 
         let mut cables = BTreeMap::new();
@@ -81,7 +79,7 @@ impl TcpCables {
                         switch,
                         port: far.port,
                         connection: None,
-                        dial_at: (machine < machines.this).then_some(Instant::ZERO),
+                        dial_at: None,
                         is_cut: false,
                         last_complaint: String::new(),
                     };
@@ -90,50 +88,74 @@ impl TcpCables {
             }
         }
 
-        let mut shared = format!(
-            "{} {} {lanes} {of_switch:?} {ends:?}",
-            config.hosts, config.engine
-        );
-        shared.push_str(&config.boards.to_string());
-        shared.extend(config.roots.iter().map(|root| format!(" {}", root.index())));
-        shared.extend(config.torus_config.as_ref().map(ToString::to_string));
         let own = Introduction {
-            fabric: (Sha256::digest(shared).iter()).fold(0, |n, &byte| n << 8 | u64::from(byte)),
+            settings: Settings::of(config, &placement, lanes),
             process: getrandom::u64().map_err(|cause| {
                 Error::new(format!("the system gives no random numbers: {cause}"))
             })?,
         };
 
-        let address = machines.all[machines.this].address;
-        let cannot_listen = |cause| Error::new(format!("cannot listen on {address}: {cause}"));
-        let poll = Poll::new().map_err(cannot_listen)?;
-        let pairs = Pairs::new().map_err(cannot_listen)?;
+        let cannot_poll = |cause| Error::new(format!("cannot watch connections: {cause}"));
+        let poll = Poll::new().map_err(cannot_poll)?;
+        let pairs = Pairs::new().map_err(cannot_poll)?;
         let hangups = &mut SourceFd(&pairs.descriptor().as_raw_fd());
         (poll
             .registry()
             .register(hangups, Token(0), Interest::READABLE))
-        .map_err(cannot_listen)?;
-        let is_dialled = cables.values().any(|cable| cable.machine > machines.this)
-            || (config.boards == Boards::Crosspoint && machines.this + 1 < machines.all.len());
-        let listener = is_dialled.then(|| listen(address, poll.registry()));
+        .map_err(cannot_poll)?;
+        // On crosspoints any two machines may have a pair, with or without a cable.
+        let meets = |&machine: &usize| {
+            config.boards == Boards::Crosspoint || cables.values().any(|it| it.machine == machine)
+        };
+        let earlier = (0..machines.this).filter(meets);
         Ok(Self {
-            listener: listener.transpose().map_err(cannot_listen)?,
+            listener: Listener::default(),
+            is_dialled: (machines.this + 1..placement.machines).any(|later| meets(&later)),
+            searches: (earlier.map(|machine| Search::new(&machines, machine))).collect(),
+            reminder: Reminder::default(),
             machines,
             members: Members::new(own),
             poll,
             events: Events::with_capacity(1024),
-            strangers: VecDeque::new(),
             cables,
             pairs,
             pairs_need_update: false,
             reports: Vec::new(),
             heartbeat_at: Instant::ZERO,
-            turned_away: 0,
         })
     }
 
+    /// Listens, if any machine will dial this one. Fails if it finds no free port.
+    pub(crate) fn listen(&mut self) -> Result<(), Error> {
+        if !self.is_dialled {
+            return Ok(());
+        }
+        let candidates = self.machines.candidates(self.machines.this);
+        self.listener.open(&candidates, self.poll.registry())
+    }
+
     pub(crate) fn turned_away(&self) -> u64 {
-        self.turned_away
+        self.listener.turned_away
+    }
+
+    /// A phrase that names the machines which have never joined this one, and what may explain it.
+    pub(crate) fn missing_machines(&self) -> Option<String> {
+        let mut missing: BTreeSet<_> = self.cables.values().map(|it| it.machine).collect();
+        missing.retain(|&machine| !self.members.knows(machine));
+        missing.extend(self.searches.iter().map(|search| search.machine));
+        let mut phrase = self.machines.describe(*missing.first()?);
+        if missing.len() > 1 {
+            phrase += &format!(" and {} more", missing.len() - 1);
+        }
+        let clue = match self.searches.first() {
+            Some(search) => &search.last_error,
+            None => &self.listener.last_warning,
+        };
+        let clue = clue.as_ref().map(|clue| format!("; {clue}"));
+        Some(format!(
+            "{phrase} to join the job{}",
+            clue.unwrap_or_default()
+        ))
     }
 
     /// Readable when [`receive`](Self::receive) has work.
@@ -146,9 +168,9 @@ impl TcpCables {
             Some(connection) => Some(connection.deadline),
             None => cable.dial_at,
         });
-        let of_strangers = self.strangers.front().map(|stranger| stranger.deadline);
         (of_cables
-            .chain(of_strangers)
+            .chain(self.listener.next_deadline())
+            .chain(self.searches.iter().filter_map(Search::next_deadline))
             .chain(self.pairs.next_deadline()))
         .fold(self.heartbeat_at, Instant::min)
     }
@@ -161,9 +183,13 @@ impl TcpCables {
         }
         network.set_time(now);
         self.accept(network);
-        for stranger in std::mem::take(&mut self.strangers) {
-            self.question(network, stranger);
+        for (connection, purpose, peer) in self.listener.take_proven(network) {
+            let address = connection.address;
+            if let Err(why) = self.admit(network, connection, purpose, peer) {
+                self.listener.turn_away(network, address, &why);
+            }
         }
+        self.search(network);
         for id in self.cables.keys().copied().collect::<Vec<_>>() {
             if let Err(error) = self.serve(network, id) {
                 self.hang_up(network, id, &error);
@@ -179,6 +205,11 @@ impl TcpCables {
         if now >= self.heartbeat_at {
             self.heartbeat_at = now + HEARTBEAT;
             self.repeat_reports();
+            if self.reminder.is_due(now - Instant::ZERO)
+                && let Some(missing) = self.missing_machines()
+            {
+                network.raise(Alert::Warning(format!("waiting for {missing}")));
+            }
         }
     }
 
@@ -207,7 +238,7 @@ impl TcpCables {
             if cable.is_cut == network.is_intact(id) {
                 cable.is_cut = !cable.is_cut;
                 cable.connection = None;
-                let dials = !cable.is_cut && cable.machine < self.machines.this;
+                let dials = !cable.is_cut && self.machines.found[cable.machine].is_some();
                 cable.dial_at = dials.then_some(network.now());
                 network.set_connected(id, false);
             }
@@ -226,67 +257,90 @@ impl TcpCables {
         }
     }
 
+    /// Whether every machine that dials a cable to this one has done so.
+    fn is_complete(&self) -> bool {
+        let is_awaited =
+            |it: &TcpCable| it.machine > self.machines.this && !self.members.knows(it.machine);
+        !self.cables.values().any(is_awaited)
+    }
+
     fn accept(&mut self, network: &mut ManagedNetwork) {
-        let now = network.now();
-        while let Some(accepted) = self.listener.as_ref().map(TcpListener::accept) {
-            let socket = match accepted {
-                Ok(socket) => socket,
-                Err(error) if is_out_of_descriptors(&error) => {
-                    return network.raise(out_of_descriptors(self.pairs.count()));
-                }
-                Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
-                Err(_) => return,
+        let is_complete = self.is_complete();
+        let identity = || Identity {
+            key: self.machines.key.clone(),
+            own: self.members.own,
+            label: self.machines.label(self.machines.this),
+            is_complete,
+        };
+        if (self
+            .listener
+            .accept(network, self.poll.registry(), identity))
+        .is_err()
+        {
+            network.raise(out_of_descriptors(self.pairs.count()));
+        }
+    }
+
+    /// Looks for the earlier machines, and has the cables to those that are found dialled.
+    fn search(&mut self, network: &mut ManagedNetwork) {
+        for mut search in std::mem::take(&mut self.searches) {
+            let dialler = Dialler {
+                machines: &self.machines,
+                members: &mut self.members,
+                registry: self.poll.registry(),
             };
-            let identity = (&self.machines.key, self.members.own);
-            self.strangers.extend(Connection::open(
-                now,
-                self.poll.registry(),
-                socket,
-                identity,
-                None,
-            ));
-            if self.strangers.len() > MOST_STRANGERS
-                && let Some(oldest) = self.strangers.pop_front()
-            {
-                self.turn_away(network, oldest.address, "too many connections were waiting");
+            match search.advance(network, &dialler) {
+                Outcome::Pending => self.searches.push(search),
+                Outcome::Found(address) => {
+                    debug!(search.machine, %address, "found a machine");
+                    self.machines.found[search.machine] = Some(address);
+                    let cables = self.cables.values_mut();
+                    for cable in cables.filter(|it| it.machine == search.machine && !it.is_cut) {
+                        cable.dial_at = Some(network.now());
+                    }
+                }
+                Outcome::Failed => {}
             }
         }
     }
 
-    fn question(&mut self, network: &mut ManagedNetwork, mut stranger: Connection) {
-        let (id, peer) = match stranger.shake_hands(network.now()) {
-            Ok(Some((Purpose::Cable(id), peer))) => (id, peer),
-            Ok(Some((Purpose::Pair(hosts), peer))) => {
-                let (address, socket) =
-                    (stranger.address, stranger.into_socket(self.poll.registry()));
-                let members = &mut self.members;
-                let accepted = socket
-                    .and_then(|socket| self.pairs.accept(network, hosts, (members, peer), socket));
-                if let Err(error) = accepted {
-                    self.turn_away(network, address, &error.to_string());
-                }
-                return;
+    /// Puts a connection that has proved the key to its purpose, or says why not.
+    fn admit(
+        &mut self,
+        network: &mut ManagedNetwork,
+        mut stranger: Connection,
+        purpose: Purpose,
+        peer: Introduction,
+    ) -> Result<(), String> {
+        if let Some(why) = self.members.own.settings.difference(&peer.settings) {
+            if !self.is_complete() {
+                let address = stranger.address.ip();
+                let message = format!("the machine at {address} cannot join: {why}");
+                network.raise(Alert::Failed(message));
+                return Ok(());
             }
-            Ok(None) => return self.strangers.push_back(stranger),
-            Err(error) => return self.turn_away(network, stranger.address, &error.to_string()),
+            return Err(why);
+        }
+        let id = match purpose {
+            Purpose::Search => return Ok(()),
+            Purpose::Cable(id) => id,
+            Purpose::Pair(hosts) => {
+                let socket = stranger.into_socket(self.poll.registry());
+                let accept =
+                    |socket| (self.pairs).accept(network, hosts, (&mut self.members, peer), socket);
+                return socket.and_then(accept).map_err(|error| error.to_string());
+            }
         };
-        let this = self.machines.this;
-        let Some(cable) = self
+        let cable = (self
             .cables
             .get_mut(&id)
-            .filter(|cable| cable.machine > this)
-        else {
-            return self.turn_away(
-                network,
-                stranger.address,
-                "it dialled a cable that does not end here",
-            );
-        };
-        if let Err(error) = self.members.admit(cable.machine, peer) {
-            return self.turn_away(network, stranger.address, &error.to_string());
-        }
+            .filter(|it| it.machine > self.machines.this))
+        .ok_or("it dialled a cable that does not end here")?;
+        self.members
+            .admit(cable.machine, peer)
+            .map_err(|error| error.to_string())?;
         if cable.is_cut {
-            return;
+            return Ok(());
         }
         stranger.send(Record::Reports, &self.reports);
         // The dialler has given up on the old connection, even if we have not noticed yet.
@@ -294,6 +348,7 @@ impl TcpCables {
         network.set_connected(id, false);
         network.set_connected(id, true);
         debug!(cable.machine, "a machine has connected");
+        Ok(())
     }
 
     fn serve(&mut self, network: &mut ManagedNetwork, id: CableId) -> io::Result<()> {
@@ -302,18 +357,12 @@ impl TcpCables {
             return Ok(());
         };
         if cable.connection.is_none() && cable.dial_at.is_some_and(|at| at <= now) {
-            let address = self.machines.all[cable.machine].address;
-            let (socket, identity) = (
-                (TcpStream::connect(address)?, address),
-                (&self.machines.key, self.members.own),
-            );
-            cable.connection = Some(Connection::open(
-                now,
-                self.poll.registry(),
-                socket,
-                identity,
-                Some(Purpose::Cable(id)),
-            )?);
+            let dialler = Dialler {
+                machines: &self.machines,
+                members: &mut self.members,
+                registry: self.poll.registry(),
+            };
+            cable.connection = Some(dialler.dial(now, cable.machine, Purpose::Cable(id))?);
         }
         if let Some(mut connection) = cable
             .connection
@@ -353,19 +402,8 @@ impl TcpCables {
         if error.kind() == ErrorKind::PermissionDenied && cable.last_complaint != error.to_string()
         {
             cable.last_complaint = error.to_string();
-            let (number, address) = (cable.machine, self.machines.all[cable.machine].address);
-            network.raise(Alert::Warning(format!(
-                "cannot join machine {number} at {address}: {error}"
-            )));
-        }
-    }
-
-    fn turn_away(&mut self, network: &mut ManagedNetwork, address: SocketAddr, why: &str) {
-        self.turned_away += 1;
-        if self.turned_away <= MOST_WARNINGS {
-            network.raise(Alert::Warning(format!(
-                "turned away a connection from {address}: {why}"
-            )));
+            let machine = self.machines.describe(cable.machine);
+            network.raise(Alert::Warning(format!("cannot join {machine}: {error}")));
         }
     }
 }
@@ -376,10 +414,4 @@ impl TcpCable {
             .as_mut()
             .filter(|connection| connection.is_trusted())
     }
-}
-
-fn listen(address: SocketAddr, registry: &Registry) -> io::Result<TcpListener> {
-    let mut listener = TcpListener::bind(address)?;
-    registry.register(&mut listener, Token(0), Interest::READABLE)?;
-    Ok(listener)
 }

@@ -8,6 +8,7 @@ use pioneer_fabric::managed::{Alert, Config, UNREACHABLE_AFTER};
 use pioneer_fabric::{Builtin, SwitchId};
 use pioneer_protocol::{HostId, Instant};
 
+use super::handshake::CHALLENGE;
 use super::{Key, Machine, Machines, TcpCables};
 
 #[path = "../../../fabric/tests/network/job.rs"]
@@ -59,7 +60,8 @@ fn machine(
     let ring = format!("ring:{}", addresses.len() * each as usize);
     let mut config = Config::new(ring.parse::<Builtin>().unwrap().build(None).unwrap());
     (config.lanes, config.nonce_seed) = (Some(lanes), fastrand::u64(..));
-    let cables = TcpCables::new(machines, &mut config).unwrap();
+    let mut cables = TcpCables::new(machines, &mut config).unwrap();
+    cables.listen().unwrap();
     (Job::new(config), cables)
 }
 
@@ -137,6 +139,13 @@ fn warnings(job: &Job) -> String {
     lines.collect()
 }
 
+fn failure(job: &Job) -> Option<&str> {
+    job.alerts.iter().find_map(|alert| match alert {
+        Alert::Failed(line) => Some(line.as_str()),
+        _ => None,
+    })
+}
+
 #[test]
 fn pairs_on_one_machine_stay_direct_and_the_rest_cross_tcp() {
     let mut cluster = Cluster::start(&free_addresses(2), 2);
@@ -210,12 +219,17 @@ fn a_wrong_key_garbage_and_silence_are_turned_away_while_the_job_goes_on() {
     assert!(warnings(&cluster.jobs[0]).ends_with("it stayed silent\n"));
     assert_eq!(
         silent.read_to_end(&mut Vec::new()).unwrap(),
-        24,
+        CHALLENGE,
         "it saw only the challenge"
     );
 
     cluster.push(machine(&addresses, 1, 1, "the key of some other job", 4));
-    cluster.run_until(|jobs| warnings(&jobs[2]).contains("it has another key"));
+    cluster.run_until(|jobs| failure(&jobs[2]).is_some());
+    assert!(
+        failure(&cluster.jobs[2])
+            .unwrap()
+            .ends_with("it has another key")
+    );
     assert!(warnings(&cluster.jobs[0]).ends_with("it did not prove the job's key\n"));
     cluster.finish();
 }
@@ -243,13 +257,26 @@ fn a_machine_with_other_settings_or_a_restarted_one_cannot_join() {
     cluster.run_until(|jobs| jobs[0].network.control().all_up());
     cluster.pop();
     cluster.push(machine(&addresses, 1, 1, KEY, 2));
+    let difference = "its number of lanes (--lanes) differs from ours";
     cluster.run_until(|jobs| {
-        jobs.iter()
-            .all(|job| warnings(job).contains("differs from ours"))
+        warnings(&jobs[0]).contains(difference)
+            && failure(&jobs[1]).is_some_and(|line| line.contains(difference))
     });
     cluster.pop();
     cluster.push(machine(&addresses, 1, 1, KEY, 4));
     cluster.run_until(|jobs| warnings(&jobs[0]).contains("has restarted"));
+}
+
+#[test]
+fn a_missing_machine_is_named_on_either_side() {
+    for (this, other) in [(0, 1), (1, 0)] {
+        let addresses = free_addresses(2);
+        let mut cluster = Cluster::start(&[], 1);
+        cluster.push(machine(&addresses, 1, this, KEY, 4));
+        cluster.skip(Duration::from_secs(6));
+        let expected = format!("waiting for machine {other} ({})", addresses[other]);
+        assert!(warnings(&cluster.jobs[0]).starts_with(&expected));
+    }
 }
 
 #[test]

@@ -2,36 +2,44 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::{self, Command, ExitCode};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use pioneer::Endpoint;
+use pioneer_runtime::{Key, Machines};
 use tracing::info;
 
-use super::layout::Layout;
-use super::{LocalRanks, MachineOptions, part};
-use crate::control::{self, Request};
+use super::launcher::Launcher;
+use super::layout::{self, Layout};
+use super::membership::Membership;
+use super::slurm::Step;
+use super::{Address, LocalRanks, MachineOptions, address, key, part};
 use crate::mpi;
-use crate::run::job::{JOIN_TIMEOUT, Job};
+use crate::run::job::Job;
 use crate::run::launch::Launch;
 use crate::run::options::{FabricOptions, at_least_one};
 
 /// Be one rank of a job on several machines, under a launcher that you start yourself
 ///
-/// Give every rank the same options. `pioneer run --machines` does all this for you.
+/// Under srun it needs no option. Under any other launcher, give every rank the same -n, --machines
+/// and key. `pioneer run --machines` does all this for you.
 #[derive(clap::Args)]
-#[command(after_help = "Example:
-  srun -w a,b -n 8 -m block pioneer join -n 8 --machines a,b --key-file job.key -- ./app")]
-#[command(mut_arg("addresses", |option| option.required(true)))]
+#[command(after_help = "Examples:
+  srun -N 3 -n 12 --mpi=pmi2 pioneer join -- ./app
+  mpiexec -hosts a:4,b:4 -n 8 pioneer join -n 8 --machines a,b --key-file job.key -- ./app")]
 pub(crate) struct Args {
-    /// The ranks of the whole job
+    /// The ranks of the whole job [default: the tasks that srun starts]
     #[arg(short = 'n', long, value_name = "N", value_parser = at_least_one)]
-    ranks: usize,
+    ranks: Option<usize>,
     #[command(flatten)]
     machines: MachineOptions,
+    /// How many ranks each machine takes in turn: 4,1,1 is uneven, 1,1,1 cyclic [default: as srun
+    /// has placed them, or else even blocks]
+    #[arg(long, value_name = "N,...", value_delimiter = ',', value_parser = at_least_one)]
+    slots: Vec<usize>,
+    /// What tells this job from others [default: the launcher's name for it]
+    #[arg(long, hide = true)]
+    job_name: Option<String>,
     /// Leave out each machine's summary at the end
     #[arg(short, long)]
     quiet: bool,
@@ -42,62 +50,156 @@ pub(crate) struct Args {
     fabric: FabricOptions,
 }
 
+/// What the options and the launcher together say of the job.
+struct Plan<'a> {
+    args: &'a Args,
+    ranks: usize,
+    addresses: Vec<Address>,
+    name: Option<String>,
+    /// Set if `srun` has started the job's ranks.
+    step: Option<Step>,
+    key: Option<Key>,
+}
+
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let rank = Endpoint::launched_host()?
         .context("no rank is set; start `pioneer join` with mpiexec, mpirun or srun")?
         .index();
-    let layout = Layout::new(&args.machines.addresses, &args.fabric, args.ranks)?;
-    let (this, ranks) = layout.locate(rank)?;
-    let machine = args.machines.addresses[this].to_string();
+    let plan = Plan::new(&args, rank)?;
     let launch = Launch::plan(&args.command, None, None)?;
-    info!(rank, machine, ?ranks, "joining");
-    if rank != ranks.start {
-        return attach(&launch, &args.command, machine, rank);
+    if let Some(mpi) = launch.mpi.as_ref().filter(|_| plan.ranks > 1)
+        && plan.step.is_some()
+    {
+        mpi.check_started_by_srun()?;
     }
-    let key = args.machines.key()?;
-    let machines = layout.machines(this, key)?;
-    let mut config = args.fabric.config(layout.topology, Some(args.ranks))?;
-    config.capture = config.capture.map(|path| part(&path, this));
-    let topology = args
-        .fabric
-        .topology
-        .as_ref()
-        .map(|name| name.display().to_string());
-    let job = Job {
-        launch,
-        command: &args.command,
-        topology: topology.unwrap_or_else(|| "mesh".into()),
-        stats: args.fabric.stats.map(|path| part(&path, this)),
-        quiet: args.quiet,
-        local_ranks: Some(LocalRanks::new(machine, rank + 1..ranks.end)),
-    };
-    job.run(config, Some(machines))
-}
-
-/// Waits for the machine's fabric, and becomes the rank's program.
-fn attach(launch: &Launch, command: &[OsString], machine: String, rank: usize) -> Result<ExitCode> {
-    let request = Request::Join {
-        machine,
-        rank,
-        process: process::id(),
-    };
-    let deadline = Instant::now() + JOIN_TIMEOUT;
-    let (folder, socket): (PathBuf, PathBuf) = loop {
-        if let Some(paths) = control::Job::all()
-            .iter()
-            .find_map(|job| job.ask(&request).ok())
-        {
-            break paths;
+    let first = match plan.placing_step() {
+        // Only the first rank of each machine asks Slurm's controller where the others are.
+        Some(step) => step.first_local_rank,
+        None => {
+            let layout = plan.layout()?;
+            layout.ranks_on(layout.locate(rank)?)[0]
         }
-        ensure!(
-            Instant::now() < deadline,
-            "rank {rank} found no fabric on its machine; the ranks there must share TMPDIR"
-        );
-        thread::sleep(Duration::from_millis(20));
     };
-    let error = Command::new(&command[0])
-        .args(&command[1..])
+    info!(rank, first, plan.name, "joining");
+    let membership = plan.membership(first);
+    if rank == first {
+        return plan.run_fabric(rank, launch, membership);
+    }
+    let (folder, socket) = membership.attach(rank)?;
+    let error = Command::new(&args.command[0])
+        .args(&args.command[1..])
         .envs(mpi::environment(launch.mpi.as_ref(), &folder, &socket))
         .exec();
-    Err(error).with_context(|| format!("cannot start {}", command[0].display()))
+    Err(error).with_context(|| format!("cannot start {}", args.command[0].display()))
+}
+
+impl<'a> Plan<'a> {
+    fn new(args: &'a Args, rank: usize) -> Result<Self> {
+        let (launcher, mut addresses) = (Launcher::of(rank), args.machines.addresses());
+        let name = args.job_name.clone().or_else(|| launcher.job_name());
+        let step = match launcher {
+            Launcher::Slurm(step) => Some(step),
+            _ => None,
+        };
+        let ranks = match (args.ranks, &step) {
+            (Some(ranks), Some(Step { ranks: tasks, .. })) if ranks != *tasks => {
+                bail!("-n is {ranks}, but srun has started {tasks} tasks; leave out -n")
+            }
+            (_, Some(step)) => step.ranks,
+            (Some(ranks), None) if !addresses.is_empty() => ranks,
+            _ => bail!("give -n and --machines; only srun tells `pioneer join` what they are"),
+        };
+        if let Some(step) = step.as_ref().filter(|_| addresses.is_empty()) {
+            addresses = step.nodes()?;
+        }
+        let (slots, machines) = (args.slots.len(), addresses.len());
+        ensure!(
+            slots == 0 || slots == machines,
+            "--slots has {slots} numbers for {machines} machines"
+        );
+        let key = args.machines.key()?;
+        ensure!(
+            key.is_some() || step.is_some(),
+            "the job needs a key: give --key-file, or set {}",
+            key::VARIABLE
+        );
+        Ok(Self {
+            args,
+            ranks,
+            addresses,
+            name,
+            step,
+            key,
+        })
+    }
+
+    /// The step, if it is what says where the ranks are.
+    fn placing_step(&self) -> Option<&Step> {
+        let fits = |step: &&Step| step.node_count == self.addresses.len();
+        (self.step.as_ref()).filter(|step| fits(step) && self.args.slots.is_empty())
+    }
+
+    fn layout(&self) -> Result<Layout<'_>> {
+        let placement = match (self.placing_step(), &self.args.slots[..]) {
+            (Some(step), _) => Some(step.placement(&self.addresses)?),
+            (None, []) => None,
+            (None, slots) => Some(layout::fill_slots(slots, self.ranks)?),
+        };
+        Layout::new(&self.addresses, &self.args.fabric, self.ranks, placement)
+    }
+
+    fn membership(&self, first_rank: usize) -> Membership {
+        let machines = address::spell(&self.addresses);
+        let mut options = vec![
+            format!("-n {}", self.ranks),
+            format!("--machines {machines}"),
+        ];
+        let arguments = self.args.fabric.arguments();
+        // A machine's files and faults are those that its first rank names.
+        let is_shared = |pair: &&[OsString]| {
+            !["--stats", "--capture", "--fault"]
+                .map(Into::into)
+                .contains(&pair[0])
+        };
+        let shared = arguments.chunks(2).filter(is_shared);
+        options.extend(shared.map(|pair| pair.join(" ".as_ref()).display().to_string()));
+        let job = (self.name.clone(), machines);
+        Membership::new(job, first_rank, self.key.clone(), options)
+    }
+
+    /// Becomes the machine's fabric process, with `rank` as its child.
+    fn run_fabric(&self, rank: usize, launch: Launch, membership: Membership) -> Result<ExitCode> {
+        let (layout, fabric) = (self.layout()?, &self.args.fabric);
+        let this = layout.locate(rank)?;
+        let all = layout.machines(this)?;
+        let key = match (&self.key, &self.step) {
+            (Some(key), _) => key.clone(),
+            (None, step) => {
+                (step.as_ref().context("the job needs a key")?).share_key(&all, this)?
+            }
+        };
+        let machines = Machines::new(all, this, key)?.of_job(self.name.clone());
+        let topology = fabric
+            .topology
+            .as_ref()
+            .map(|name| name.display().to_string());
+        if let Some(name) = topology.as_ref().filter(|_| layout.has_leaves && rank == 0) {
+            note!(
+                "warning: a switch of {name} has ranks on several machines, so leaf switches are \
+                 added; to avoid them, keep each switch's ranks together"
+            );
+        }
+        let (machine, local) = (self.addresses[this].to_string(), layout.ranks_on(this));
+        let mut config = fabric.config(layout.topology, Some(self.ranks))?;
+        config.capture = config.capture.map(|path| part(&path, this));
+        let job = Job {
+            launch,
+            command: &self.args.command,
+            topology: topology.unwrap_or_else(|| "mesh".into()),
+            stats: fabric.stats.as_ref().map(|path| part(path, this)),
+            quiet: self.args.quiet,
+            local_ranks: Some(LocalRanks::new(machine, membership, &local[1..])),
+        };
+        job.run(config, Some(machines))
+    }
 }

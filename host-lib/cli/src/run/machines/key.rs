@@ -34,8 +34,7 @@ pub(super) fn read(path: &Path) -> Result<Key> {
     Key::new(secret.trim_ascii_end()).with_context(|| shown.to_string())
 }
 
-pub(super) fn from_environment() -> Result<Key> {
-    let secret = env::var_os(VARIABLE)
-        .with_context(|| format!("the job needs a key: give --key-file, or set {VARIABLE}"))?;
-    Key::new(secret.as_encoded_bytes().trim_ascii_end()).context(VARIABLE)
+pub(super) fn from_environment() -> Result<Option<Key>> {
+    let key = env::var_os(VARIABLE).map(|it| Key::new(it.as_encoded_bytes().trim_ascii_end()));
+    key.transpose().context(VARIABLE)
 }

@@ -1,257 +1,232 @@
 //! Which switches and ranks are on which machine. Every machine works out the same answer.
 
-use std::fmt;
-use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
-use std::ops::Range;
+use std::collections::HashSet;
 use std::path::Path;
-use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
-use pioneer_fabric::{End, SwitchId, Topology, TopologyBuilder};
-use pioneer_protocol::PortId;
-use pioneer_runtime::{Key, Machine, Machines};
+use pioneer_fabric::{SwitchId, Topology};
+use pioneer_protocol::nic::MAX_HOSTS;
+use pioneer_runtime::Machine;
 
+use super::address::{self, Address};
+use super::cabling;
 use crate::run::options::FabricOptions;
 
-const DEFAULT_PORT: u16 = 7460;
-
-/// A machine as `--machines` spells it: `HOST`, `HOST:PORT` or `[IPV6]:PORT`.
-#[derive(Clone, PartialEq, Eq)]
-pub(in crate::run) struct Address {
-    host: String,
-    port: u16,
+/// The machine of each rank, if each machine in turn takes as many as it has `slots`.
+pub(super) fn fill_slots(slots: &[usize], ranks: usize) -> Result<Vec<usize>> {
+    check_size(ranks)?;
+    let round = (0..).zip(slots);
+    let round = round.flat_map(|(machine, &count)| std::iter::repeat_n(machine, count));
+    Ok(round.cycle().take(ranks).collect())
 }
 
-impl FromStr for Address {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let (host, port) = match text.rsplit_once(':') {
-            Some((host, port)) if !text.ends_with(']') && text.parse::<Ipv6Addr>().is_err() => {
-                let port = port.parse().ok().filter(|&port| port != 0);
-                (host, port.context("the port is a number from 1 to 65535")?)
-            }
-            _ => (text, DEFAULT_PORT),
-        };
-        let host = host.trim_matches(['[', ']']).to_owned();
-        ensure!(!host.is_empty(), "a machine is HOST or HOST:PORT");
-        Ok(Self { host, port })
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.host.contains(':') {
-            true => write!(f, "[{}]:{}", self.host, self.port),
-            false => write!(f, "{}:{}", self.host, self.port),
-        }
-    }
-}
-
-impl Address {
-    /// The same machine, this many ports further on.
-    pub(in crate::run) fn ports_on(mut self, count: usize) -> Result<Self> {
-        let port = u16::try_from(usize::from(self.port) + count);
-        self.port = port.with_context(|| format!("there is no port after {self}"))?;
-        Ok(self)
-    }
-
-    fn resolve(&self) -> Result<SocketAddr> {
-        let found = (self.host.as_str(), self.port).to_socket_addrs();
-        // The least, IPv4 first, so that all machines pick the same of several addresses.
-        let address = found.ok().and_then(Iterator::min);
-        address.with_context(|| format!("cannot find the address of machine {}", self.host))
-    }
+pub(super) fn check_size(ranks: usize) -> Result<()> {
+    ensure!(
+        ranks <= MAX_HOSTS,
+        "a job has at most {MAX_HOSTS} ranks, not {ranks}"
+    );
+    Ok(())
 }
 
 pub(super) struct Layout<'a> {
     addresses: &'a [Address],
     pub(super) topology: Topology,
-    /// The ranks of each machine.
-    ranks: Vec<Range<usize>>,
+    /// The machine of each rank, and of each switch.
+    of_rank: Vec<usize>,
+    of_switch: Vec<usize>,
+    /// Leaf switches had to be added, for the ranks to be where they are.
+    pub(super) has_leaves: bool,
 }
 
 impl<'a> Layout<'a> {
-    /// Shares out the switches evenly and in order. Ranks go where their switches are.
+    /// With the machine of each rank in `placement`, switches go where their ranks are. Without,
+    /// switches are shared out evenly and in order, and ranks go where their switches are.
+    ///
+    /// Fails if a machine is listed twice or gets no rank, or if the topology does not fit.
     pub(super) fn new(
         addresses: &'a [Address],
         options: &FabricOptions,
         ranks: usize,
+        placement: Option<Vec<usize>>,
     ) -> Result<Self> {
-        let machines = addresses.len();
-        for (at, address) in addresses.iter().enumerate() {
-            ensure!(
-                !addresses[..at].contains(address),
-                "machine {address} is listed twice"
-            );
+        check_size(ranks)?;
+        let (machines, mut seen) = (addresses.len(), HashSet::new());
+        // A placement may come back to a machine, whose second fabric then finds a port of its own.
+        let may_repeat = |address: &Address| placement.is_some() && address.port.is_none();
+        if let Some(twice) = (addresses.iter()).find(|&a| !seen.insert(a) && !may_repeat(a)) {
+            bail!("machine {twice} is listed twice");
         }
-        let topology = match options.topology.as_deref() {
-            Some(name) if name == Path::new("-") => {
-                bail!("every machine reads the topology, so it cannot come from standard input")
+        if let Some(idle) = addresses.get(ranks) {
+            bail!(no_rank(idle));
+        }
+        let topology = match (&options.topology, &placement) {
+            (Some(_), _) => load_topology(options, ranks)?,
+            (None, Some(of_rank)) => {
+                let count = |at| of_rank.iter().filter(|&&machine| machine == at).count();
+                cabling::mesh(&(0..machines).map(count).collect::<Vec<_>>())?
             }
-            Some(_) => options.load_topology(Some(ranks))?,
-            None => mesh(machines, ranks, options.hosts_per_switch, &options.shares)?,
+            (None, None) => even_mesh(machines, ranks, options.hosts_per_switch)?,
         };
         let switches = topology.switches().len();
-        ensure!(
-            switches >= machines,
-            "{machines} machines need a switch each, and the topology has {switches}"
-        );
+        let of_switch: Vec<_> = (0..switches).map(|at| at * machines / switches).collect();
         let hosts = &topology.hosts()[..ranks];
-        let first_rank = |machine| {
-            hosts.partition_point(|host| machine_of(host.switch, switches, machines) < machine)
-        };
-        let ranks: Vec<_> = (0..machines)
-            .map(|at| first_rank(at)..first_rank(at + 1))
-            .collect();
-        if let Some(idle) = ranks.iter().position(Range::is_empty) {
-            bail!(
-                "machine {} would have no rank; raise -n, or name fewer machines",
-                addresses[idle]
-            );
-        }
-        let shares: Vec<_> = ranks.iter().map(Range::len).collect();
-        ensure!(
-            options.shares.is_empty() || options.shares == shares,
-            "the topology puts {shares:?} ranks on the machines, but the procgroup file {:?}",
-            options.shares
-        );
-        Ok(Self {
+        let mut layout = Self {
             addresses,
+            of_rank: (hosts.iter().map(|host| of_switch[host.switch.index()])).collect(),
+            of_switch,
             topology,
-            ranks,
-        })
-    }
-
-    /// Each machine's name, and how many ranks it takes.
-    pub(super) fn slots(&self) -> Vec<(&str, usize)> {
-        let hosts = self.addresses.iter().map(|address| address.host.as_str());
-        hosts.zip(self.ranks.iter().map(Range::len)).collect()
-    }
-
-    /// The machine of `rank`, which must be this one, and all of that machine's ranks.
-    pub(super) fn locate(&self, rank: usize) -> Result<(usize, Range<usize>)> {
-        let machine = self.ranks.iter().position(|ranks| ranks.contains(&rank));
-        let machine = machine.with_context(|| format!("-n leaves no room for rank {rank}"))?;
-        let address = &self.addresses[machine];
-        // Only a machine's own addresses can be bound.
-        if UdpSocket::bind((address.resolve()?.ip(), 0)).is_err() {
-            let slots: Vec<_> = self
-                .slots()
-                .iter()
-                .map(|(host, n)| format!("{host}:{n}"))
-                .collect();
-            bail!(
-                "rank {rank} belongs on {}, but was started elsewhere; place the ranks as {}",
-                address.host,
-                slots.join(",")
-            );
+            has_leaves: false,
+        };
+        match placement {
+            Some(of_rank) => layout.follow(of_rank, options.topology.is_none())?,
+            None => ensure!(
+                switches >= machines,
+                "{machines} machines need a switch each, and the topology has {switches}"
+            ),
         }
-        Ok((machine, self.ranks[machine].clone()))
+        if let Some(idle) = (0..machines).find(|machine| !layout.of_rank.contains(machine)) {
+            bail!(no_rank(&addresses[idle]));
+        }
+        Ok(layout)
     }
 
-    pub(super) fn machines(&self, this: usize, key: Key) -> Result<Machines> {
-        let resolved: Vec<_> = self
-            .addresses
-            .iter()
-            .map(Address::resolve)
-            .collect::<Result<_>>()?;
-        let is_loopback = |address: &SocketAddr| address.ip().is_loopback();
-        ensure!(
-            !is_loopback(&resolved[this]) || resolved.iter().all(is_loopback),
-            "{} is {} here, which other machines cannot reach; list it by its network address",
-            self.addresses[this].host,
-            resolved[this].ip()
-        );
-        let (switches, machines) = (self.topology.switches().len(), resolved.len());
-        let all = resolved.into_iter().enumerate().map(|(at, address)| {
-            let is_here = |&switch: &SwitchId| machine_of(switch, switches, machines) == at;
-            Machine::new(
-                address,
-                self.topology.switch_ids().filter(is_here).collect(),
-            )
+    /// Moves each switch to the machine of its first rank, and adds leaves if that is not enough.
+    fn follow(&mut self, of_rank: Vec<usize>, is_mesh: bool) -> Result<()> {
+        let hosts = self.topology.hosts();
+        let place = |(rank, &machine): (usize, &usize)| match is_mesh {
+            true => (SwitchId(machine as u32), machine),
+            false => (hosts[rank].switch, machine),
+        };
+        let places: Vec<_> = of_rank.iter().enumerate().map(place).collect();
+        for &(switch, machine) in places.iter().rev() {
+            self.of_switch[switch.index()] = machine;
+        }
+        self.has_leaves = places.iter().zip(hosts).any(|(&(switch, machine), host)| {
+            host.switch != switch || self.of_switch[switch.index()] != machine
         });
-        Ok(Machines::new(all.collect(), this, key)?)
+        if self.has_leaves {
+            let runs = places.chunk_by(PartialEq::eq);
+            self.of_switch.extend(runs.clone().map(|run| run[0].1));
+            let runs: Vec<_> = runs.map(|run| (run[0].0, run.len())).collect();
+            self.topology = cabling::with_leaves(&self.topology, &runs)?;
+        }
+        self.of_rank = of_rank;
+        Ok(())
+    }
+
+    /// The host of each rank.
+    pub(super) fn hosts(&self) -> Vec<&str> {
+        let host = |&machine: &usize| self.addresses[machine].host.as_str();
+        self.of_rank.iter().map(host).collect()
+    }
+
+    pub(super) fn ranks_on(&self, machine: usize) -> Vec<usize> {
+        let ranks = 0..self.of_rank.len();
+        ranks.filter(|&at| self.of_rank[at] == machine).collect()
+    }
+
+    /// The machine of `rank`. Fails unless it is this one.
+    pub(super) fn locate(&self, rank: usize) -> Result<usize> {
+        let machine = self.of_rank.get(rank);
+        let &machine = machine.with_context(|| format!("-n leaves no room for rank {rank}"))?;
+        let address = &self.addresses[machine];
+        ensure!(
+            address::is_own(address.resolve()?),
+            "rank {rank} belongs on {}, but was started elsewhere; place the ranks as {}, or say \
+             with --slots where they are",
+            address.host,
+            crate::mpi::host_slots(&self.hosts())
+        );
+        Ok(machine)
+    }
+
+    /// Every machine with its switches, as machine number `this` reaches it.
+    pub(super) fn machines(&self, this: usize) -> Result<Vec<Machine>> {
+        let resolved = address::resolve_all(self.addresses, this)?;
+        let all = resolved.into_iter().enumerate().map(|(at, address)| {
+            let is_here = |switch: &SwitchId| self.of_switch[switch.index()] == at;
+            let switches = self.topology.switch_ids().filter(is_here).collect();
+            Machine::new(address, switches).named(self.addresses[at].to_string())
+        });
+        Ok(all.collect())
     }
 }
 
-fn machine_of(switch: SwitchId, switches: usize, machines: usize) -> usize {
-    switch.index() * machines / switches
+pub(super) fn load_topology(options: &FabricOptions, ranks: usize) -> Result<Topology> {
+    ensure!(
+        options.topology.as_deref() != Some(Path::new("-")),
+        "every machine reads the topology, so it cannot come from standard input"
+    );
+    options.load_topology(Some(ranks))
 }
 
-/// One switch for each machine, with a cable to every other, and the ranks spread evenly unless
-/// `shares` says otherwise.
-fn mesh(
-    machines: usize,
-    ranks: usize,
-    per_switch: Option<usize>,
-    shares: &[usize],
-) -> Result<Topology> {
-    let even = |at| ranks / machines + usize::from(at < ranks % machines);
-    let hosts_on = |at: usize| per_switch.or(shares.get(at).copied()).unwrap_or(even(at));
-    let ports = (0..machines)
-        .map(hosts_on)
-        .fold(0, usize::max)
-        .saturating_add(machines - 1);
-    ensure!(
-        ports <= u8::MAX.into(),
-        "each switch would need {ports} ports; give a --topology"
-    );
-    let room: usize = (0..machines).map(hosts_on).sum();
+fn no_rank(machine: &Address) -> String {
+    format!("machine {machine} would have no rank; raise -n, or name fewer machines")
+}
+
+fn even_mesh(machines: usize, ranks: usize, per_switch: Option<usize>) -> Result<Topology> {
+    let even = |at| per_switch.unwrap_or(ranks / machines + usize::from(at < ranks % machines));
+    let mesh = cabling::mesh(&(0..machines).map(even).collect::<Vec<_>>())?;
+    let room = mesh.hosts().len();
     ensure!(
         room >= ranks,
         "{machines} machines have {room} hosts; raise --hosts-per-switch"
     );
-
-    let mut builder = TopologyBuilder::new();
-    let switches: Vec<_> = (0..machines)
-        .map(|at| builder.add_switch(format!("s{at}")))
-        .collect();
-    let mut used = vec![0; machines];
-    let mut next_port = |at: usize| {
-        used[at] += 1;
-        End::new(switches[at], PortId(used[at] - 1))
-    };
-    let places = (0..machines).flat_map(|at| std::iter::repeat_n(at, hosts_on(at)));
-    for (host, at) in places.enumerate() {
-        let adapter = builder.add_adapter(format!("h{host}"));
-        builder.connect(next_port(at), End::new(adapter, PortId(0)), None)?;
-    }
-    for (a, b) in (0..machines).flat_map(|b| (0..b).map(move |a| (a, b))) {
-        builder.connect(next_port(a), next_port(b), None)?;
-    }
-    Ok(builder.build())
+    Ok(mesh)
 }
 
 #[cfg(test)]
 mod tests {
+    use clap::Parser;
+    use pioneer_fabric::managed::{ManagedNetwork, Placement};
+    use pioneer_protocol::HostId;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
     use super::*;
 
-    #[test]
-    fn addresses_take_the_default_port_unless_they_name_one() {
-        let spelled = |text: &str| {
-            text.parse()
-                .map(|address: Address| address.to_string())
-                .ok()
-        };
-        assert_eq!(spelled("node1").unwrap(), "node1:7460");
-        assert_eq!(spelled("node1:9").unwrap(), "node1:9");
-        assert_eq!(spelled("fd00::1").unwrap(), "[fd00::1]:7460");
-        assert_eq!(spelled("[fd00::1]:9").unwrap(), "[fd00::1]:9");
-        assert_eq!(
-            ["", ":9", "node1:0", "node1:x"].map(spelled),
-            [None, None, None, None]
-        );
+    #[derive(Parser)]
+    struct Options {
+        #[command(flatten)]
+        fabric: FabricOptions,
+    }
+
+    fn options(words: &str) -> FabricOptions {
+        Options::parse_from(["test"].into_iter().chain(words.split_whitespace())).fabric
     }
 
     #[test]
     fn mesh_spreads_ranks_evenly_and_cables_every_pair() {
-        let mesh = mesh(4, 6, None, &[]).unwrap();
-        let hosts: Vec<_> = mesh
-            .switch_ids()
-            .map(|switch| mesh.hosts_on(switch).len())
-            .collect();
-        assert_eq!(hosts, [2, 2, 1, 1]);
-        assert_eq!(mesh.cables().len(), 6 + 6);
+        let addresses = Address::list("n[1-4]").unwrap();
+        let layout = Layout::new(&addresses, &options(""), 6, None).unwrap();
+        assert_eq!(layout.hosts(), ["n1", "n1", "n2", "n2", "n3", "n4"]);
+        assert_eq!(layout.topology.cables().len(), 6 + 6);
+    }
+
+    #[test]
+    fn slots_are_filled_in_turn_and_then_again() {
+        assert_eq!(fill_slots(&[2, 1], 7).unwrap(), [0, 0, 1, 0, 0, 1, 0]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(32))]
+        #[test]
+        fn any_placement_gives_each_rank_a_host_on_its_machine(
+            of_rank in vec(0..3_usize, 0..12)
+                .prop_map(|more| [vec![0, 1, 2], more].concat())
+                .prop_shuffle(),
+            words in select(&["", "--topology ring:4", "--topology fattree:4x3"][..]),
+        ) {
+            let (addresses, options) = (Address::list("n[1-3]").unwrap(), options(words));
+            let ranks = of_rank.len();
+            let layout = Layout::new(&addresses, &options, ranks, Some(of_rank.clone())).unwrap();
+            let mut config = options.config(layout.topology, Some(ranks)).unwrap();
+            config.placement = Some(Placement { of_switch: layout.of_switch, machines: 3, this: 1 });
+            let network = ManagedNetwork::new(config).unwrap();
+            for (host, &machine) in (0..).map(HostId).zip(&of_rank) {
+                prop_assert_eq!(network.control().is_local(host), machine == 1);
+            }
+        }
     }
 }

@@ -3,11 +3,17 @@
 //! The MPI's launcher starts `pioneer join` for every rank. On each machine the first rank's
 //! becomes that machine's fabric process, and the others attach to it.
 
+mod address;
+mod cabling;
+mod hostlist;
 pub(crate) mod join;
 mod key;
+mod launcher;
 mod layout;
 mod local_ranks;
+mod membership;
 mod options;
+mod slurm;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -19,43 +25,83 @@ use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 use pioneer_fabric::managed::Stats;
 
-pub(super) use self::layout::Address;
+pub(super) use self::address::Address;
 use self::layout::Layout;
 pub(super) use self::local_ranks::LocalRanks;
 pub(super) use self::options::MachineOptions;
+use self::slurm::Allocation;
 use super::launch::{self, Group, Process};
 use super::supervisor::Supervisor;
 use super::{Args, reaper, signals, stats_file};
 use crate::folder::Folder;
-use crate::logging;
+use crate::{logging, programs};
 
-/// `pioneer run --machines`: has the launcher start every rank in its place.
-pub(super) fn launch(args: &Args, ranks: usize, groups: &[Group]) -> Result<ExitCode> {
-    let layout = Layout::new(&args.machines.addresses, &args.fabric, ranks)?;
+/// The machines that `pioneer run` starts a job on.
+pub(super) struct Places {
+    pub(super) addresses: Vec<Address>,
+    /// How many ranks each takes. Empty if that is left to the topology.
+    pub(super) slots: Vec<usize>,
+    /// Slurm has chosen them.
+    pub(super) are_allocated: bool,
+}
+
+impl Places {
+    /// The nodes of the Slurm allocation that we are in, unless the job belongs on this machine.
+    ///
+    /// Fails if Slurm's variables make no sense, or the topology cannot be read.
+    pub(super) fn allocated(args: &Args) -> Result<Option<Self>> {
+        let Some(allocation) = Allocation::current()? else {
+            return Ok(None);
+        };
+        let ranks = args.ranks.unwrap_or(2);
+        layout::check_size(ranks)?;
+        let is_local = |shares: &[_]| matches!(shares, [(node, _)] if Allocation::is_here(node));
+        if is_local(&allocation.share(ranks, None)) {
+            return Ok(None);
+        }
+        if args.ranks.is_none() || args.fabric.boards.are_external() {
+            let why = match args.ranks {
+                Some(_) => "its boards are here",
+                None => "only -n, or `srun pioneer join`, spreads a job",
+            };
+            note!("warning: the fabric runs on this machine and not on Slurm's nodes: {why}");
+            return Ok(None);
+        }
+        let topology = args.fabric.topology.as_ref();
+        let topology = topology.map(|_| layout::load_topology(&args.fabric, ranks));
+        let shares = allocation.share(ranks, topology.transpose()?.as_ref());
+        let (addresses, slots) = shares.into_iter().unzip();
+        Ok(Some(Self {
+            addresses,
+            slots,
+            are_allocated: true,
+        }))
+    }
+}
+
+/// Has a launcher start every rank in its place.
+pub(super) fn launch(args: &Args, places: &Places, groups: &[Group]) -> Result<ExitCode> {
+    let ranks = groups.iter().map(|group| group.ranks).sum();
+    let placement = (!places.slots.is_empty()).then(|| layout::fill_slots(&places.slots, ranks));
+    let layout = Layout::new(
+        &places.addresses,
+        &args.fabric,
+        ranks,
+        placement.transpose()?,
+    )?;
     // Read the files here first, so that a mistake is reported once and not by every machine.
     args.fabric.config(layout.topology.clone(), Some(ranks))?;
-    let (launcher, family) = launch::remote_launcher(&args.command, args.launcher.as_deref())?;
     let mut exported = match &args.machines.key_file {
         Some(path) => key::read(path).map(|_| Vec::new())?,
         None => vec![(key::VARIABLE, key::generate()?.into())],
     };
     exported.extend(logging::variable());
-    let names = exported.iter().map(|&(name, _)| name);
-    let placement = family.remote_arguments(&layout.slots(), names);
-    let mut arguments: Vec<OsString> = placement.into_iter().map(Into::into).collect();
-    for (at, group) in groups.iter().enumerate() {
-        arguments.extend((at > 0).then(|| ":".into()));
-        arguments.extend(["-n".into(), group.ranks.to_string().into()]);
-        arguments.extend(join_command(args, ranks, &group.command)?);
-    }
-    let process = Process {
-        program: launcher.into(),
-        arguments,
-        rank: None,
-    };
+    let names: Vec<_> = exported.iter().map(|&(name, _)| name).collect();
+    let join = join_command(args, places, ranks)?;
+    let process = launcher_process(args, places, &layout.hosts(), (groups, &join), &names)?;
 
     let stats = args.fabric.stats.as_deref();
-    let parts: Vec<_> = (0..args.machines.addresses.len())
+    let parts: Vec<_> = (0..places.addresses.len())
         .filter_map(|at| Some(part(stats?, at)))
         .collect();
     stats.map(stats_file::check_writable).transpose()?;
@@ -68,15 +114,50 @@ pub(super) fn launch(args: &Args, ranks: usize, groups: &[Group]) -> Result<Exit
     Ok(status.into())
 }
 
-fn join_command(args: &Args, ranks: usize, command: &[OsString]) -> Result<Vec<OsString>> {
+/// The launcher that starts `join` with each group's command on `hosts`, and hands on `variables`.
+fn launcher_process(
+    args: &Args,
+    places: &Places,
+    hosts: &[&str],
+    (groups, join): (&[Group], &[OsString]),
+    variables: &[&str],
+) -> Result<Process> {
+    let mpi = launch::check_command(&args.command, true)?;
+    let (program, arguments) = if places.are_allocated && mpi.is_none() && args.launcher.is_none() {
+        let arguments = [&slurm::srun(hosts), join, &args.command].concat();
+        (programs::require("srun".as_ref())?, arguments)
+    } else {
+        let (launcher, family) = launch::remote_launcher(mpi.as_ref(), args.launcher.as_deref())?;
+        let programs = (groups.iter()).map(|group| (group.ranks, [join, &group.command].concat()));
+        (
+            launcher,
+            family.remote_arguments(hosts, programs, variables),
+        )
+    };
+    Ok(Process {
+        program: program.into(),
+        arguments,
+        rank: None,
+    })
+}
+
+/// `pioneer join` with this job's options, up to the `--`.
+fn join_command(args: &Args, places: &Places, ranks: usize) -> Result<Vec<OsString>> {
     let pioneer = env::current_exe().context("cannot find the pioneer program")?;
     let mut words = vec![pioneer.into_os_string()];
     words.extend(["join", "-n", &ranks.to_string()].map(OsString::from));
-    words.extend(args.machines.arguments());
+    words.extend(["--machines", &address::spell(&places.addresses)].map(OsString::from));
+    words.extend(["--job-name", &key::generate()?[..16]].map(OsString::from));
+    let slots: Vec<_> = places.slots.iter().map(usize::to_string).collect();
+    if !slots.is_empty() {
+        words.extend(["--slots", &slots.join(",")].map(OsString::from));
+    }
+    if let Some(path) = &args.machines.key_file {
+        words.extend(["--key-file".into(), path.into()]);
+    }
     words.extend(args.quiet.then(|| "--quiet".into()));
     words.extend(args.fabric.arguments());
     words.push("--".into());
-    words.extend_from_slice(command);
     Ok(words)
 }
 

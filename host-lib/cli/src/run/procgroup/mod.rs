@@ -109,7 +109,7 @@ fn locate(program: &str, is_here: bool) -> Result<OsString> {
     Ok(program.into())
 }
 
-/// A machine that comes again after another gets a further fabric process, on the next port.
+/// A machine that comes again after another gets a further fabric process, on another port.
 fn addresses(runs: &[(&str, usize)]) -> Result<Vec<(Address, usize)>> {
     let address = |(at, &(host, ranks)): (usize, &(&str, usize))| {
         let earlier = runs[..at]

@@ -36,7 +36,8 @@ fn first_line_counts_the_processes_besides_the_master_however_the_file_is_saved(
 
 #[test]
 fn machines_keep_the_order_of_the_file_and_may_repeat() {
-    let text = b"a.invalid 0\na.invalid 1 p\nb.invalid 3 p\nc.invalid 0 p\na.invalid 1 p";
+    let text =
+        b"a.invalid:7000 0\na.invalid:7000 1 p\nb.invalid 3 p\nc.invalid 0 p\na.invalid:7000 1 p";
     let machines = read(text).unwrap().machines;
     let machines: Vec<_> = machines
         .iter()
@@ -44,7 +45,7 @@ fn machines_keep_the_order_of_the_file_and_may_repeat() {
         .collect();
     assert_eq!(
         machines,
-        ["a.invalid:7460 2", "b.invalid:7460 3", "a.invalid:7461 1"]
+        ["a.invalid:7000 2", "b.invalid 3", "a.invalid:7001 1"]
     );
 }
 
@@ -108,12 +109,13 @@ proptest! {
         let others = lines.iter().flat_map(|&(host, count)| vec![host; count]);
         let expected: Vec<_> = [lines[0].0].into_iter().chain(others).collect();
         let addresses: Vec<_> = machines.iter().map(|(address, _)| address.to_string()).collect();
-        let hosts = addresses.iter().map(|address| address.split_once(':').unwrap().0);
+        let hosts = addresses.iter().map(|address| address.split(':').next().unwrap());
         let placed = hosts.zip(&machines).flat_map(|(host, &(_, ranks))| vec![host; ranks]);
         prop_assert_eq!(groups.iter().map(|group| group.ranks).sum::<usize>(), expected.len());
         prop_assert_eq!(placed.collect::<Vec<_>>(), expected);
         for (at, address) in addresses.iter().enumerate() {
-            prop_assert!(!addresses[..at].contains(address), "{} is listed twice", address);
+            let clashes = address.contains(':') && addresses[..at].contains(address);
+            prop_assert!(!clashes, "{} is listed twice", address);
         }
     }
 

@@ -1,131 +1,15 @@
 //! A job on three machines, each a network namespace that the test makes.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
-use std::process::{Child, Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use serde_json::Value;
-use tempfile::TempDir;
 
 use super::control::link;
-use crate::support::job::{Job, assert_refused, run, traffic, wait_until};
+use crate::support::cluster::{Cluster, MACHINES, fabric_of, wait_at};
+use crate::support::job::{Job, assert_refused, run, traffic};
 use crate::support::{Mpi, p4, pioneer};
-
-const MACHINES: &str = "10.9.0.1,10.9.0.2,10.9.0.3";
-
-/// A network namespace, which lasts until its holder's input is closed.
-struct Namespace(Child);
-
-impl Namespace {
-    fn hold(unshare: &mut Command) -> Self {
-        unshare.args(["--net", "sh", "-c", "echo made && exec cat"]);
-        let mut holder = unshare
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let made = BufReader::new(holder.stdout.take().unwrap()).lines().next();
-        let namespace = Self(holder);
-        assert!(
-            made.is_some(),
-            "this test needs user and network namespaces"
-        );
-        namespace
-    }
-
-    fn enter(&self) -> Command {
-        let mut command = Command::new("nsenter");
-        command.args(["--user", "--net", "--preserve-credentials", "--target"]);
-        command.arg(self.0.id().to_string());
-        command
-    }
-
-    fn shell(&self, script: &str) {
-        let script = format!("PATH=$PATH:/usr/sbin:/sbin; {script}");
-        assert!(
-            self.enter()
-                .args(["bash", "-ec", &script])
-                .status()
-                .unwrap()
-                .success()
-        );
-    }
-}
-
-impl Drop for Namespace {
-    fn drop(&mut self) {
-        let _ = self.0.wait();
-    }
-}
-
-/// Three machines on a bridge, and the login node where the launcher runs.
-struct Cluster {
-    login: Namespace,
-    machines: [Namespace; 3],
-}
-
-impl Cluster {
-    fn new() -> Self {
-        let login = Namespace::hold(Command::new("unshare").arg("--map-root-user"));
-        login.shell(
-            "ip link set lo up; ip link add lan up type bridge
-             ip address add 10.9.0.254/24 dev lan",
-        );
-        let machines = [1, 2, 3].map(|n| {
-            let machine = Namespace::hold(login.enter().arg("unshare"));
-            let holder = machine.0.id();
-            login.shell(&format!(
-                "ip link add port{n} up master lan type veth peer name eth0 netns {holder}"
-            ));
-            machine.shell(&format!(
-                "ip link set lo up; ip link set eth0 up; ip address add 10.9.0.{n}/24 dev eth0"
-            ));
-            machine
-        });
-        Self { login, machines }
-    }
-
-    /// Starts `command` on the login node. Hydra reaches the machines through a stand-in for rsh.
-    fn start(&self, command: &Command) -> Job {
-        let folder = TempDir::new_in("/tmp").unwrap();
-        let [a, b, c] = self.machines.each_ref().map(|machine| machine.0.id());
-        let script = format!(
-            "#!/bin/sh\ncase $1 in *1) n={a};; *2) n={b};; *3) n={c};; esac; shift\n\
-             exec nsenter --net --target $n sh -c \"$*\"\n"
-        );
-        let rsh = folder.path().join("rsh");
-        // Written here, it could still be open in another test's child, and then cannot be run.
-        let mut write = Command::new("sh");
-        write.args(["-c", r#"printf %s "$1" > "$0" && chmod +x "$0""#]);
-        assert!(write.arg(&rsh).arg(script).status().unwrap().success());
-        let mut login = self.login.enter();
-        login.arg(command.get_program()).args(command.get_args());
-        login.envs([("HYDRA_LAUNCHER", "rsh"), ("HYDRA_IFACE", "lan")]);
-        Job::start_in(folder, login.env("HYDRA_LAUNCHER_EXEC", rsh))
-    }
-}
-
-/// The counters of the running fabric process that has `switch`, with its id.
-fn fabric_of(job: &Job, switch: &str) -> Option<(String, Value)> {
-    fs::read_dir(job.scratch()).unwrap().find_map(|folder| {
-        let name = folder.ok()?.file_name().into_string().ok()?;
-        let id = name.strip_prefix("pioneer-job-")?.split('-').next()?;
-        let output = job
-            .neighbour(&format!("top --json --job {id}"))
-            .output()
-            .ok()?;
-        let stats: Value = serde_json::from_slice(&output.stdout).ok()?;
-        (stats["switches"][0]["name"] == switch).then(|| (id.to_owned(), stats))
-    })
-}
-
-fn wait_at(job: &Job, switch: &str, what: &str, holds: impl Fn(&Value) -> bool) {
-    wait_until(what, || {
-        fabric_of(job, switch).is_some_and(|(_, stats)| holds(&stats))
-    });
-}
 
 fn checksum(output: &str) -> &str {
     output
@@ -274,6 +158,15 @@ fn key_file_that_others_can_read_is_refused() {
 
 #[test]
 fn procgroup_file_places_its_processes_through_hydra() {
+    run_procgroup(Mpi::Mpich);
+}
+
+#[test]
+fn procgroup_file_places_its_processes_and_keeps_the_key_through_open_mpi() {
+    run_procgroup(Mpi::OpenMpi);
+}
+
+fn run_procgroup(mpi: Mpi) {
     let cluster = Cluster::new();
     let ring = p4::compile(p4::RING);
     let procgroup = tempfile::NamedTempFile::new().unwrap();
@@ -285,10 +178,10 @@ fn procgroup_file_places_its_processes_through_hydra() {
             .concat(),
     )
     .unwrap();
-    let (file, hydra) = (procgroup.path().display(), Mpi::Mpich.program("mpiexec"));
+    let (file, launcher) = (procgroup.path().display(), mpi.program("mpiexec"));
     let mut command = run(&format!(
         "--procgroup {file} --launcher {}",
-        hydra.display()
+        launcher.display()
     ));
     let mut job = cluster.start(command.arg(&ring).args(["1024", "65536", "1"]));
     job.finish();
