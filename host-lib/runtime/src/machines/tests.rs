@@ -4,9 +4,9 @@ use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
-use pioneer_fabric::managed::{Alert, Config, UNREACHABLE_AFTER};
+use pioneer_fabric::managed::{Alert, Boards, Config, UNREACHABLE_AFTER};
 use pioneer_fabric::{Builtin, SwitchId};
-use pioneer_protocol::{HostId, Instant};
+use pioneer_protocol::Instant;
 
 use super::handshake::CHALLENGE;
 use super::{Key, Machine, Machines, TcpCables};
@@ -59,6 +59,8 @@ fn machine(
     let machines = Machines::new(all.collect(), this, Key::new(key).unwrap()).unwrap();
     let ring = format!("ring:{}", addresses.len() * each as usize);
     let mut config = Config::new(ring.parse::<Builtin>().unwrap().build(None).unwrap());
+    // On crosspoints the data would take its pairs' own connections, which need ranks.
+    config.boards = Boards::Relay;
     (config.lanes, config.nonce_seed) = (Some(lanes), fastrand::u64(..));
     let mut cables = TcpCables::new(machines, &mut config).unwrap();
     cables.listen().unwrap();
@@ -147,13 +149,8 @@ fn failure(job: &Job) -> Option<&str> {
 }
 
 #[test]
-fn pairs_on_one_machine_stay_direct_and_the_rest_cross_tcp() {
+fn framed_pairs_on_two_machines_cross_the_tcp_cables() {
     let mut cluster = Cluster::start(&free_addresses(2), 2);
-    let network = &cluster.jobs[1].network;
-    assert!(
-        network.control().is_direct(HostId(2), HostId(3))
-            && !network.control().is_direct(HostId(2), HostId(1))
-    );
     cluster.send_all_to_all(300_000);
     cluster.finish();
     for job in &cluster.jobs {
