@@ -64,7 +64,7 @@ fn join(mut near: &TcpStream, mut far: &TcpStream, traffic: &Traffic, seed: u64)
         .try_for_each(|end| end.set_nodelay(true))
         .ok()?;
     // The dialler's answer to the challenge starts with the connection's purpose.
-    let (mut challenge, mut purpose) = ([0; 24], [0]);
+    let (mut challenge, mut purpose) = ([0; 33], [0]);
     far.read_exact(&mut challenge).ok()?;
     near.write_all(&challenge).ok()?;
     near.peek(&mut purpose).ok()?;
