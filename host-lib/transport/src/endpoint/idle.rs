@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 const POLLS_PER_DECISION: u32 = 16;
 /// A caller that takes longer than this from poll to poll is computing.
 const BACK_TO_BACK: Duration = Duration::from_nanos(1500);
-/// How long a caller polls back to back before its first sleep.
-const SPIN: Duration = Duration::from_micros(300);
+/// How long a caller polls back to back before its first sleep. It outlasts the time that a peer
+/// takes to work through a long message, since waking from a sleep can cost a tenth of that.
+const SPIN: Duration = Duration::from_millis(2);
 /// The same, when other programs have pushed this rank and its peer onto one core.
 const SHARED_CORE_SPIN: Duration = Duration::from_micros(5);
 /// A caller that should yield does so this many times instead of spinning.
@@ -199,7 +200,7 @@ mod tests {
     fn pauses_with(poll_every: Duration, should_yield: bool, spin_time: Duration) -> Vec<Pause> {
         let mut now = Instant::now();
         let mut backoff = Backoff::new(now);
-        (0..20_000)
+        (0..60_000)
             .filter_map(|_| {
                 now += poll_every;
                 backoff
