@@ -297,10 +297,8 @@ impl Protocol {
     #[inline(never)]
     pub(super) fn send_in_order(&mut self, driver: &Driver, to: HostId, packet: Queued) {
         let backlog = &mut self.peers[to.index()].backlog;
-        if backlog.is_empty() {
-            if packet.try_send(driver, to).is_ok() {
-                return self.completions.extend(packet.into_completion());
-            }
+        if backlog.is_empty() && packet.try_send(driver, to).is_ok() {
+            return self.completions.extend(packet.into_completion());
         }
         backlog.push_back(packet);
         self.add_to_backlogged(to);
