@@ -412,3 +412,45 @@ fn an_exchange_keeps_to_the_front_of_its_queues_and_a_flood_still_gets_through()
         }
     }
 }
+
+#[test]
+fn a_send_whose_copy_finds_no_room_completes_though_the_receiver_only_receives() {
+    let machines = TwoMachines::new(64);
+    let [mut a, mut b] = [0, 3].map(|host| machines.host(host));
+    transfer(&mut a, &mut b, 100_000);
+    // The answer acknowledges the first copy alone, so the third wraps and the fourth has no room.
+    let second = a.send(3, 1, pattern(1, 100_000));
+    a.finish(second, &mut []);
+    inject_numbers(&mut b, 0, 1);
+    receive_numbers(&mut a, 3, 1);
+    for _ in 0..3 {
+        transfer(&mut a, &mut b, 100_000);
+    }
+}
+
+#[test]
+fn pushed_messages_that_have_completed_arrive_through_broken_connections_after_their_senders_exit()
+{
+    let machines = TwoMachines::new(64);
+    let (mut sender, traffic) = (machines.host(0), &machines.proxy.traffic);
+    for seed in 0..4 {
+        let send = sender.send(3, 1, pattern(seed, 70_000));
+        sender.finish(send, &mut []);
+    }
+    drop(sender);
+    traffic.break_pairs();
+    let mut receiver = machines.host(3);
+    for seed in 0..4 {
+        let receive = receiver.receive(from(0, 1), 70_000);
+        assert!(receiver.finish(receive, &mut []) == pattern(seed, 70_000));
+    }
+    wait_until("the fabric has sent the copies", || {
+        receiver.poll();
+        machines.total(|stats| stats.retransmits) > 0
+    });
+    let receive = receiver.receive(from(0, 1), 70_000);
+    assert_eq!(
+        receiver.take(receive, &mut []).0.error,
+        Some(Failure::PeerExited(HostId(0)))
+    );
+}

@@ -2,9 +2,9 @@
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 /// What has crossed it, and how it is to treat the connections of pairs.
@@ -15,7 +15,17 @@ pub(crate) struct Traffic {
     pub(crate) pair_connections: AtomicUsize,
     /// Unless this is zero, each direction breaks off after a random number of bytes below it.
     pub(crate) break_within: AtomicUsize,
+    pairs: Mutex<Vec<TcpStream>>,
     is_closed: AtomicBool,
+}
+
+impl Traffic {
+    /// Breaks every pair's connection now.
+    pub(crate) fn break_pairs(&self) {
+        for connection in self.pairs.lock().unwrap().drain(..) {
+            let _ = connection.shutdown(Shutdown::Both);
+        }
+    }
 }
 
 pub(crate) struct Proxy {
@@ -70,6 +80,13 @@ fn join(mut near: &TcpStream, mut far: &TcpStream, traffic: &Traffic, seed: u64)
     near.peek(&mut purpose).ok()?;
     let is_pair = purpose[0] >= 0x80;
     traffic.pair_connections.fetch_add(is_pair.into(), Relaxed);
+    if is_pair && traffic.break_within.load(Relaxed) == 0 {
+        traffic
+            .pairs
+            .lock()
+            .unwrap()
+            .extend([near, far].into_iter().flat_map(TcpStream::try_clone));
+    }
     let mut random = fastrand::Rng::with_seed(seed);
     thread::scope(|scope| {
         for (from, to) in [(near, far), (far, near)] {

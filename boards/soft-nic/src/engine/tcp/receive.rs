@@ -293,7 +293,7 @@ impl Receiver {
         if !sender.retire() || !engine.can_post() {
             return Err(Outcome::Postponed);
         }
-        if self.burst.is_some_and(|burst| burst.asks_for_ack) {
+        if status.asks_for_ack || self.burst.is_some_and(|burst| burst.asks_for_ack) {
             tcp.slots_unreported.add(ACKNOWLEDGE_AFTER_SLOTS);
         }
         let end = (self.burst.take()).map_or(0, |burst| burst.end.saturating_sub(status.void));

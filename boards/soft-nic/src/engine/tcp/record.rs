@@ -57,12 +57,14 @@ pub(super) struct Status {
     pub(super) void: u64,
     /// Its sender has exited, and everything that it sent lies before this.
     pub(super) is_last: bool,
+    pub(super) asks_for_ack: bool,
 }
 
 impl Status {
     pub(super) fn encode(self, to: HostId) -> Descriptor {
         let kind = if self.is_last { Kind::Lost } else { Kind::Sent };
         let mut record = Descriptor::bare(kind, to);
+        record.header = with_ack(record.header, 0, self.asks_for_ack);
         record.immediate = [self.received.0.into(), self.received.1];
         [record.body[0], record.body[1]] = [self.next_message.into(), self.void];
         record
@@ -75,6 +77,7 @@ impl Status {
             next_message: record.body[0] as u32,
             void: record.body[1],
             is_last: record.header.kind() == Kind::Lost,
+            asks_for_ack: asks_for_ack(record.header),
         }
     }
 }
@@ -106,6 +109,7 @@ mod tests {
             next_message: 3,
             void: 4,
             is_last: false,
+            asks_for_ack: false,
         };
         assert_eq!(
             status.encode(HostId(5)).words(),

@@ -113,6 +113,7 @@ impl<'a> Sender<'a> {
         let tcp = self.tcp;
         tcp.slots_unreported.get() >= ACKNOWLEDGE_AFTER_SLOTS
             || tcp.is_new.is_set()
+            || tcp.needs_ack.is_set()
             || self.owes_exit()
     }
 
@@ -130,6 +131,7 @@ impl<'a> Sender<'a> {
         tcp.cursor.write(position);
         tcp.sent.set((number, tcp.acknowledged.stream.get()));
         tcp.is_new.set(1);
+        tcp.needed_ack_at.set(0);
         tcp.is_blocked.set(0);
         tcp.sending_on.write(generation);
     }
@@ -198,7 +200,8 @@ impl<'a> Sender<'a> {
         (is_written && is_retained(oldest.length)).then_some(oldest)
     }
 
-    /// With nothing left to write, completes the oldest send by keeping a copy. Says whether it did.
+    /// With nothing left to write, completes the oldest send by keeping a copy. Says whether
+    /// anything came of it.
     pub(super) fn retain(self) -> bool {
         let Some(oldest) = self
             .retainable_transfer()
@@ -211,12 +214,18 @@ impl<'a> Sender<'a> {
         };
         // SAFETY: the transfer is still queued, and within reach.
         let bytes = unsafe { std::slice::from_raw_parts(start, oldest.length as usize) };
-        let is_kept = !self.tcp.batch.length.is_set()
-            && self.retained.keep(self.tcp.oldest_transfer.get(), bytes);
-        if is_kept {
+        let (tcp, start) = (self.tcp, self.tcp.oldest_transfer.get());
+        if tcp.batch.length.is_set() {
+            return false;
+        } else if self.retained.keep(start, bytes) {
             self.give_back(oldest);
+            return true;
         }
-        is_kept
+        // The peer may see too little to acknowledge unasked.
+        let is_new = tcp.needed_ack_at.get() != start + 1;
+        tcp.needed_ack_at.set(start + 1);
+        tcp.needs_ack.add(is_new.into());
+        is_new
     }
 
     /// After a new connection the peer may have more of the stream than has been written again.
@@ -322,6 +331,7 @@ impl<'a> Sender<'a> {
             next_message: tcp.sent.messages.read(),
             void: 0,
             is_last: self.owes_exit(),
+            asks_for_ack: tcp.needs_ack.is_set(),
         };
         // The peer must hear that a transfer is done before it hears what has followed from that.
         let has_status = self.owes_status() || tcp.stream_filled.get() > tcp.stream_reported.get();
@@ -361,6 +371,7 @@ impl<'a> Sender<'a> {
             &batch.written,
             &batch.stalled_at,
             &tcp.is_new,
+            &tcp.needs_ack,
             &tcp.slots_unreported,
         ] {
             field.set(0);
