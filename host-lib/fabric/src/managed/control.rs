@@ -20,6 +20,7 @@ use crate::{CableId, End, Manager, RouteOptions, SwitchId, Topology};
 
 /// How long hosts may be cut off before [`Alert::Unreachable`].
 pub const UNREACHABLE_AFTER: Duration = Duration::from_secs(10);
+const MOST_STALE_RESULTS: u8 = 2;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Report {
@@ -46,6 +47,8 @@ pub struct ControlPlane {
     routed: Arc<Routed>,
     computation: Computation,
     hands_out_routing: bool,
+    /// How many results in a row were for cables that had changed meanwhile.
+    stale_results: u8,
     reports: Vec<Report>,
     /// Cables that have yet to come up. They count as working until `starting_until`, so that
     /// routes do not depend on the order in which boards and machines start.
@@ -94,6 +97,7 @@ impl ControlPlane {
             site: Arc::new(site),
             computation: Computation::Idle,
             hands_out_routing: false,
+            stale_results: 0,
             starting: BTreeSet::new(),
             starting_until: Instant::ZERO,
             has_changed: false,
@@ -328,6 +332,13 @@ impl ControlPlane {
         }
         let before = self.epoch;
         match std::mem::replace(&mut self.computation, Computation::Idle) {
+            // Another machine may have computed other routes for that epoch. Cables that keep
+            // changing must still get routes, though.
+            Computation::Done(routes)
+                if routes.routed.down != self.down() && self.stale_results < MOST_STALE_RESULTS =>
+            {
+                self.stale_results += 1;
+            }
             Computation::Done(routes) => self.adopt(*routes),
             other => self.computation = other,
         }
@@ -352,11 +363,10 @@ impl ControlPlane {
         if epoch == self.epoch {
             return;
         }
-        let down = self.reports.iter().flat_map(|report| &report.down);
         let task = RouteTask {
             site: self.site.clone(),
             installed: self.routed.clone(),
-            down: down.copied().collect(),
+            down: self.down(),
             epoch,
         };
         if task.down == self.routed.down {
@@ -369,9 +379,14 @@ impl ControlPlane {
         }
     }
 
+    fn down(&self) -> BTreeSet<u32> {
+        (self.reports.iter().flat_map(|report| &report.down).copied()).collect()
+    }
+
     fn adopt(&mut self, routes: NewRoutes) {
         (self.routed, self.epoch) = (Arc::new(routes.routed), routes.epoch);
         self.reroutes += 1;
+        self.stale_results = 0;
     }
 
     /// The alert for a fabric that has stayed split too long.

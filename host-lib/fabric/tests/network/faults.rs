@@ -183,3 +183,18 @@ fn split_is_not_reported_while_the_routes_of_its_repair_are_computed() {
     job.finish();
     assert_eq!(job.alerts, []);
 }
+
+#[test]
+fn routes_for_cables_that_have_changed_meanwhile_are_never_installed() {
+    let mut job = Job::new(config("ring:5", Boards::Crosspoint, 4));
+    job.network.control_mut().hand_out_routing();
+    job.network.cut("s0-s1").unwrap();
+    job.run_for(milliseconds(1));
+    let task = job.network.control_mut().take_route_task().unwrap();
+    job.network.repair("s0-s1").unwrap();
+    job.run_for(milliseconds(1));
+    job.network.control_mut().install(task.run());
+    job.send(0, 1, 10_000);
+    job.finish();
+    assert_eq!(job.network.stats().reroutes, 0);
+}
