@@ -180,7 +180,10 @@ impl Mpi {
             Family::OpenMpi => (has_pmi || has_pmix, "pmix"),
         };
         ensure!(
-            is_served || self.links("libpmi.") || self.links("libslurm"),
+            is_served
+                || is_set("I_MPI_PMI_LIBRARY")
+                || self.links("libpmi.")
+                || self.links("libslurm"),
             "{self} cannot find its other ranks; start it with `srun --mpi={plugin}`"
         );
         Ok(())

@@ -140,7 +140,7 @@ impl Machines {
             Some(name) => name.clone(),
             // A port that the user chose is name enough, and may be forwarded from another.
             None if self.all[machine].address.port() != 0 => String::new(),
-            None => self.all.iter().map(|it| it.address.to_string()).collect(),
+            None => self.all.iter().map(|it| it.name.as_str()).collect(),
         };
         digest(&format!("{machine} {job}"))
     }

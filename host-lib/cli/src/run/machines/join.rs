@@ -136,12 +136,28 @@ impl<'a> Plan<'a> {
     /// The step, if it is what says where the ranks are.
     fn placing_step(&self) -> Option<&Step> {
         let fits = |step: &&Step| step.node_count == self.addresses.len();
-        (self.step.as_ref()).filter(|step| fits(step) && self.args.slots.is_empty())
+        let FabricOptions {
+            topology,
+            hosts_per_switch,
+            ..
+        } = &self.args.fabric;
+        // Without a topology, that option sizes the blocks.
+        let is_placed =
+            !self.args.slots.is_empty() || (topology.is_none() && hosts_per_switch.is_some());
+        (self.step.as_ref()).filter(|step| fits(step) && !is_placed)
     }
 
     fn layout(&self) -> Result<Layout<'_>> {
         let placement = match (self.placing_step(), &self.args.slots[..]) {
-            (Some(step), _) => Some(step.placement(&self.addresses)?),
+            (Some(step), _) => match step.placement(&self.addresses) {
+                // With the machines given, even blocks will do: a misplaced rank says so.
+                Err(_)
+                    if self.args.ranks.is_some() && !self.args.machines.addresses().is_empty() =>
+                {
+                    None
+                }
+                placement => Some(placement?),
+            },
             (None, []) => None,
             (None, slots) => Some(layout::fill_slots(slots, self.ranks)?),
         };

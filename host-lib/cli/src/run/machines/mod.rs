@@ -97,6 +97,8 @@ pub(super) fn launch(args: &Args, places: &Places, groups: &[Group]) -> Result<E
     };
     exported.extend(logging::variable());
     let names: Vec<_> = exported.iter().map(|&(name, _)| name).collect();
+    // In a shell that `srun` started, a new step would otherwise wait for that shell to end.
+    exported.extend(places.are_allocated.then(|| ("SLURM_OVERLAP", "1".into())));
     let join = join_command(args, places, ranks)?;
     let process = launcher_process(args, places, &layout.hosts(), (groups, &join), &names)?;
 
