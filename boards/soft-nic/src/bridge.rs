@@ -9,6 +9,9 @@ use crate::shared::Shared;
 use crate::shared::wire::{BURST_BYTES, NARROW, payload_end, waiter};
 
 const RECORD_HEAD: usize = 24;
+/// The payload slots for arriving bursts. They hold several of a port's windows, since a full ring
+/// costs a heavy fence and a call from the rank.
+const BURST_WINDOW: usize = 8 * NARROW;
 
 /// The stream from a peer does not hold records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,14 +22,15 @@ pub struct BrokenRecord;
 pub struct Bridge<'a>(pub(crate) &'a Shared<'a>);
 
 impl Bridge<'_> {
-    /// Appends the next frame that leaves `from` for `to` to `stream`. Says whether there was one.
-    pub fn depart(&self, from: HostId, to: HostId, stream: &mut Vec<u8>) -> bool {
+    /// Hands `stream` the record of the next frame that leaves `from` for `to`, in pieces. Says
+    /// whether there was one.
+    pub fn depart(&self, from: HostId, to: HostId, mut stream: impl FnMut(&[u8])) -> bool {
         let wire = &self.0.pair(from, to).departures;
         let Some(frame) = wire.peek() else {
             return false;
         };
-        append_head(&frame, stream);
-        wire.with_payload(&frame, |payload| stream.extend_from_slice(payload));
+        stream(&head(&frame));
+        wire.with_payload(&frame, stream);
         wire.ring.pop(1);
         if frame.header.payload_slots() > 0 {
             wire.ring.release_payload(payload_end(&frame));
@@ -37,7 +41,7 @@ impl Bridge<'_> {
 
     /// Appends the last record of a stream whose sender has exited.
     pub fn append_farewell(to: HostId, stream: &mut Vec<u8>) {
-        append_head(&Descriptor::bare(Kind::Lost, to), stream);
+        stream.extend(head(&Descriptor::bare(Kind::Lost, to)));
     }
 
     /// Whether a frame waits to leave `from` for `to`.
@@ -74,10 +78,14 @@ impl Bridge<'_> {
             frame.set_inline(payload);
         }
         let wire = &self.0.pair(from, to).arrivals;
-        let credit = wire.credit(frame.header, NARROW).or_else(|| {
+        let window = match frame.header.kind() {
+            Kind::Burst => BURST_WINDOW,
+            _ => NARROW,
+        };
+        let credit = wire.credit(frame.header, window).or_else(|| {
             wire.ring.request_credit(waiter::PORT);
             self.0.fences.heavy();
-            wire.credit(frame.header, NARROW)
+            wire.credit(frame.header, window)
         });
         let Some(credit) = credit else {
             return false;
@@ -88,7 +96,7 @@ impl Bridge<'_> {
     }
 }
 
-fn append_head(frame: &Descriptor, stream: &mut Vec<u8>) {
-    let head = &frame.words()[..RECORD_HEAD / 8];
-    stream.extend(head.iter().flat_map(|word| word.to_le_bytes()));
+fn head(frame: &Descriptor) -> [u8; RECORD_HEAD] {
+    let words = frame.words().map(u64::to_le_bytes);
+    std::array::from_fn(|at| words.as_flattened()[at])
 }

@@ -1,16 +1,21 @@
 //! Moves frames between the engines' rings and the ports' byte streams, for framed pairs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use pioneer_fabric::managed::ManagedNetwork;
 use pioneer_protocol::HostId;
 use pioneer_soft_nic::{Bridge, BrokenRecord};
 
-/// The parts of records that are between a ring and a stream, by sender and receiver.
+/// Shorter pieces of records are gathered, and written to a stream together.
+const LONG_PIECE: usize = 1024;
+
+/// What is between the rings and the streams, by sender and receiver.
 #[derive(Default)]
 pub(crate) struct Streams {
-    leaving: HashMap<(HostId, HostId), Vec<u8>>,
-    arriving: HashMap<(HostId, HostId), Vec<u8>>,
+    /// The bytes that have left a ring, and for which the stream had no room.
+    leaving: BTreeMap<(HostId, HostId), Vec<u8>>,
+    /// The streams that start with a record which is not whole yet, or whose ring is full.
+    stalled: BTreeSet<(HostId, HostId)>,
 }
 
 impl Streams {
@@ -23,13 +28,19 @@ impl Streams {
         to: HostId,
     ) {
         let leaving = self.leaving.entry((from, to)).or_default();
-        let room = network.stream_room(from, to);
-        while leaving.len() < room && bridge.depart(from, to, leaving) {}
-        let count = room.min(leaving.len());
-        if count > 0 {
-            network.stream_write(from, to, &leaving[..count]);
-            leaving.drain(..count);
-        }
+        let flush = |network: &mut ManagedNetwork, leaving: &mut Vec<u8>| {
+            leaving.drain(..network.stream_write(from, to, leaving));
+            leaving.is_empty()
+        };
+        while leaving.len() < network.stream_room(from, to)
+            && bridge.depart(from, to, |mut piece| {
+                if piece.len() >= LONG_PIECE && flush(network, leaving) {
+                    piece = &piece[network.stream_write(from, to, piece)..];
+                }
+                leaving.extend_from_slice(piece);
+            })
+        {}
+        flush(network, leaving);
     }
 
     /// Gives `to`'s engine the records that have come from `from`; with no bridge, drops them.
@@ -40,24 +51,27 @@ impl Streams {
         from: HostId,
         to: HostId,
     ) -> Result<(), BrokenRecord> {
-        let record = self.arriving.entry((from, to)).or_default();
-        loop {
-            let missing = Bridge::record_length(record)? - record.len();
-            if missing == 0 {
-                if bridge.is_some_and(|bridge| !bridge.arrive(from, to, record)) {
-                    return Ok(());
+        // A stream's window holds the longest record, so each is read where it lies.
+        let arrived = network.stream_peek(to, from);
+        let mut rest = arrived;
+        let outcome = loop {
+            match Bridge::record_length(rest).map(|length| rest.split_at_checked(length)) {
+                Ok(Some((record, after)))
+                    if bridge.is_none_or(|bridge| bridge.arrive(from, to, record)) =>
+                {
+                    rest = after;
                 }
-                record.clear();
-                continue;
+                outcome => break outcome.map(drop),
             }
-            let bytes = network.stream_peek(to, from);
-            let count = missing.min(bytes.len());
-            if count == 0 {
-                return Ok(());
-            }
-            record.extend_from_slice(&bytes[..count]);
+        };
+        match rest.is_empty() {
+            true => self.stalled.remove(&(from, to)),
+            false => self.stalled.insert((from, to)),
+        };
+        if let count @ 1.. = arrived.len() - rest.len() {
             network.stream_consume(to, from, count);
         }
+        outcome
     }
 
     /// Ends the stream to another machine with the news that `from` has exited.
@@ -72,11 +86,7 @@ impl Streams {
 
     /// The pairs with a record on its way into a ring.
     pub(crate) fn stalled(&self) -> Vec<(HostId, HostId)> {
-        let stalled = self
-            .arriving
-            .iter()
-            .filter(|(_, record)| !record.is_empty());
-        stalled.map(|(&pair, _)| pair).collect()
+        self.stalled.iter().copied().collect()
     }
 
     /// Whether all that `from`'s engine has sent to `to` has left the port and, if `to` is on this
@@ -91,6 +101,6 @@ impl Streams {
         self.leaving.get(&(from, to)).is_none_or(Vec::is_empty)
             && !bridge.has_departures(from, to)
             && network.stream_is_idle(from, to)
-            && self.arriving.get(&(from, to)).is_none_or(Vec::is_empty)
+            && !self.stalled.contains(&(from, to))
     }
 }
