@@ -6,7 +6,7 @@ use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Descriptor, Header, INLINE_BYTES, Kind, Loss};
 
 use crate::shared::Shared;
-use crate::shared::wire::{BURST_BYTES, NARROW, payload_end, waiter};
+use crate::shared::wire::{BURST_BYTES, NARROW, WIDE, Wire, payload_end, waiter};
 
 const RECORD_HEAD: usize = 24;
 /// The payload slots for arriving bursts. They hold several of a port's windows, since a full ring
@@ -32,6 +32,9 @@ impl Bridge<'_> {
         stream(&head(&frame));
         wire.with_payload(&frame, stream);
         wire.ring.pop(1);
+        if holds_credit(wire, &frame) {
+            return true;
+        }
         if frame.header.payload_slots() > 0 {
             wire.ring.release_payload(payload_end(&frame));
         }
@@ -94,6 +97,18 @@ impl Bridge<'_> {
         self.0.announce_frames(wire, from, to);
         true
     }
+}
+
+/// Whether the slots of `frame`, which has just left, go back later with those of the next frame.
+///
+/// A rank refills its ring many times faster than a port empties it, and spins after each refill.
+/// Credit for half a ring at a time lets it sleep, and leave its core to the fabric.
+fn holds_credit(wire: &Wire, frame: &Descriptor) -> bool {
+    let half = |frame: &Descriptor| {
+        let is_long = frame.header.kind() == Kind::Burst && frame.header.payload_slots() > 0;
+        is_long.then(|| payload_end(frame) as usize / (WIDE / 2))
+    };
+    half(frame).is_some_and(|this| wire.peek().and_then(|next| half(&next)) == Some(this))
 }
 
 fn head(frame: &Descriptor) -> [u8; RECORD_HEAD] {
