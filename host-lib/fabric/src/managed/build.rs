@@ -179,15 +179,21 @@ impl Builder<'_> {
             settings.router.hold = self.config.hold;
         }
         if !self.config.boards.are_external() {
-            suit_fast_cable(&mut settings.link, self.config.placement.is_some());
+            let loses = Impairment::of(&self.config.faults).error_rate() > 0.0;
+            suit_fast_cable(&mut settings.link, self.config.placement.is_some(), loses);
         }
         settings
     }
 }
 
-fn suit_fast_cable(link: &mut link::Config, may_be_tcp: bool) {
+fn suit_fast_cable(link: &mut link::Config, may_be_tcp: bool, loses: bool) {
     // A loss costs a window of frames, and a round trip over TCP needs a window to fill it.
-    (link.buffers, link.window) = if may_be_tcp { (64, 64) } else { (8, 8) };
+    link.window = match (may_be_tcp, loses) {
+        (true, _) => 64,
+        (false, false) => 16,
+        (false, true) => 8,
+    };
+    link.buffers = link.window;
     link.datagram_room = 4096;
     link.min_timeout = Duration::from_micros(if may_be_tcp { 2000 } else { 50 });
     // These cables report a lost carrier, so an idle fabric need never wake.
