@@ -49,7 +49,11 @@ impl Node<Context<'_>> for SwitchNode {
         match (self, signal) {
             (Self::Local(local), signal) => local.receive(port, signal, ports, context),
             (Self::External(external), Signal::Bytes(bytes)) => {
-                external.arrived.entry(port).or_default().extend(bytes);
+                let arrived = external.arrived.entry(port).or_default();
+                match arrived.is_empty() {
+                    true => *arrived = bytes,
+                    false => arrived.extend(bytes),
+                }
             }
             (Self::External(_), Signal::Token(_)) => {}
         }

@@ -1,6 +1,6 @@
 //! One TCP connection: a handshake, then records of one kind byte, a length and a body.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use std::time::Duration;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 use pioneer_protocol::Instant;
+use rustix::buffer::spare_capacity;
 
 use super::handshake::{Handshake, Identity, Introduction, Purpose};
 use super::list::Machines;
@@ -18,7 +19,9 @@ pub(super) const REDIAL: Duration = Duration::from_millis(100);
 /// The time in which a connection must finish its handshake, and later say anything at all.
 const SILENCE_LIMIT: Duration = Duration::from_secs(4);
 const HEADER: usize = 4;
-const READ_SIZE: usize = 64 << 10;
+/// The link bytes that are handed over, and so acknowledged, at a time. With less than a window
+/// here, the sender makes the next batch while the receiver works on this one.
+const BATCH: usize = 48 << 10;
 
 #[derive(Clone, Copy)]
 pub(super) enum Record {
@@ -73,6 +76,8 @@ pub(super) struct Connection {
     input: Vec<u8>,
     output: Vec<u8>,
     pub(super) deadline: Instant,
+    /// The last [`receive`](Self::receive) may have left bytes unread, and no event will say so.
+    pub(super) has_more: bool,
 }
 
 impl Connection {
@@ -98,6 +103,7 @@ impl Connection {
             input: Vec::new(),
             output,
             deadline: now + SILENCE_LIMIT,
+            has_more: false,
         })
     }
 
@@ -141,12 +147,13 @@ impl Connection {
         }
     }
 
-    /// Hands over every whole record that has arrived.
+    /// Hands over the whole records that have arrived, or about one batch of them.
     pub(super) fn receive(
         &mut self,
         now: Instant,
         mut take: impl FnMut(Record, &[u8]),
     ) -> io::Result<()> {
+        let mut taken = 0;
         loop {
             let mut rest = &self.input[..];
             while let Some((&[kind, a, b, c], after)) = rest.split_first_chunk::<HEADER>()
@@ -159,7 +166,11 @@ impl Connection {
                 take(known.ok_or(ErrorKind::InvalidData)?, body);
                 rest = after;
             }
-            self.input.drain(..self.input.len() - rest.len());
+            taken += self.input.drain(..self.input.len() - rest.len()).len();
+            self.has_more = taken >= BATCH;
+            if self.has_more {
+                return Ok(());
+            }
             if !self.read_once()? {
                 return self.check_deadline(now);
             }
@@ -174,18 +185,39 @@ impl Connection {
         self.output.extend_from_slice(body);
     }
 
+    /// Queues bytes of the link layer.
+    pub(super) fn send_link_bytes(&mut self, bytes: &[u8]) {
+        (bytes.chunks(BATCH - HEADER)).for_each(|batch| self.send(Record::Link, batch));
+    }
+
     pub(super) fn flush(&mut self) -> io::Result<()> {
         pioneer_rig::write_some(&mut self.stream, &mut self.output)
     }
 
     /// Says whether there was anything to read.
     fn read_once(&mut self) -> io::Result<bool> {
-        let mut buffer = [0; READ_SIZE];
-        let most =
-            (self.handshake.as_ref()).map_or(READ_SIZE, |h| h.next_length() - self.input.len());
-        match self.stream.read(&mut buffer[..most]) {
+        let read = match &self.handshake {
+            // What follows a handshake may be for a rank, so it must stay in the socket.
+            Some(handshake) => {
+                let mut buffer = vec![0; handshake.next_length() - self.input.len()];
+                let read = rustix::io::read(&self.stream, &mut buffer);
+                read.inspect(|&count| self.input.extend(&buffer[..count]))
+            }
+            None => {
+                // Room for one batch, or for more of a record that is longer.
+                let is_full = self.input.len() >= BATCH;
+                let room = if is_full {
+                    BATCH
+                } else {
+                    BATCH - self.input.len()
+                };
+                self.input.reserve_exact(room);
+                rustix::io::read(&self.stream, spare_capacity(&mut self.input))
+            }
+        };
+        match read.map_err(io::Error::from) {
             Ok(0) => Err(io::Error::new(ErrorKind::UnexpectedEof, "it hung up")),
-            Ok(count) => self.input.write_all(&buffer[..count]).map(|()| true),
+            Ok(_) => Ok(true),
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
             Err(error) if error.kind() == ErrorKind::Interrupted => Ok(true),
             Err(error) => Err(error),

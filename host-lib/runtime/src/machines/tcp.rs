@@ -165,6 +165,7 @@ impl TcpCables {
 
     pub(crate) fn next_deadline(&self) -> Instant {
         let of_cables = (self.cables.values()).filter_map(|cable| match &cable.connection {
+            Some(connection) if connection.has_more => Some(Instant::ZERO),
             Some(connection) => Some(connection.deadline),
             None => cable.dial_at,
         });
@@ -244,7 +245,7 @@ impl TcpCables {
             }
             let bytes = network.take_arrived(cable.switch, cable.port);
             if let Some(connection) = cable.trusted() {
-                bytes.inspect(|bytes| connection.send(Record::Link, bytes));
+                bytes.inspect(|bytes| connection.send_link_bytes(bytes));
                 // A failed connection is left for `receive`, which first reads what it had sent.
                 let _ = connection.flush();
             }
