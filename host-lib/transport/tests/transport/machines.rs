@@ -7,8 +7,9 @@ use std::{fs, thread};
 
 use pioneer::communicator::Communicator;
 use pioneer::{Failure, HostId};
-use pioneer_fabric::managed::{ManagedNetwork, Stats};
+use pioneer_fabric::managed::{Boards, ManagedNetwork, Stats};
 use pioneer_fabric::{Builtin, SwitchId};
+use pioneer_protocol::Frame;
 use pioneer_runtime::{Config, Fabric, Key, Machine, Machines};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use tempfile::TempDir;
@@ -45,12 +46,16 @@ struct TwoMachines {
 
 impl TwoMachines {
     fn new(lanes: u8) -> Self {
+        Self::with(|config| config.lanes = Some(lanes))
+    }
+
+    fn with(adjust: impl Fn(&mut Config)) -> Self {
         let first = listen().local_addr().unwrap();
         let (proxy, folders) = (Proxy::to(first), [(); 2].map(|()| TempDir::new().unwrap()));
         let fabrics = [(0, first), (1, proxy.address)].map(|(this, address)| {
             let ring = "ring:2".parse::<Builtin>().unwrap();
             let mut config = Config::new(ring.build(Some(3)).unwrap());
-            config.lanes = Some(lanes);
+            adjust(&mut config);
             let all = [0, 1].map(|switch| Machine::new(address, vec![SwitchId(switch)]));
             let machines = Machines::new(all.into(), this, Key::new([7; 16]).unwrap()).unwrap();
             Fabric::start_part(config, Some(machines), folders[this].path()).unwrap()
@@ -453,4 +458,15 @@ fn pushed_messages_that_have_completed_arrive_through_broken_connections_after_t
         receiver.take(receive, &mut []).0.error,
         Some(Failure::PeerExited(HostId(0)))
     );
+}
+
+#[test]
+fn relay_boards_carry_every_size_in_frames_instead() {
+    let machines = TwoMachines::with(|config| config.boards = Boards::Relay);
+    let (mut a, mut b) = (machines.host(0), machines.host(3));
+    for size in SIZES {
+        transfer(&mut a, &mut b, size);
+    }
+    let full_frames = SIZES.iter().sum::<usize>() / Frame::MAX_PAYLOAD;
+    assert!(machines.total(|stats| stats.frames) > full_frames as u64);
 }
