@@ -6,20 +6,22 @@
 use std::path::Path;
 
 pub use pioneer_topology::files::{Error, LoadOptions, load, read_roots, to_toml};
-use pioneer_topology::files::{Tables, torus};
+use pioneer_topology::files::{RoutedLid, Tables, torus};
 
 use crate::progress::Meter;
+use crate::routing::lids::{Lid, lid_count};
 use crate::routing::table::Table;
 use crate::{Progress, Routes, Topology, TorusConfig};
 
 /// Reads the forwarding tables of `topology`'s switches, as routes in one lane class.
 ///
 /// Whatever the tables leave out, or hold in excess, is told in the routes' [`Routes::notes`].
+/// [`check`](crate::check) reports tables for switches that are gone, or with foreign GUIDs.
 ///
 /// # Errors
 ///
 /// If the fabric's tables would be too large to hold, or the file cannot be read, holds no table,
-/// is cut off or damaged, or names a switch that `topology` lacks.
+/// or is cut off or damaged.
 pub fn read_tables(
     path: impl AsRef<Path>,
     topology: &Topology,
@@ -29,11 +31,28 @@ pub fn read_tables(
     Table::check_size(topology).map_err(|cause| Error::in_file(path, cause))?;
     let mut meter = Meter::new(progress, "reading", topology.switches().len());
     let tables = Tables::read(path, topology, || meter.advance())?;
+    // A LID that the topology gives a host and the tables lack has no route.
+    let owners = || tables.lids.chunk_by(|a, b| a.owner == b.owner);
+    let count = |lids: &[RoutedLid]| lids.len().max(lid_count(topology, lids[0].owner).into());
+    Table::check_entries(topology, owners().map(count).sum(), "LIDs")
+        .map_err(|cause| Error::in_file(path, cause))?;
     let mut routes = Routes::empty(topology);
-    for (switch, host, port) in tables.entries() {
-        routes.set_port(switch, host, port);
+    for lids in owners() {
+        for offset in 0..count(lids) {
+            let lid = Lid {
+                owner: lids[0].owner,
+                offset: offset as u16,
+            };
+            routes.set_ports(
+                lid,
+                lids.get(offset)
+                    .into_iter()
+                    .flat_map(|&lid| tables.ports(lid)),
+            );
+        }
     }
     routes.notes.extend(tables.notes);
+    routes.mismatches = tables.mismatches;
     Ok(routes)
 }
 

@@ -1,13 +1,15 @@
 //! Writes routes as linear forwarding tables, in the form that OpenSM's `file` engine loads.
 
-use std::collections::HashSet;
 use std::io::{self, BufWriter, Write};
 
-use pioneer_protocol::{HostId, PortId};
+use pioneer_protocol::PortId;
+use pioneer_topology::files::Owner;
+use pioneer_topology::{MAX_LMC, MAX_UNICAST_LID, Role, is_unprintable};
 
-use crate::{Routes, SwitchId, Topology};
+use crate::routing::lids::{Traffic, lid_count, owners};
+use crate::routing::table::Entry;
+use crate::{Engine, Routes, Topology};
 
-const MAX_UNICAST_LID: u16 = 0xBFFF;
 /// In a table, this port means that there is no route.
 const NO_PORT: PortId = PortId(255);
 
@@ -21,9 +23,15 @@ pub enum LftError {
          route for one lane, or with updown"
     )]
     Classes(usize),
+    /// The routes between hosts have no credit loop, but those to switches would close one.
+    #[error(
+        "with the routes to switches, the tables of {0} would have a credit loop; \
+         route with auto or updown"
+    )]
+    CreditLoop(Engine),
     /// The fabric is beyond InfiniBand's limits.
     #[error(
-        "InfiniBand tables hold at most {MAX_UNICAST_LID} switches and hosts, and ports up to 254"
+        "InfiniBand tables hold at most {MAX_UNICAST_LID} LIDs of switches and hosts, and ports up to 254"
     )]
     TooLarge,
     /// The output failed.
@@ -31,28 +39,25 @@ pub enum LftError {
     Io(#[from] io::Error),
 }
 
-/// A switch or host, as a table's line names it.
-struct Target {
+/// A LID, as a table's line names it.
+struct Target<'a> {
     lid: u16,
+    owner: Owner,
     comment: String,
-    route: Toward,
+    entries: &'a [Entry],
 }
 
-enum Toward {
-    Host(HostId),
-    /// A switch, with every switch's port toward it.
-    Switch(SwitchId, Vec<Option<PortId>>),
-}
-
-/// Writes a table for each switch, with routes to the other switches too, which a subnet manager
-/// needs.
+/// Writes a table for each switch, with routes to every LID of the hosts and to the other switches
+/// too, which a subnet manager needs.
 ///
-/// Where the topology has no LIDs, free ones are used: OpenSM goes by the GUID on each line.
+/// Where the topology has no LIDs, free ones are used: OpenSM goes by the GUID on each line. Where
+/// it has no GUIDs they are made up, and the tables fit no real fabric.
 ///
 /// # Errors
 ///
-/// If `out` fails; or, before anything is written, if the routes need several lane classes or the
-/// fabric has more ports or LIDs than InfiniBand allows.
+/// If `out` fails; or, before anything is written, if the routes need several lane classes, if the
+/// routes to switches would close a credit loop, or if the fabric has more ports or LIDs than
+/// InfiniBand allows. Routes from `minhop` or of one's own are written even with a loop.
 pub fn write_lfts(topology: &Topology, routes: &Routes, out: impl Write) -> Result<(), LftError> {
     if routes.classes() > 1 {
         return Err(LftError::Classes(routes.classes()));
@@ -64,8 +69,14 @@ pub fn write_lfts(topology: &Topology, routes: &Routes, out: impl Write) -> Resu
     {
         return Err(LftError::TooLarge);
     }
-    let lids = lids(topology).ok_or(LftError::TooLarge)?;
-    let targets = targets(topology, routes, &lids);
+    let lids = base_lids(topology).ok_or(LftError::TooLarge)?;
+    let routes = routes.completed(topology).map_err(|_| LftError::TooLarge)?;
+    if let Some(engine) = routes.engine().filter(|&engine| engine != Engine::MinHop)
+        && routes.cycle_of(topology, Traffic::All).is_some()
+    {
+        return Err(LftError::CreditLoop(engine));
+    }
+    let targets = targets(topology, &routes, &lids);
     let last_lid = targets.last().map_or(0, |target| target.lid);
 
     let mut out = BufWriter::new(out);
@@ -79,12 +90,7 @@ pub fn write_lfts(topology: &Topology, routes: &Routes, out: impl Write) -> Resu
             "Unicast lids [0-{last_lid}] of switch Lid {lid} guid {guid:#018x} ('{name}'):"
         )?;
         for target in &targets {
-            let port = match &target.route {
-                Toward::Host(host) => routes.port(switch, *host),
-                Toward::Switch(other, _) if *other == switch => Some(PortId(0)),
-                Toward::Switch(_, ports) => ports[switch.index()],
-            };
-            if let Some(PortId(port)) = port {
+            if let Some(PortId(port)) = routes.port_in(target.entries, switch, target.owner) {
                 writeln!(out, "{:#06x} {port:03} # {}", target.lid, target.comment)?;
             }
         }
@@ -93,51 +99,53 @@ pub fn write_lfts(topology: &Topology, routes: &Routes, out: impl Write) -> Resu
     Ok(out.flush()?)
 }
 
-/// A LID for each switch and then each host: its own, unless it has none or that is taken.
-fn lids(topology: &Topology) -> Option<Vec<u16>> {
-    let switches = topology.switches().iter().map(|switch| switch.lid());
-    let mut taken = HashSet::new();
-    let own: Vec<Option<u16>> = switches
-        .chain(topology.hosts().iter().map(|host| host.lid))
-        .map(|lid| lid.filter(|&lid| lid <= MAX_UNICAST_LID && taken.insert(lid)))
-        .collect();
-    let mut free = (1..=MAX_UNICAST_LID).filter(|lid| !taken.contains(lid));
-    own.into_iter()
-        .map(|lid| lid.or_else(|| free.next()))
-        .collect()
+/// A base LID for each switch and then each host: its own, unless it has none or that is taken.
+/// Each is a multiple of its owner's count of LIDs.
+fn base_lids(topology: &Topology) -> Option<Vec<u16>> {
+    let mut is_taken = vec![false; usize::from(MAX_UNICAST_LID) + 1];
+    is_taken[0] = true;
+    let mut take = |base: usize, owner| {
+        let count = usize::from(lid_count(topology, owner));
+        let block = is_taken.get_mut(base..base + count)?;
+        (base.is_multiple_of(count) && !block.contains(&true)).then(|| block.fill(true))?;
+        Some(base as u16)
+    };
+    let own = |owner: Owner| take(owner.address(topology).lid?.into(), owner);
+    let own: Vec<_> = owners(topology).map(own).collect();
+    let mut untried = [const { 1..=MAX_UNICAST_LID as usize }; MAX_LMC as usize + 1];
+    let assign = |(owner, own): (Owner, Option<u16>)| {
+        let untried = &mut untried[usize::from(owner.address(topology).lmc)];
+        own.or_else(|| untried.find_map(|base| take(base, owner)))
+    };
+    owners(topology).zip(own).map(assign).collect()
 }
 
-/// Every switch and host, in the order of their LIDs.
-fn targets(topology: &Topology, routes: &Routes, lids: &[u16]) -> Vec<Target> {
-    let switches = topology
-        .switch_ids()
-        .zip(routes.ports_toward_switches())
-        .map(|(switch, ports)| {
-            (
-                "Switch",
-                topology.switch_guid(switch),
-                topology.node(switch),
-                Toward::Switch(switch, ports),
-            )
-        });
-    let hosts = topology.host_ids().map(|host| {
-        let adapter = topology.node(topology.host(host).adapter);
-        (
-            "Channel Adapter",
-            topology.host_guid(host),
-            adapter,
-            Toward::Host(host),
-        )
-    });
-    let mut targets: Vec<Target> = switches
-        .chain(hosts)
-        .zip(lids)
-        .map(|((kind, guid, node, route), &lid)| {
-            let comment = format!("{kind} portguid {guid:#018x}: '{}'", one_line(node.name()));
+/// Every LID, in order.
+fn targets<'a>(topology: &Topology, routes: &'a Routes, base_lids: &[u16]) -> Vec<Target<'a>> {
+    let lids = routes
+        .lids()
+        .filter(|(lid, _)| lid.offset < lid_count(topology, lid.owner));
+    let mut targets: Vec<_> = lids
+        .map(|(lid, entries)| {
+            let node = topology.node(lid.owner.end(topology).node);
+            let (kind, place) = match lid.owner {
+                Owner::Switch(switch) => ("Switch", switch.index()),
+                Owner::Host(host) => {
+                    let is_router = node.role() == Role::Router;
+                    let kind = if is_router {
+                        "Router"
+                    } else {
+                        "Channel Adapter"
+                    };
+                    (kind, topology.switches().len() + host.index())
+                }
+            };
+            let (guid, name) = (lid.owner.guid(topology), one_line(node.name()));
             Target {
-                lid,
-                comment,
-                route,
+                lid: base_lids[place] + lid.offset,
+                owner: lid.owner,
+                comment: format!("{kind} portguid {guid:#018x}: '{name}'"),
+                entries,
             }
         })
         .collect();
@@ -147,5 +155,8 @@ fn targets(topology: &Topology, routes: &Routes, lids: &[u16]) -> Vec<Target> {
 
 /// A name cut to InfiniBand's 64 characters, so that it cannot break or overrun a line.
 fn one_line(name: &str) -> String {
-    name.chars().filter(|c| !c.is_control()).take(64).collect()
+    name.chars()
+        .filter(|&c| !is_unprintable(c))
+        .take(64)
+        .collect()
 }

@@ -4,23 +4,37 @@
 
 mod check;
 #[doc(hidden)]
+pub mod diff;
+#[doc(hidden)]
 pub mod discovery;
 mod draw;
+#[doc(hidden)]
+pub mod failures;
 pub mod files;
+mod health;
 mod lfts;
 #[doc(hidden)]
 pub mod managed;
 mod manager;
+mod names;
 mod progress;
 mod routing;
 pub mod sim;
+#[doc(hidden)]
+pub mod slurm;
+mod tiers;
+mod words;
 
 pub use check::{
-    CreditLoop, LinkLoad, LoopHop, NamedPort, Report, SlowCable, UnreachablePair, check,
+    CreditLoop, LinkLoad, LoopHop, Plane, Report, UnreachablePair, check, check_expecting,
 };
 pub use draw::Drawing;
+#[doc(hidden)]
+pub use health::ExpectedRate;
+pub use health::{Finding, FindingKind, SlowCable};
 pub use lfts::{LftError, write_lfts};
 pub use manager::Manager;
+pub use names::NamedPort;
 pub use pioneer_net::{Fault, FaultError};
 pub use pioneer_topology::{
     AdapterId, BuildError, Builtin, BuiltinError, Cable, CableId, End, Host, Node, NodeId,

@@ -47,7 +47,7 @@ impl Manager {
         let graph = Graph::new(&topology, |_| true);
         let routes = engines::route(&topology, &graph, &options, &mut |_| {})?;
         refuse_loop(&topology, &routes)?;
-        let needed = routes.survey(&mut |_| {}).max_length as usize;
+        let needed = routes.survey(&mut |_| {}).all_pairs.max_length as usize;
         if needed > Route::MAX_HOPS {
             return Err(RouteError::Invalid(format!(
                 "{RouteTooLong}; this fabric needs {needed}"
@@ -139,8 +139,10 @@ impl Manager {
             return invalid(format!("need {classes} lanes, and links have {lanes}"));
         }
         let survey = routes.survey(&mut |_| {});
-        let mut loads = routes.graph.links.iter().zip(&survey.load);
-        if let Some((link, _)) = loads.find(|&(link, &n)| n > 0 && !self.is_cable_up(link.cable)) {
+        let mut links = routes.graph.links.iter().zip(&survey.is_used);
+        if let Some((link, _)) =
+            links.find(|&(link, &is_used)| is_used && !self.is_cable_up(link.cable))
+        {
             let switch = self.topology.describe(SwitchId(link.from));
             return invalid(format!(
                 "use port {} of {switch}, whose cable is down",

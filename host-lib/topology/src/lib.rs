@@ -7,9 +7,12 @@
 mod builtin;
 pub mod files;
 mod graph;
+mod printable;
 
 pub use builtin::{Builtin, BuiltinError};
 pub use graph::{
-    AdapterId, BuildError, Cable, CableId, End, Host, Node, NodeId, SwitchId, Topology,
-    TopologyBuilder,
+    AdapterId, Address, BuildError, Cable, CableId, End, Host, MAX_LMC, MAX_UNICAST_LID, Node,
+    NodeId, Planes, Port, PortState, Role, SwitchId, Topology, TopologyBuilder, is_made_up,
+    rate_rank,
 };
+pub use printable::{is_unprintable, printable};

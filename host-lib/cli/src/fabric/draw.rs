@@ -5,19 +5,20 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use pioneer_fabric::{Drawing, check};
+use pioneer_fabric::Drawing;
 
-use super::input::{RoutingArgs, TopologyArgs};
+use super::check::CheckingArgs;
+use super::input::TopologyArgs;
 use super::output;
 
-/// Draw a fabric, with the load of its routes and any credit loop marked
+/// Draw a fabric, with the load of its routes and what check finds marked
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  pioneer fabric draw torus:4x4 --engine minhop -o torus.svg")]
 pub(super) struct Args {
     #[command(flatten)]
     topology: TopologyArgs,
     #[command(flatten)]
-    routing: RoutingArgs,
+    checking: CheckingArgs,
     /// Write to this file, not to standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -55,10 +56,7 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         (None, _) => Format::Svg,
     };
     let topology = args.topology.load()?;
-    let routes = args
-        .routing
-        .routes(&topology, &args.routing.options(&topology)?)?;
-    let report = output::with_progress(|progress| check(&topology, &routes, progress));
+    let report = args.checking.check(&topology)?;
 
     let name = args
         .topology
@@ -66,22 +64,21 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         .file_name()
         .unwrap_or_default()
         .display();
-    let source = routes
-        .engine()
+    let source = report
+        .engine
         .map_or("its own tables".to_owned(), |engine| engine.to_string());
     let hops = report.cycle.iter().flat_map(|cycle| &cycle.hops);
     let drawing = Drawing::new(&topology)
         .title(format!("{name}, routed by {source}"))
         .loads(report.link_loads())
         .credit_loop(hops.map(|hop| hop.from.end))
+        .findings(&report.health)
+        .without(args.checking.cables_down(&topology)?)
         .every_switch(args.every_switch);
     let picture: &dyn Display = match format {
         Format::Svg => &drawing.svg(),
         Format::Dot => &drawing.graphviz(),
     };
-    match &args.output {
-        Some(path) => output::save(path, |out| Ok(write!(out, "{picture}")?))?,
-        None => output::print(picture)?,
-    }
+    output::save_or_print(args.output.as_deref(), picture)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -6,6 +6,7 @@ use std::fmt;
 use std::process::ExitCode;
 
 use pioneer_fabric::{Topology, files};
+use pioneer_topology::Role;
 use serde::Serialize;
 
 use super::input::TopologyArgs;
@@ -28,13 +29,16 @@ pub(super) struct Args {
 #[derive(Serialize)]
 struct Info {
     switches: usize,
-    /// Adapters.
+    /// Adapters, with the next two.
     hosts: usize,
+    aggregation_nodes: usize,
+    routers: usize,
     /// Adapters' ports that are cabled to a switch.
     host_ports: usize,
     cables: usize,
     /// Those that hold more than one switch.
     chassis: usize,
+    planes: usize,
     /// Fastest first.
     rates: Vec<Rate>,
 }
@@ -79,6 +83,9 @@ impl Info {
         Self {
             switches: topology.switches().len(),
             hosts: topology.adapters().len(),
+            aggregation_nodes: topology.count_with_role(Role::AggregationNode),
+            routers: topology.count_with_role(Role::Router),
+            planes: topology.planes().count(),
             host_ports: topology.hosts().len(),
             cables: topology.cables().len(),
             chassis: by_chassis
@@ -96,9 +103,22 @@ impl fmt::Display for Info {
         if self.chassis > 0 {
             write!(f, " ({} chassis)", self.chassis)?;
         }
+        if self.planes > 1 {
+            write!(f, "\nplanes    {}", self.planes)?;
+        }
         write!(f, "\nhosts     {}", self.hosts)?;
         if self.host_ports != self.hosts {
             write!(f, " ({} ports cabled to a switch)", self.host_ports)?;
+        }
+        for (count, what) in [
+            (self.aggregation_nodes, "an aggregation node"),
+            (self.routers, "a router"),
+        ] {
+            match (count, what.split_once(' ')) {
+                (2.., Some((_, what))) => write!(f, "\n{count:>15} are {what}s")?,
+                (1, _) => write!(f, "\n{count:>15} is {what}")?,
+                _ => {}
+            }
         }
         writeln!(f, "\ncables    {}", self.cables)?;
         for Rate {

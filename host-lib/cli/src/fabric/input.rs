@@ -1,19 +1,25 @@
 //! The arguments that name a fabric and its routes.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use pioneer_fabric::files;
-use pioneer_fabric::{Engine, RouteOptions, Routes, Topology};
+use pioneer_fabric::{Builtin, Engine, RouteOptions, Routes, Topology};
 
 use super::output::with_progress;
 use crate::fabric_files::{ChassisFolders, EngineFiles};
 
 #[derive(clap::Args)]
 pub(super) struct TopologyArgs {
-    /// A file (ibnetdiscover output, an ibsim net, an IBDM .topo, subnet.lst or TOML), - for
-    /// standard input, or switch:16, ring:5, torus:4x4x2 or fattree:8x3
+    /// A file (from ibnetdiscover, iblinkinfo, ibdiagnet2 or OpenSM, an ibsim net, an IBDM .topo or
+    /// TOML), - for standard input, or switch:16, ring:5, torus:4x4x2 or fattree:8x3
     pub(super) topology: PathBuf,
+    #[command(flatten)]
+    reading: ReadingArgs,
+}
+
+#[derive(clap::Args)]
+pub(super) struct ReadingArgs {
     /// The hosts on each switch of a built-in topology
     #[arg(long, value_name = "K")]
     hosts_per_switch: Option<usize>,
@@ -23,9 +29,26 @@ pub(super) struct TopologyArgs {
 
 impl TopologyArgs {
     pub(super) fn load(&self) -> Result<Topology> {
+        self.reading
+            .load(&self.topology, self.reading.hosts_per_switch)
+    }
+}
+
+impl ReadingArgs {
+    /// Where only one is a built-in shape, `--hosts-per-switch` is for that one.
+    pub(super) fn load_both(&self, names: [&Path; 2]) -> Result<[Topology; 2]> {
+        let is_shape = |name: &Path| name.to_str().is_some_and(Builtin::is_spec);
+        let [old, new] = names.map(|name| {
+            let applies = is_shape(name) || !names.into_iter().any(is_shape);
+            self.load(name, self.hosts_per_switch.filter(|_| applies))
+        });
+        Ok([old?, new?])
+    }
+
+    fn load(&self, name: &Path, hosts_per_switch: Option<usize>) -> Result<Topology> {
         let mut options = self.chassis.load_options()?;
-        options.hosts_per_switch = self.hosts_per_switch;
-        Ok(files::load(&self.topology, &options)?)
+        options.hosts_per_switch = hosts_per_switch;
+        Ok(files::load(name, &options)?)
     }
 }
 

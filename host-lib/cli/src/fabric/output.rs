@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use pioneer_fabric::Progress;
+use pioneer_topology::is_unprintable;
 use serde::Serialize;
 
 /// Work that is quicker than this shows no bar.
@@ -26,9 +27,51 @@ pub(super) fn print(text: impl Display) -> Result<()> {
 
 pub(super) fn report(report: &(impl Display + Serialize), as_json: bool) -> Result<()> {
     if as_json {
-        print(serde_json::to_string_pretty(report)? + "\n")
+        print(escaped(&serde_json::to_string_pretty(report)?))
     } else {
         print(report)
+    }
+}
+
+/// JSON lets a string hold characters that a terminal acts on, so those are spelled out too.
+fn escaped(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len() + 1);
+    for character in json.chars() {
+        if character != '\n' && is_unprintable(character) {
+            let mut units = [0; 2];
+            let units = character.encode_utf16(&mut units).iter();
+            escaped.extend(units.map(|unit| format!("\\u{unit:04x}")));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped + "\n"
+}
+
+/// How to print a report whose text is shortened to fit a screen.
+#[derive(clap::Args)]
+pub(super) struct ReportArgs {
+    /// Print every line, where long lists are otherwise cut short
+    #[arg(long)]
+    all: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl ReportArgs {
+    pub(super) fn print(&self, content: &(impl Display + Serialize)) -> Result<()> {
+        if self.all && !self.json {
+            return print(format_args!("{content:#}"));
+        }
+        report(content, self.json)
+    }
+}
+
+pub(super) fn save_or_print(path: Option<&Path>, text: impl Display) -> Result<()> {
+    match path {
+        Some(path) => save(path, |out| Ok(write!(out, "{text}")?)),
+        None => print(text),
     }
 }
 

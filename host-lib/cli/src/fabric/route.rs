@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail, ensure};
 use pioneer_fabric::{End, Engine, LftError, Routes, Topology, check, write_lfts};
 use pioneer_protocol::HostId;
+use pioneer_topology::{MAX_LMC, printable};
 use serde::Serialize;
 
 use super::input::{RoutingArgs, TopologyArgs};
@@ -23,10 +24,13 @@ pub(super) struct Args {
     /// Write tables for OpenSM's file engine. They hold no lane classes, so auto then uses one lane
     #[arg(long, value_name = "FILE")]
     lfts_out: Option<PathBuf>,
+    /// Give each host 2^N LIDs in those tables, as opensm --lmc N does [default: the topology's]
+    #[arg(long, value_name = "N", requires = "lfts_out", value_parser = clap::value_parser!(u8).range(..=i64::from(MAX_LMC)))]
+    lmc: Option<u8>,
     /// Write the torus that was found as a torus-2QoS.conf for OpenSM
     #[arg(long, value_name = "FILE")]
     torus_config_out: Option<PathBuf>,
-    /// Show the route from this host, given by name or number
+    /// Show the route from this host, given by name, GUID, lid:N or number
     #[arg(long, value_name = "HOST", requires = "to")]
     from: Option<String>,
     /// The host that the route leads to
@@ -53,7 +57,10 @@ struct Step {
 }
 
 pub(super) fn run(args: Args) -> Result<ExitCode> {
-    let topology = args.topology.load()?;
+    let mut topology = args.topology.load()?;
+    if let Some(lmc) = args.lmc {
+        topology.set_lmc(lmc);
+    }
     let find = |name: &Option<String>| {
         name.as_deref()
             .map(|name| find_host(&topology, name))
@@ -61,14 +68,19 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     };
     let pair = find(&args.from)?.zip(find(&args.to)?);
     let mut options = args.routing.options(&topology)?;
-    if args.routing.engine == Engine::Auto {
-        match (&args.lfts_out, &args.torus_config_out) {
-            (_, Some(_)) => options.engine = Engine::Torus,
-            (Some(_), None) => options.lanes = 1,
-            (None, None) => {}
-        }
+    if args.routing.engine == Engine::Auto && args.torus_config_out.is_some() {
+        options.engine = Engine::Torus;
     }
-    let routes = args.routing.routes(&topology, &options)?;
+    let routes = match (&args.lfts_out, &args.routing.lfts) {
+        (None, _) => args.routing.routes(&topology, &options)?,
+        (Some(_), Some(_)) => args
+            .routing
+            .routes(&topology, &options)?
+            .with_every_lid(&topology)?,
+        (Some(_), None) => {
+            output::with_progress(|progress| Routes::for_tables(&topology, &options, progress))?
+        }
+    };
 
     // Nothing is written unless all that was asked for can be.
     let torus_config = routes.torus_config();
@@ -76,42 +88,69 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         args.torus_config_out.is_none() || torus_config.is_some(),
         "--torus-config-out needs the engine torus"
     );
+    if let Some(cause) = args
+        .torus_config_out
+        .as_ref()
+        .and(torus_config)
+        .and_then(|config| config.unfit_for_opensm())
+    {
+        bail!("torus-2QoS cannot route this fabric: {cause}. --lfts-out writes tables for any");
+    }
     if let Some(path) = &args.lfts_out {
         ensure!(routes.classes() == 1, LftError::Classes(routes.classes()));
         output::save(path, |out| Ok(write_lfts(&topology, &routes, out)?))?;
+        warn_of_made_up_guids(&topology, path, true);
     }
     if let Some((path, config)) = args.torus_config_out.as_ref().zip(torus_config) {
         output::save(path, |out| Ok(write!(out, "{config}")?))?;
+        warn_of_made_up_guids(&topology, path, false);
     }
 
+    let report = output::with_progress(|progress| check(&topology, &routes, progress));
+    if report.credit_loop && args.lfts_out.is_some() {
+        output::warn("the tables that were written have a credit loop, and can deadlock");
+    }
     if let Some((from, to)) = pair {
         let path = Path::new(&topology, &routes, from, to);
         output::report(&path, args.json)?;
         return Ok(output::status(path.hops.is_none()));
     }
-    let report = output::with_progress(|progress| check(&topology, &routes, progress));
     output::report(&report, args.json)?;
-    if report.credit_loop && args.lfts_out.is_some() {
-        output::warn("the tables that were written have a credit loop, and can deadlock");
-    }
     Ok(ExitCode::SUCCESS)
 }
 
-/// A host by its adapter's name, by the machine's name that starts it, or by its number.
+/// OpenSM takes a file with GUIDs that it does not know, says SUBNET UP, and routes nothing.
+fn warn_of_made_up_guids(topology: &Topology, file: &std::path::Path, names_hosts: bool) {
+    let switches = topology
+        .switches()
+        .iter()
+        .filter(|switch| switch.guid().is_none())
+        .count();
+    let hosts = topology
+        .hosts()
+        .iter()
+        .filter(|host| names_hosts && host.guid.is_none())
+        .count();
+    if switches + hosts > 0 {
+        output::warn(format_args!(
+            "DO NOT LOAD {} INTO A REAL FABRIC: its GUIDs are made up for {switches} of the switches \
+             and {hosts} of the hosts, since the topology has none. OpenSM would lose their routes and \
+             might still say SUBNET UP. Route the output of ibnetdiscover instead",
+            file.display()
+        ));
+    }
+}
+
+/// A host by its adapter's name, the machine's name that starts it, an address or its number.
 fn find_host(topology: &Topology, name: &str) -> Result<HostId> {
-    let is_called = |&host: &HostId| {
-        let adapter = topology.node(topology.host(host).adapter).name();
-        adapter == name || adapter.split(' ').next() == Some(name)
-    };
     let count = topology.hosts().len();
-    match (
-        &topology.host_ids().filter(is_called).collect::<Vec<_>>()[..],
-        name.parse::<u32>(),
-    ) {
+    match (&topology.hosts_named(name)[..], name.parse::<u32>()) {
         (&[host], _) => Ok(host),
         ([], Ok(number)) if (number as usize) < count => Ok(HostId(number)),
         ([], _) => {
-            bail!("the fabric has no host \"{name}\": give a name, or a number below {count}")
+            bail!(
+                "the fabric has no host \"{name}\": give a name, a GUID, lid:N or a number below {count}"
+            )
         }
         (hosts, _) => {
             let numbers: Vec<_> = hosts.iter().map(HostId::to_string).collect();
@@ -152,25 +191,23 @@ impl Path {
 
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (from, to) = (printable(&self.from), printable(&self.to));
         let Some(hops) = &self.hops else {
-            return writeln!(
-                f,
-                "no route leads from \"{}\" to \"{}\"",
-                self.from, self.to
-            );
+            return writeln!(f, "no route leads from \"{from}\" to \"{to}\"");
         };
-        writeln!(f, "\"{}\"", self.from)?;
+        writeln!(f, "\"{from}\"")?;
         for Step {
             switch,
             port,
             class,
         } in hops
         {
+            let switch = printable(switch);
             writeln!(
                 f,
                 "  -> \"{switch}\", out by port {port} in lane class {class}"
             )?;
         }
-        writeln!(f, "  -> \"{}\"", self.to)
+        writeln!(f, "  -> \"{to}\"")
     }
 }

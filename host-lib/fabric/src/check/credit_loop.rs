@@ -1,12 +1,13 @@
 //! Spells out a credit loop: its links, and a pair of hosts for each wait in it.
 
-use pioneer_protocol::HostId;
+use pioneer_topology::files::Owner;
 use serde::Serialize;
 
-use super::{NamedPort, Names};
+use crate::names::{NamedPort, Names};
 use crate::routing::dependencies::Lanes;
 use crate::routing::fat_tree::FatTree;
-use crate::routing::survey::Survey;
+use crate::routing::lids::{Lid, Traffic};
+use crate::routing::table::Entry;
 use crate::{Engine, Routes};
 
 /// A cycle of links, each awaited by a route that holds the one before.
@@ -33,25 +34,32 @@ pub struct LoopHop {
     pub source: NamedPort,
     /// That pair's receiver.
     pub destination: NamedPort,
+    /// Which of the receiver's LIDs it is, counted from its base LID.
+    pub lid_offset: u16,
 }
 
-pub(super) fn find(names: &Names, routes: &Routes, survey: &Survey) -> Option<CreditLoop> {
-    let cycle = survey.dependencies.cycle(&routes.graph, &routes.rule)?;
+pub(super) fn describe(
+    names: &Names,
+    routes: &Routes,
+    traffic: Traffic,
+    cycle: &[Lanes],
+) -> CreditLoop {
     let hop = |(&held, &awaited): (&Lanes, &Lanes)| {
         let (from, to) = names.link(routes.graph.links[held.link].start());
-        let pair = pair_that_waits(names, routes, held, awaited);
-        let (source, destination) = pair.expect("a route made this dependency");
-        let (source, destination) = (names.host(source), names.host(destination));
+        let pair = pair_that_waits(names, routes, traffic, held, awaited);
+        let (source, lid) = pair.expect("a route made this dependency");
+        let (source, destination) = (names.owner(source), names.owner(lid.owner));
         LoopHop {
             from,
             to,
             class: held.class,
             source,
             destination,
+            lid_offset: lid.offset,
         }
     };
     let is_tree = FatTree::new(names.topology, &routes.graph, &[]).is_ok();
-    Some(CreditLoop {
+    CreditLoop {
         hops: cycle
             .iter()
             .zip(cycle.iter().cycle().skip(1))
@@ -62,38 +70,40 @@ pub(super) fn find(names: &Names, routes: &Routes, survey: &Survey) -> Option<Cr
         } else {
             Engine::UpDown
         },
-    })
+    }
 }
 
 fn pair_that_waits(
     names: &Names,
     routes: &Routes,
+    traffic: Traffic,
     held: Lanes,
     awaited: Lanes,
-) -> Option<(HostId, HostId)> {
-    let graph = &routes.graph;
-    let turn_start = graph.links[held.link].from as usize;
-    let makes_the_turn = |&destination: &HostId| {
-        let links = routes
-            .lanes(turn_start, destination)
-            .map(|lanes| lanes.link);
-        links.take(2).eq([held.link, awaited.link]) && routes.arrives(turn_start, destination)
+) -> Option<(Owner, Lid)> {
+    let turn_start = routes.graph.links[held.link].from as usize;
+    let makes_the_turn = |&(lid, entries): &(Lid, &[Entry])| {
+        let links = routes.lanes(turn_start, entries).map(|lanes| lanes.link);
+        traffic.has(names.topology, lid.owner)
+            && links.take(2).eq([held.link, awaited.link])
+            && routes.arrives(turn_start, entries)
     };
-    names
-        .topology
-        .host_ids()
+    routes
+        .lids()
         .filter(makes_the_turn)
-        .find_map(|destination| {
+        .find_map(|(lid, entries)| {
             // The nearest source makes the loop easiest to follow.
-            let reach = |source| {
-                routes
-                    .lanes(source, destination)
-                    .position(|lanes| lanes == held)
+            let reach = |(switch, sender)| {
+                Some((
+                    routes
+                        .lanes(switch, entries)
+                        .position(|lanes| lanes == held)?,
+                    sender,
+                ))
             };
-            let (_, source) = graph
-                .edge_switches()
-                .filter_map(|s| Some((reach(s)?, s)))
+            let (_, source) = routes
+                .senders(names.topology, traffic)
+                .filter_map(reach)
                 .min()?;
-            Some((graph.hosts_on[source][0], destination))
+            Some((source, lid))
         })
 }

@@ -1,19 +1,22 @@
-//! Judges routes, ours or someone else's: credit loops, unreachable pairs, balance and cabling.
+//! Judges routes, ours or someone else's: credit loops, unreachable pairs, balance and health.
 
 mod credit_loop;
-mod slow_cables;
 mod text;
 mod unreachable;
 
 use std::cmp::Reverse;
 
-use pioneer_protocol::{HostId, Route, RouteTooLong};
+use pioneer_protocol::{Route, RouteTooLong};
+use pioneer_topology::Planes;
 use serde::Serialize;
 
 pub use self::credit_loop::{CreditLoop, LoopHop};
-pub use self::slow_cables::SlowCable;
 pub use self::unreachable::UnreachablePair;
-use crate::{End, Engine, Progress, Routes, Topology};
+use crate::health::{self, ExpectedRate, Finding, SlowCable};
+use crate::names::{NamedPort, Names};
+use crate::routing::lids::Traffic;
+use crate::words::listed;
+use crate::{End, Engine, Progress, Routes, SwitchId, Topology};
 
 /// How many of the busiest links a report names.
 const BUSIEST: usize = 5;
@@ -21,7 +24,8 @@ const BUSIEST: usize = 5;
 /// What [`check`] found. It displays as text for people, and serialises for programs.
 ///
 /// A *link* here is one direction of a cable between switches, a *pair* is ordered, and a *path*
-/// is the route of one pair.
+/// is the route of one pair. Pairs are those of compute hosts in one plane: routers and aggregation
+/// nodes are not counted.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Report {
@@ -35,12 +39,20 @@ pub struct Report {
     pub credit_loop: bool,
     /// One credit loop, if there is any.
     pub cycle: Option<CreditLoop>,
+    /// If there is none, one that routes to and from switches and aggregation nodes close.
+    pub switch_cycle: Option<CreditLoop>,
     /// The pairs of different hosts.
     pub pairs: u64,
     /// The pairs that have no route.
     pub unreachable_pairs: u64,
     /// Some of those, each for a different cause.
     pub unreachable_examples: Vec<UnreachablePair>,
+    /// The hosts that working cables do not connect to the largest group of their plane.
+    pub hosts_cut_off: usize,
+    /// Each of those.
+    pub cut_off: Vec<NamedPort>,
+    /// Each plane by itself. Most fabrics have one.
+    pub planes: Vec<Plane>,
     /// The most cables that a path crosses, with both host cables counted.
     pub max_hops: u32,
     /// The mean of the same.
@@ -59,8 +71,10 @@ pub struct Report {
     pub unused_links: usize,
     /// Each of those.
     pub unused: Vec<LinkLoad>,
-    /// The cables that run slower or narrower than their neighbours.
+    /// The cables that run slower or narrower than their peers.
     pub slow_cables: Vec<SlowCable>,
+    /// What is wrong with addresses and cables, by kind.
+    pub health: Vec<Finding>,
     /// What else is worth knowing, such as the shape that the engine found.
     pub notes: Vec<String>,
     #[serde(skip)]
@@ -79,22 +93,20 @@ impl Report {
     }
 }
 
-/// A port, as a report names it.
-#[derive(Clone, Debug, Serialize)]
+/// One of a fabric's separate subnets.
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
-pub struct NamedPort {
-    /// The name of its switch or adapter.
-    pub name: String,
-    /// That node's GUID, in hexadecimal.
-    pub guid: Option<String>,
-    /// Its number.
-    pub port: u8,
-    /// Where it is in the topology.
-    #[serde(skip)]
-    pub end: End,
-    /// Whether it takes the GUID to tell the node from others.
-    #[serde(skip)]
-    name_is_shared: bool,
+pub struct Plane {
+    /// Its switches.
+    pub switches: usize,
+    /// Its compute hosts.
+    pub hosts: u64,
+    /// Their pairs.
+    pub pairs: u64,
+    /// Those that have no route.
+    pub unreachable_pairs: u64,
+    /// Whether its routes can deadlock.
+    pub credit_loop: bool,
 }
 
 /// A link and the paths on it.
@@ -124,14 +136,29 @@ pub struct LinkLoad {
 ///
 /// If `routes` were made for another topology.
 pub fn check(topology: &Topology, routes: &Routes, progress: &mut dyn FnMut(Progress)) -> Report {
+    check_expecting(topology, routes, &[], progress)
+}
+
+/// [`check`], for a fabric whose cables are meant to have one of `rates`.
+#[doc(hidden)]
+pub fn check_expecting(
+    topology: &Topology,
+    routes: &Routes,
+    rates: &[ExpectedRate],
+    progress: &mut dyn FnMut(Progress),
+) -> Report {
     assert!(
         routes.graph.is_part_of(topology),
         "the routes are for another fabric"
     );
     let names = Names::new(topology);
     let survey = routes.survey(progress);
-    let cycle = credit_loop::find(&names, routes, survey);
-    let (pairs, unreachable_pairs) = unreachable::count(topology, survey);
+    let planes = topology.planes();
+    let mut by_plane = unreachable::count(topology, &planes, routes, survey);
+    let [cycle, switch_cycle] = credit_loops(&names, &planes, routes, &mut by_plane);
+    let unreachable_pairs = by_plane.iter().map(|plane| plane.unreachable_pairs).sum();
+    let health = health::examine(&names, &planes, &routes.mismatches, rates);
+    let cut_off = cut_off(&names, &planes, routes);
 
     let starts = routes.graph.links.iter().map(|link| link.start());
     let loads: Vec<(End, u64)> = starts.zip(survey.load.iter().copied()).collect();
@@ -144,30 +171,40 @@ pub fn check(topology: &Topology, routes: &Routes, progress: &mut dyn FnMut(Prog
     let mean = |total: u64, count: u64| total as f64 / count.max(1) as f64;
 
     let mut notes = routes.notes().to_vec();
-    if survey.max_length as usize > Route::MAX_HOPS {
+    if survey.all_pairs.max_length as usize > Route::MAX_HOPS {
         notes.push(format!(
             "some paths are too long for a Pioneer fabric, where {RouteTooLong}"
         ));
     }
+    notes.extend(health.note);
+    let missed = unreachable::services(&names, &planes, &by_plane, survey);
+    if unreachable_pairs == 0 && !missed.is_empty() {
+        let missed = listed(missed.iter().map(NamedPort::node));
+        notes.push(format!(
+            "not every host reaches these routers and aggregation nodes: {missed}"
+        ));
+    }
 
+    let paths = survey.compute_pairs;
     Report {
         engine: routes.engine(),
         lane_classes: routes.classes(),
         qos_levels: routes.qos_levels(),
         credit_loop: cycle.is_some(),
         cycle,
-        pairs,
+        switch_cycle,
+        pairs: by_plane.iter().map(|plane| plane.pairs).sum(),
         unreachable_pairs,
         unreachable_examples: match unreachable_pairs {
             0 => Vec::new(),
-            _ => unreachable::examples(&names, routes),
+            _ => unreachable::examples(&names, &planes, routes),
         },
+        hosts_cut_off: cut_off.len(),
+        cut_off,
+        planes: by_plane,
         // A path has one cable more than it has switches.
-        max_hops: survey.max_length + u32::from(survey.routed_pairs > 0),
-        mean_hops: mean(
-            survey.total_length + survey.routed_pairs,
-            survey.routed_pairs,
-        ),
+        max_hops: paths.max_length + u32::from(paths.routed > 0),
+        mean_hops: mean(paths.total_length + paths.routed, paths.routed),
         links: loads.len(),
         max_paths_per_link: survey.load.iter().copied().max().unwrap_or(0),
         mean_paths_per_link: mean(survey.load.iter().sum(), loads.len() as u64),
@@ -175,48 +212,71 @@ pub fn check(topology: &Topology, routes: &Routes, progress: &mut dyn FnMut(Prog
         busiest: used.iter().take(BUSIEST).map(named).collect(),
         unused_links: unused.len(),
         unused: unused.iter().map(named).collect(),
-        slow_cables: slow_cables::find(&names),
+        slow_cables: health.slow_cables,
+        health: health.findings,
         notes,
         loads,
     }
 }
 
-/// Names the ports of a topology.
-struct Names<'a> {
-    topology: &'a Topology,
-    /// Every node's name, sorted.
-    sorted: Vec<&'a str>,
+/// A loop that can deadlock the data, or else one that takes the switches' own traffic too.
+///
+/// OpenSM's engines leave such loops in healthy fabrics, so they are only a warning. In tables
+/// that we are about to write, any loop counts.
+fn credit_loops(
+    names: &Names,
+    planes: &Planes,
+    routes: &Routes,
+    by_plane: &mut [Plane],
+) -> [Option<CreditLoop>; 2] {
+    let (topology, graph) = (names.topology, &routes.graph);
+    let traffic = if routes.is_for_tables {
+        Traffic::All
+    } else {
+        Traffic::Data
+    };
+    let waits = routes.waits_of(topology, traffic);
+    let Some(cycle) = waits.cycle(graph, &routes.rule) else {
+        let has_more = traffic == Traffic::Data
+            && (!routes.further.is_empty() || graph.is_compute.contains(&false));
+        let cycle = has_more
+            .then(|| routes.cycle_of(topology, Traffic::All))
+            .flatten();
+        return [
+            None,
+            cycle.map(|cycle| credit_loop::describe(names, routes, Traffic::All, &cycle)),
+        ];
+    };
+    for (number, plane) in by_plane.iter_mut().enumerate() {
+        let is_here = |&link: &usize| planes.of(SwitchId(graph.links[link].from)) == number;
+        plane.credit_loop = waits
+            .lanes_on_a_cycle(graph, &routes.rule, is_here)
+            .is_some();
+    }
+    [
+        Some(credit_loop::describe(names, routes, traffic, &cycle)),
+        None,
+    ]
 }
 
-impl<'a> Names<'a> {
-    fn new(topology: &'a Topology) -> Self {
-        let nodes = topology.switches().iter().chain(topology.adapters());
-        let mut sorted: Vec<&str> = nodes.map(|node| node.name()).collect();
-        sorted.sort_unstable();
-        Self { topology, sorted }
+fn cut_off(names: &Names, planes: &Planes, routes: &Routes) -> Vec<NamedPort> {
+    let (topology, graph) = (names.topology, &routes.graph);
+    let parts = graph.parts(|_| true);
+    let hosts = graph.compute_hosts_by_part(&parts);
+    let mut largest = vec![(0, Reverse(0)); planes.count()];
+    for switch in topology.switch_ids() {
+        let largest = &mut largest[planes.of(switch)];
+        *largest = (hosts[switch.index()], Reverse(switch.0)).max(*largest);
     }
-
-    fn port(&self, end: End) -> NamedPort {
-        let node = self.topology.node(end.node);
-        let first = self.sorted.partition_point(|&name| name < node.name());
-        NamedPort {
-            name: node.name().to_owned(),
-            guid: node.guid().map(|guid| format!("{guid:#018x}")),
-            port: end.port.0,
-            end,
-            name_is_shared: self.sorted.get(first + 1) == Some(&node.name()),
-        }
-    }
-
-    fn link(&self, start: End) -> (NamedPort, NamedPort) {
-        (
-            self.port(start),
-            self.port(self.topology.peer(start).expect("a link has a cable")),
-        )
-    }
-
-    fn host(&self, host: HostId) -> NamedPort {
-        let host = self.topology.host(host);
-        self.port(End::new(host.adapter, host.adapter_port))
-    }
+    let is_cut_off = |&host: &_| {
+        let is_in_largest = |(switch, _): (SwitchId, _)| {
+            Reverse(parts[switch.index()]) == largest[planes.of(switch)].1
+        };
+        topology.is_compute_host(host) && !graph.attachment(host).is_some_and(is_in_largest)
+    };
+    topology
+        .host_ids()
+        .filter(is_cut_off)
+        .map(|host| names.host(host))
+        .collect()
 }

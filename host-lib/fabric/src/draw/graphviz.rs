@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Formatter};
 
-use super::sketch::{LOOP_COLOUR, Shape, Sketch};
+use super::sketch::{FAULT_COLOUR, LOOP_COLOUR, Mark, Shape, Sketch};
 
 pub(super) fn write(sketch: &Sketch, out: &mut Formatter<'_>) -> fmt::Result {
     let is_tree = matches!(sketch.shape, Shape::Tree(_));
@@ -11,7 +11,14 @@ pub(super) fn write(sketch: &Sketch, out: &mut Formatter<'_>) -> fmt::Result {
     } else {
         "neato, overlap=false"
     };
-    let heading = quoted(&format!("{}\n{}", sketch.title, sketch.summary));
+    let heading = quoted(
+        &[&sketch.title, &sketch.summary]
+            .into_iter()
+            .chain(&sketch.findings)
+            .cloned()
+            .collect::<Vec<_>>()
+            .join("\n"),
+    );
     writeln!(out, "graph fabric {{")?;
     writeln!(
         out,
@@ -23,15 +30,15 @@ pub(super) fn write(sketch: &Sketch, out: &mut Formatter<'_>) -> fmt::Result {
     )?;
     for (number, block) in sketch.blocks.iter().enumerate() {
         let label = quoted(&format!("{}\n{}", block.label, block.caption()));
-        let colour = if block.is_on_loop {
-            LOOP_COLOUR
-        } else {
-            "black"
+        let colour = match (block.is_on_loop, block.findings) {
+            (true, _) => format!("\"{LOOP_COLOUR}\""),
+            (_, 1..) => format!("\"{FAULT_COLOUR}\", penwidth=3"),
+            _ => "\"black\"".to_owned(),
         };
         let tooltip = quoted(&block.description);
         writeln!(
             out,
-            "  n{number} [label={label}, color=\"{colour}\", tooltip={tooltip}];"
+            "  n{number} [label={label}, color={colour}, tooltip={tooltip}];"
         )?;
     }
     for bundle in &sketch.bundles {
@@ -45,6 +52,8 @@ pub(super) fn write(sketch: &Sketch, out: &mut Formatter<'_>) -> fmt::Result {
             [true, true] => ", penwidth=3, dir=both",
             [true, false] => ", penwidth=3, dir=forward",
             [false, true] => ", penwidth=3, dir=back",
+            _ if bundle.mark == Mark::Faulty => ", penwidth=3",
+            _ if bundle.mark != Mark::None => ", penwidth=3, style=dashed",
             _ if sketch.is_unused(bundle) => ", style=dashed",
             _ => "",
         };
@@ -62,5 +71,15 @@ fn quoted(text: &str) -> String {
         .replace('\\', "\\\\")
         .replace('"', "\\\"")
         .replace('\n', "\\n");
+    // Graphviz reads entities in any string, and `&#27;` would be an escape character.
+    let is_entity = |rest: &str| {
+        rest.split_once(';')
+            .is_some_and(|(name, _)| name.chars().all(|c| c == '#' || c.is_ascii_alphanumeric()))
+    };
+    let mut pieces = escaped.split('&');
+    let first = pieces.next().unwrap_or_default().to_owned();
+    let escaped = pieces.fold(first, |text, rest| {
+        text + if is_entity(rest) { "&amp;" } else { "&" } + rest
+    });
     format!("\"{escaped}\"")
 }

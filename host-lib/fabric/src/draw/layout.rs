@@ -1,9 +1,11 @@
 //! Where each block goes: on a grid, in levels, around a circle, or wherever keeps cables short.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::f64::consts::TAU;
 
 use super::sketch::{Shape, Sketch};
+use crate::words::natural_order;
 
 pub(super) type Point = [f64; 2];
 
@@ -92,13 +94,12 @@ fn tree(
         rows[level].push(block);
     }
     // Where the cabling leaves a choice, names go in order, with s9 before s10.
-    let name = |block: &usize| {
-        (
-            sketch.blocks[*block].label.len(),
-            &sketch.blocks[*block].label,
-        )
-    };
-    rows.iter_mut().for_each(|row| row.sort_by_key(name));
+    let by_name =
+        |a: &usize, b: &usize| natural_order(&sketch.blocks[*a].label, &sketch.blocks[*b].label);
+    rows.iter_mut().for_each(|row| row.sort_by(by_name));
+    let pods: Vec<_> = (0..rows.len())
+        .map(|level| pods(&rows[level], toward(level), levels, neighbours))
+        .collect();
     let is_crowded =
         |row: &Vec<usize>| row.len() as f64 * (width + GAP) > MAX_ROW_WIDTH && width > height;
     let upright: Vec<bool> = rows.iter().map(is_crowded).collect();
@@ -127,32 +128,84 @@ fn tree(
         }
     };
     rows.iter().for_each(|row| spread(row, &mut centres));
-    // Each block moves to the middle of those it is cabled to, which gathers the subtrees.
+    // Each pod moves to the middle of those it is cabled to, which gathers the subtrees.
     for level in (0..4)
         .flat_map(|_| (0..rows.len()).rev().chain(0..rows.len()))
         .collect::<Vec<_>>()
     {
-        let middle = |block: usize| {
-            let toward = if level == 0 { 1 } else { level - 1 };
-            let row = neighbours[block]
+        let middle = |pod: &&Vec<usize>| {
+            let cabled = pod
                 .iter()
-                .filter(|&&next| levels[next] == toward);
-            let (sum, count) = row.fold((0.0, 0.0), |(sum, count), &next| {
+                .flat_map(|&block| &neighbours[block])
+                .filter(|&&next| levels[next] == toward(level));
+            let (sum, count) = cabled.fold((0.0, 0.0), |(sum, count), &next| {
                 (sum + centres[next][0], count + 1.0)
             });
             if count > 0.0 {
                 sum / count
             } else {
-                centres[block][0]
+                centres[pod[0]][0]
             }
+            .round() as i64
         };
-        rows[level].sort_by_cached_key(|&block| middle(block).round() as i64);
+        let mut order: Vec<_> = pods[level].iter().collect();
+        order.sort_by_cached_key(middle);
+        rows[level] = order.into_iter().flatten().copied().collect();
         spread(&rows[level], &mut centres);
     }
     Layout {
         centres,
         is_upright: levels.iter().map(|&level| upright[level]).collect(),
     }
+}
+
+/// The level by whose places a level is ordered.
+fn toward(level: usize) -> usize {
+    if level == 0 { 1 } else { level - 1 }
+}
+
+/// Splits `row` into the groups that are each cabled to nearly all of the same blocks of level
+/// `other`. No order within one untangles its cables, so it keeps that of `row`.
+fn pods(
+    row: &[usize],
+    other: usize,
+    levels: &[usize],
+    neighbours: &[Vec<usize>],
+) -> Vec<Vec<usize>> {
+    let across = |block: usize| {
+        let wanted = if levels[block] == other {
+            levels[row[0]]
+        } else {
+            other
+        };
+        neighbours[block]
+            .iter()
+            .copied()
+            .filter(move |&next| levels[next] == wanted)
+    };
+    let (mut group_of, mut groups) = (HashMap::new(), Vec::<(Vec<usize>, usize)>::new());
+    for &block in row {
+        let (mut stack, mut others) = (vec![block], 0);
+        while let Some(next) = stack.pop() {
+            if let Entry::Vacant(new) = group_of.entry(next) {
+                new.insert(groups.len());
+                others += usize::from(levels[next] == other);
+                stack.extend(across(next));
+            }
+        }
+        if group_of[&block] == groups.len() {
+            groups.push((Vec::new(), others));
+        }
+        groups[group_of[&block]].0.push(block);
+    }
+    let split = |(blocks, others): (Vec<usize>, usize)| {
+        let bundles: usize = blocks.iter().map(|&block| across(block).count()).sum();
+        match 3 * bundles >= 2 * blocks.len() * others {
+            true => vec![blocks],
+            false => blocks.into_iter().map(|block| vec![block]).collect(),
+        }
+    };
+    groups.into_iter().flat_map(split).collect()
 }
 
 /// Pulls pairs of blocks toward their distance in hops (Zheng, Pawar and Goodman's gradient

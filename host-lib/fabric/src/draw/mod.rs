@@ -1,6 +1,8 @@
-//! Pictures of a fabric, with its load and its credit loop marked: SVG, or Graphviz input.
+//! Pictures of a fabric, with its load, its faults and its credit loop marked: SVG, or Graphviz input.
 
+mod arrange;
 mod graphviz;
+mod labels;
 mod layout;
 mod sketch;
 mod svg;
@@ -9,7 +11,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 
 use self::sketch::Sketch;
-use crate::{End, Topology};
+use crate::{CableId, End, Finding, Topology};
 
 /// A picture of a fabric's switches and the cables between them.
 ///
@@ -27,6 +29,8 @@ pub struct Drawing<'a> {
     /// `None` until there are routes to mark.
     loads: Option<HashMap<End, u64>>,
     on_loop: HashSet<End>,
+    findings: Vec<Finding>,
+    removed: HashSet<CableId>,
     shows_every_switch: bool,
 }
 
@@ -38,6 +42,8 @@ impl<'a> Drawing<'a> {
             title: String::new(),
             loads: None,
             on_loop: HashSet::new(),
+            findings: Vec::new(),
+            removed: HashSet::new(),
             shows_every_switch: false,
         }
     }
@@ -62,6 +68,23 @@ impl<'a> Drawing<'a> {
     pub fn credit_loop(self, ports: impl IntoIterator<Item = End>) -> Self {
         Self {
             on_loop: ports.into_iter().collect(),
+            ..self
+        }
+    }
+
+    /// Marks the switches and cables of a report's [`health`](crate::Report::health), and lists it.
+    pub fn findings(self, findings: &[Finding]) -> Self {
+        Self {
+            findings: findings.to_vec(),
+            ..self
+        }
+    }
+
+    /// Marks cables that are taken to be gone.
+    #[doc(hidden)]
+    pub fn without(self, cables: impl IntoIterator<Item = CableId>) -> Self {
+        Self {
+            removed: cables.into_iter().collect(),
             ..self
         }
     }

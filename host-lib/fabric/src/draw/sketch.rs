@@ -1,16 +1,18 @@
 //! What a picture shows, before it has a size: boxes of switches and bundles of cables.
 
-use std::collections::{BTreeMap, HashMap};
-use std::hash::Hash;
+use std::collections::{BTreeMap, HashSet};
+
+use pioneer_topology::{Role, printable};
 
 use super::Drawing;
-use crate::routing::graph::{Graph, UNREACHED};
-use crate::routing::{fat_tree, torus};
-use crate::{SwitchId, Topology};
+use super::arrange::arrange;
+use super::labels::labels;
+use crate::routing::graph::Graph;
+use crate::words::{counted, natural_order};
+use crate::{End, Finding, FindingKind, Node, SwitchId, Topology};
 
-/// With more boxes than this, the picture is too wide to read.
-const MAX_BOXES: usize = 160;
-const MAX_LABEL_CHARS: usize = 28;
+/// How many findings the heading spells out, and the tooltip of a box.
+const LISTED_FINDINGS: usize = 12;
 /// A colour for the loads up to each percentage of the median, so that an even load looks even and
 /// only a hot spot stands out. Red is left to the credit loop.
 const LOAD_COLOURS: [(u64, &str); 4] = [
@@ -21,6 +23,8 @@ const LOAD_COLOURS: [(u64, &str); 4] = [
 ];
 const HOT_COLOUR: &str = "#ee8a12";
 pub(super) const LOOP_COLOUR: &str = "#d7191c";
+pub(super) const FAULT_COLOUR: &str = "#c2008f";
+pub(super) const REMOVED_COLOUR: &str = "#1f2933";
 pub(super) const PLAIN_COLOUR: &str = "#98a2ad";
 
 /// One switch, or several that belong together.
@@ -30,8 +34,24 @@ pub(super) struct Block {
     /// The names in full.
     pub(super) description: String,
     pub(super) switches: usize,
+    /// Compute hosts.
     pub(super) hosts: usize,
     pub(super) is_on_loop: bool,
+    /// How many findings concern its switches or their hosts.
+    pub(super) findings: usize,
+}
+
+/// What sets a bundle apart, from the least to the most telling.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Mark {
+    #[default]
+    None,
+    /// A cable is slow or not active.
+    Faulty,
+    /// A cable is missing.
+    Short,
+    /// A cable is taken to be gone.
+    Removed,
 }
 
 /// All the cables between two blocks, which may be one block.
@@ -43,6 +63,7 @@ pub(super) struct Bundle {
     pub(super) load: u64,
     /// Whether the credit loop leaves by each end.
     pub(super) loop_leaves: [bool; 2],
+    pub(super) mark: Mark,
 }
 
 pub(super) enum Shape {
@@ -56,6 +77,8 @@ pub(super) enum Shape {
 pub(super) struct Sketch {
     pub(super) title: String,
     pub(super) summary: String,
+    /// A line for each of the first few.
+    pub(super) findings: Vec<String>,
     pub(super) blocks: Vec<Block>,
     pub(super) bundles: Vec<Bundle>,
     pub(super) shape: Shape,
@@ -68,7 +91,8 @@ impl Sketch {
         let topology = drawing.topology;
         let graph = Graph::new(topology, |_| true);
         let (block_of, shape) = arrange(topology, &graph, drawing.shows_every_switch);
-        let mut blocks = blocks(topology, &block_of);
+        let mut blocks = blocks(topology, &graph, &block_of);
+        let faulty = mark_blocks(drawing, &block_of, &mut blocks);
 
         let mut bundles = BTreeMap::<_, Bundle>::new();
         for link in &graph.links {
@@ -90,10 +114,23 @@ impl Sketch {
             bundle.load = bundle.load.max(load.copied().unwrap_or(0));
             bundle.cables += usize::from(topology.cable(link.cable).ends()[0] == link.start());
             bundle.loop_leaves[usize::from(from > to)] |= is_on_loop;
+            if drawing.removed.contains(&link.cable) {
+                bundle.mark = Mark::Removed;
+            } else if faulty.contains(&link.start()) {
+                bundle.mark = bundle.mark.max(Mark::Faulty);
+            }
         }
-        // The busiest bundles and the credit loop are drawn last, on top.
+        for pair in drawing.findings.iter().flat_map(|finding| &finding.absent) {
+            let mut ends = pair.map(|switch| block_of[switch.index()]);
+            ends.sort_unstable();
+            if ends[0] != ends[1] {
+                let bundle = bundles.entry(ends).or_default();
+                (bundle.ends, bundle.mark) = (ends, bundle.mark.max(Mark::Short));
+            }
+        }
+        // The busiest bundles, the faults and the credit loop are drawn last, on top.
         let mut bundles: Vec<_> = bundles.into_values().collect();
-        bundles.sort_by_key(|bundle| (bundle.is_on_loop(), bundle.load));
+        bundles.sort_by_key(|bundle| (bundle.is_on_loop(), bundle.mark, bundle.load));
 
         let mut loads: Vec<_> = bundles
             .iter()
@@ -102,14 +139,10 @@ impl Sketch {
             .collect();
         loads.sort_unstable();
         let median_load = loads.get(loads.len() / 2).copied().unwrap_or(0);
-        let summary = [
-            counted(topology.switches().len(), "switch", "switches"),
-            counted(topology.adapters().len(), "host", "hosts"),
-            counted(topology.cables().len(), "cable", "cables"),
-        ];
         Self {
-            title: drawing.title.clone(),
-            summary: summary.join(", "),
+            title: printable(&drawing.title).to_string(),
+            summary: summary(topology),
+            findings: headlines(&drawing.findings),
             median_load: drawing.loads.as_ref().map(|_| median_load),
             blocks,
             bundles,
@@ -120,6 +153,8 @@ impl Sketch {
     pub(super) fn colour(&self, bundle: &Bundle) -> &'static str {
         match self.median_load {
             _ if bundle.is_on_loop() => LOOP_COLOUR,
+            _ if bundle.mark == Mark::Removed => REMOVED_COLOUR,
+            _ if bundle.mark != Mark::None => FAULT_COLOUR,
             Some(median) if bundle.load > 0 => {
                 let band = LOAD_COLOURS
                     .iter()
@@ -131,7 +166,7 @@ impl Sketch {
     }
 
     pub(super) fn is_unused(&self, bundle: &Bundle) -> bool {
-        self.median_load.is_some() && bundle.load == 0
+        self.median_load.is_some() && bundle.load == 0 && bundle.mark == Mark::None
     }
 
     pub(super) fn describe(&self, bundle: &Bundle) -> String {
@@ -140,6 +175,12 @@ impl Sketch {
         if self.median_load.is_some() {
             text += &format!(", at most {} paths on a link", bundle.load);
         }
+        text += match bundle.mark {
+            Mark::None => "",
+            Mark::Faulty => ", with a slow or inactive cable",
+            Mark::Short => ", with an uplink missing",
+            Mark::Removed => ", with a cable taken out",
+        };
         if bundle.is_on_loop() {
             text += ", on the credit loop";
         }
@@ -164,184 +205,111 @@ impl Bundle {
     pub(super) fn is_on_loop(&self) -> bool {
         self.loop_leaves.contains(&true)
     }
+
+    /// Whether its colour shows its load.
+    pub(super) fn is_plain(&self) -> bool {
+        !self.is_on_loop() && self.mark == Mark::None
+    }
 }
 
-fn counted(count: usize, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
+fn summary(topology: &Topology) -> String {
+    let planes = topology.planes().count();
+    let counts = [
+        (topology.switches().len(), "switch", "switches"),
+        (if planes > 1 { planes } else { 0 }, "plane", "planes"),
+        (topology.count_with_role(Role::Ordinary), "host", "hosts"),
+        (topology.count_with_role(Role::Router), "router", "routers"),
+        (
+            topology.count_with_role(Role::AggregationNode),
+            "aggregation node",
+            "aggregation nodes",
+        ),
+        (topology.cables().len(), "cable", "cables"),
+    ];
+    let present = counts.into_iter().filter(|&(count, ..)| count > 0);
+    present
+        .map(|(count, one, many)| counted(count, one, many))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
-/// Gives each switch its block, and finds the shape that the blocks make.
-fn arrange(topology: &Topology, graph: &Graph, shows_every_switch: bool) -> (Vec<usize>, Shape) {
-    let switches = 0..graph.switches();
-    let alone: Vec<usize> = switches.clone().collect();
-    if let Some(places) = torus::coordinates(topology, graph)
-        && (0..3)
-            .filter(|&axis| places.iter().any(|place| place[axis] > 0))
-            .count()
-            > 1
-    {
-        return (alone, Shape::Grid(in_reading_order(places)));
-    }
-    let Some(levels) = tree_levels(graph) else {
-        let is_large = !shows_every_switch && alone.len() > MAX_BOXES;
-        return (
-            if is_large {
-                by_chassis(topology)
-            } else {
-                alone
-            },
-            Shape::Other,
-        );
-    };
-
-    let fits = |block_of: &Vec<usize>| block_of.iter().all(|&block| block < MAX_BOXES);
-    let block_of = if shows_every_switch || fits(&alone) {
-        alone
-    } else {
-        // A tree of two levels is a single pod, and two boxes would tell nothing.
-        let pods = || Some(by_pod(graph, &levels)).filter(|block_of| block_of.contains(&2));
-        Some(by_chassis(topology))
-            .filter(fits)
-            .or_else(pods)
-            .unwrap_or(alone)
-    };
-    // A chassis stands at the level of its lowest switch, and levels left empty close up.
-    let mut lowest = vec![u32::MAX; block_of.iter().max().map_or(0, |last| last + 1)];
-    for switch in switches {
-        lowest[block_of[switch]] = lowest[block_of[switch]].min(levels[switch]);
-    }
-    let mut used = lowest.clone();
-    used.sort_unstable();
-    used.dedup();
-    let levels = lowest
+/// The first findings of each kind.
+fn headlines(findings: &[Finding]) -> Vec<String> {
+    let kinds: Vec<_> = findings.chunk_by(|a, b| a.kind == b.kind).collect();
+    let first = kinds
         .iter()
-        .map(|level| used.partition_point(|lower| lower < level));
-    (block_of, Shape::Tree(levels.collect()))
+        .flat_map(|alike| alike.iter().take(LISTED_FINDINGS / kinds.len()));
+    let mut lines: Vec<_> = first.map(headline).collect();
+    if let more @ 1.. = findings.len() - lines.len() {
+        lines.push(format!("and {more} more, which check --all lists"));
+    }
+    lines
 }
 
-/// Turns and mirrors a torus so that its switches read in the order that they were described.
-fn in_reading_order(mut places: Vec<[usize; 3]>) -> Vec<[usize; 3]> {
-    let origin = places[0];
-    let first_off_origin = |places: &[[usize; 3]], axis: usize| {
-        places.iter().position(|place| place[axis] != origin[axis])
-    };
-    for axis in 0..3 {
-        let last = places.iter().map(|place| place[axis]).max().unwrap_or(0);
-        let is_backward =
-            first_off_origin(&places, axis).is_some_and(|next| places[next][axis] == last);
-        if is_backward && origin[axis] == 0 {
-            places
-                .iter_mut()
-                .for_each(|place| place[axis] = (last + 1 - place[axis]) % (last + 1));
+fn headline(finding: &Finding) -> String {
+    format!("{}: {finding}", finding.kind)
+}
+
+/// Adds each finding to the boxes that it concerns, and returns the ports with a faulty cable.
+fn mark_blocks(drawing: &Drawing<'_>, block_of: &[usize], blocks: &mut [Block]) -> HashSet<End> {
+    let mut faulty = HashSet::new();
+    for finding in &drawing.findings {
+        let ends = || finding.ports.iter().map(|port| port.end);
+        let switch = |end: End| {
+            end.switch()
+                .or_else(|| drawing.topology.peer(end)?.switch())
+        };
+        for block in ends()
+            .filter_map(switch)
+            .map(|switch| block_of[switch.index()])
+            .collect::<HashSet<_>>()
+        {
+            let block = &mut blocks[block];
+            block.findings += 1;
+            if block.findings <= LISTED_FINDINGS {
+                block.description += &format!("\n{}", headline(finding));
+            }
+        }
+        if matches!(
+            finding.kind,
+            FindingKind::SlowCable | FindingKind::LinkState | FindingKind::EndsDisagree
+        ) {
+            faulty.extend(ends());
         }
     }
-    let mut axes = [0, 1, 2];
-    axes.sort_by_key(|&axis| first_off_origin(&places, axis).unwrap_or(usize::MAX));
-    places
-        .iter()
-        .map(|place| axes.map(|axis| place[axis]))
-        .collect()
+    faulty
 }
 
-/// The height of each switch, unless many cables would run along a level.
-fn tree_levels(graph: &Graph) -> Option<Vec<u32>> {
-    let mut levels = fat_tree::levels(graph, &[]).ok()?;
-    levels
-        .iter_mut()
-        .filter(|level| **level == UNREACHED)
-        .for_each(|level| *level = 0);
-    let sideways = graph.links.iter().filter(|link| {
-        link.from != link.to && levels[link.from as usize] == levels[link.to as usize]
-    });
-    (10 * sideways.count() <= graph.links.len()).then_some(levels)
-}
-
-fn by_chassis(topology: &Topology) -> Vec<usize> {
-    numbered(
-        topology
-            .switch_ids()
-            .map(|switch| topology.node(switch).chassis().ok_or(switch)),
-    )
-}
-
-/// Switches share a block if they are on one level of one subtree. Leaves go by their parents.
-fn by_pod(graph: &Graph, levels: &[u32]) -> Vec<usize> {
-    let top = levels.iter().copied().max().unwrap_or(0);
-    let level = |switch: u32| levels[switch as usize];
-    let subtrees: Vec<_> = (0..=top)
-        .map(|height| graph.parts(|link| level(link.from).max(level(link.to)) <= height.max(1)))
-        .collect();
-    numbered(
-        levels
-            .iter()
-            .enumerate()
-            .map(|(switch, &level)| (level, subtrees[level as usize][switch])),
-    )
-}
-
-/// Numbers the distinct keys in the order that they first come.
-fn numbered<K: Hash + Eq>(keys: impl Iterator<Item = K>) -> Vec<usize> {
-    let mut numbers = HashMap::new();
-    let number = |key| {
-        let next = numbers.len();
-        *numbers.entry(key).or_insert(next)
-    };
-    keys.map(number).collect()
-}
-
-fn blocks(topology: &Topology, block_of: &[usize]) -> Vec<Block> {
-    let mut members = BTreeMap::<usize, Vec<SwitchId>>::new();
+fn blocks(topology: &Topology, graph: &Graph, block_of: &[usize]) -> Vec<Block> {
+    let mut members =
+        vec![Vec::<SwitchId>::new(); block_of.iter().max().map_or(0, |last| last + 1)];
     for switch in topology.switch_ids() {
-        members
-            .entry(block_of[switch.index()])
-            .or_default()
-            .push(switch);
+        members[block_of[switch.index()]].push(switch);
     }
-    let block = |switches: Vec<SwitchId>| {
-        let (first, last) = (
-            topology.node(switches[0]),
-            topology.node(switches[switches.len() - 1]),
-        );
-        let is_chassis = switches
+    let in_full = |node: &Node| match node.guid() {
+        Some(guid) => format!("{} ({guid:#018x})", printable(node.name())),
+        None => printable(node.name()).to_string(),
+    };
+    let block = |(switches, label): (&Vec<SwitchId>, String)| {
+        let mut names: Vec<_> = switches
             .iter()
-            .all(|&switch| topology.node(switch).chassis() == first.chassis());
-        let label = match first.chassis() {
-            _ if switches.len() == 1 => short_name(first.name()),
-            // A dump knows a chassis only by its GUID, and its switches' names say more.
-            Some(chassis) if is_chassis && chassis.starts_with("0x") => short_name(first.name()),
-            Some(chassis) if is_chassis => short_name(chassis),
-            _ => format!("{} … {}", short_name(first.name()), short_name(last.name())),
-        };
-        let names: Vec<_> = switches
-            .iter()
-            .map(|&switch| topology.node(switch).name())
+            .map(|&switch| in_full(topology.node(switch)))
             .collect();
+        names.sort_by(|a, b| natural_order(a, b));
         Block {
             label,
             description: names.join(", "),
             switches: switches.len(),
             hosts: switches
                 .iter()
-                .map(|&switch| topology.hosts_on(switch).len())
+                .map(|switch| graph.compute_hosts[switch.index()] as usize)
                 .sum(),
-            is_on_loop: false,
+            ..Block::default()
         }
     };
-    members.into_values().map(block).collect()
-}
-
-/// Managed switches call themselves `MF0;NAME:MODEL/U1`, of which people use the name.
-fn short_name(name: &str) -> String {
-    let name = name.strip_suffix("/U1").unwrap_or(name);
-    let name = match name
-        .strip_prefix("MF0;")
-        .and_then(|rest| rest.split_once(':'))
-    {
-        Some((host, model)) => format!("{host}{}", model.find('/').map_or("", |at| &model[at..])),
-        None => name.to_owned(),
-    };
-    match name.chars().count().checked_sub(MAX_LABEL_CHARS) {
-        Some(excess @ 1..) => format!("…{}", name.chars().skip(excess + 1).collect::<String>()),
-        _ => name,
-    }
+    members
+        .iter()
+        .zip(labels(topology, &members))
+        .map(block)
+        .collect()
 }

@@ -3,11 +3,16 @@
 use std::fmt::{self, Formatter};
 
 use super::layout::{self, Layout, Point};
-use super::sketch::{Bundle, LOOP_COLOUR, PLAIN_COLOUR, Shape, Sketch};
+use super::sketch::{
+    Bundle, FAULT_COLOUR, LOOP_COLOUR, Mark, PLAIN_COLOUR, REMOVED_COLOUR, Shape, Sketch,
+};
 
 const MARGIN: f64 = 48.0;
 /// Room for the title, the summary and the legend.
 const HEADING_HEIGHT: f64 = 84.0;
+const FINDING_HEIGHT: f64 = 16.0;
+/// A longer finding is cut short in the heading. Its box's tooltip has it whole.
+const FINDING_CHARS: usize = 200;
 const LEAST_WIDTH: f64 = 760.0;
 /// Generous widths of a character, since the viewer chooses the font.
 const LABEL_CHAR: f64 = 7.6;
@@ -34,10 +39,17 @@ pub(super) fn write(sketch: &Sketch, out: &mut Formatter<'_>) -> fmt::Result {
     };
 
     let [(left, right), (top, bottom)] = [0, 1].map(|axis| page.extent(axis));
-    let width = (right - left + 2.0 * MARGIN).max(LEAST_WIDTH);
+    let longest = sketch
+        .findings
+        .iter()
+        .map(|line| line.chars().count().min(FINDING_CHARS))
+        .max();
+    let least_width = LEAST_WIDTH.max(40.0 + 6.8 * longest.unwrap_or(0) as f64);
+    let width = (right - left + 2.0 * MARGIN).max(least_width);
+    let heading_height = HEADING_HEIGHT + FINDING_HEIGHT * sketch.findings.len() as f64;
     // A wide picture is seen scaled down, so its heading is scaled up.
     let zoom = (width / 1400.0).max(1.0);
-    let height = bottom - top + 2.0 * MARGIN + HEADING_HEIGHT * zoom;
+    let height = bottom - top + 2.0 * MARGIN + heading_height * zoom;
     writeln!(
         out,
         r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width:.0} {height:.0}" font-family="Helvetica, Arial, sans-serif" fill="#1f2933">
@@ -48,7 +60,7 @@ pub(super) fn write(sketch: &Sketch, out: &mut Formatter<'_>) -> fmt::Result {
     heading(sketch, out)?;
     let (x, y) = (
         (width - left - right) / 2.0,
-        HEADING_HEIGHT * zoom + MARGIN - top,
+        heading_height * zoom + MARGIN - top,
     );
     writeln!(
         out,
@@ -78,12 +90,28 @@ fn heading(sketch: &Sketch, out: &mut Formatter<'_>) -> fmt::Result {
         sketch.summary
     )?;
 
+    for (number, finding) in sketch.findings.iter().enumerate() {
+        let mut line: String = finding.chars().take(FINDING_CHARS).collect();
+        line.extend((line.len() < finding.len()).then_some('…'));
+        let (y, line) = (
+            HEADING_HEIGHT + 10.0 + FINDING_HEIGHT * number as f64,
+            escaped(&line),
+        );
+        writeln!(
+            out,
+            r#"<text x="20" y="{y}" fill="{FAULT_COLOUR}">{line}</text>"#
+        )?;
+    }
+    legend(sketch, out)
+}
+
+fn legend(sketch: &Sketch, out: &mut Formatter<'_>) -> fmt::Result {
     // Bundles are in order of load, so each colour's loads are a range.
     let mut ranges: Vec<(&str, u64, u64)> = Vec::new();
     for bundle in sketch
         .bundles
         .iter()
-        .filter(|bundle| bundle.load > 0 && !bundle.is_on_loop())
+        .filter(|bundle| bundle.load > 0 && bundle.is_plain())
     {
         match ranges.last_mut() {
             Some((colour, _, most)) if *colour == sketch.colour(bundle) => *most = bundle.load,
@@ -106,6 +134,15 @@ fn heading(sketch: &Sketch, out: &mut Formatter<'_>) -> fmt::Result {
     }
     if sketch.bundles.iter().any(|bundle| sketch.is_unused(bundle)) {
         keys.push(("unused".to_owned(), PLAIN_COLOUR, DASHED));
+    }
+    for (mark, text, colour, style) in [
+        (Mark::Faulty, "slow or inactive", FAULT_COLOUR, ""),
+        (Mark::Short, "missing", FAULT_COLOUR, DASHED),
+        (Mark::Removed, "taken out", REMOVED_COLOUR, DASHED),
+    ] {
+        if sketch.bundles.iter().any(|bundle| bundle.mark == mark) {
+            keys.push((text.to_owned(), colour, style));
+        }
     }
     if sketch.blocks.iter().any(|block| block.is_on_loop) {
         keys.push(("credit loop".to_owned(), LOOP_COLOUR, ARROW));
@@ -207,10 +244,26 @@ impl Page<'_> {
                 .filter_map(|(line, leaves)| leaves.then_some(line))
                 .collect();
             (width, style) = (3.5, ARROW);
+        } else if bundle.mark != Mark::None {
+            width = width.max(if crowding > 4.0 { 3.5 } else { 2.5 });
+            style = if bundle.mark == Mark::Faulty {
+                ""
+            } else {
+                DASHED
+            };
         }
+        // Marked bundles are drawn last. Where there is one, a crowd of others steps back.
+        let steps_back = crowding > 4.0
+            && bundle.is_plain()
+            && sketch.bundles.last().is_some_and(|last| !last.is_plain());
+        let fade = if steps_back {
+            r#" stroke-opacity="0.3""#
+        } else {
+            ""
+        };
         lines.into_iter().try_for_each(|(from, to)| {
             let line = self.line(from, to);
-            writeln!(out, r#"<path d="{line}" fill="none" stroke="{colour}" stroke-width="{width:.1}"{style}><title>{tooltip}</title></path>"#)
+            writeln!(out, r#"<path d="{line}" fill="none" stroke="{colour}" stroke-width="{width:.1}"{style}{fade}><title>{tooltip}</title></path>"#)
         })
     }
 
@@ -222,15 +275,15 @@ impl Page<'_> {
         } else {
             ""
         };
-        let fill = if block.hosts > 0 {
-            "#e8f1f8"
-        } else {
-            "#f5f5f2"
+        let fill = match (block.findings, block.hosts) {
+            (1.., _) => "#fbd9f1",
+            (_, 1..) => "#e8f1f8",
+            _ => "#f5f5f2",
         };
-        let (stroke, thickness) = if block.is_on_loop {
-            (LOOP_COLOUR, 2.5)
-        } else {
-            ("#52606d", 1.0)
+        let (stroke, thickness) = match (block.is_on_loop, block.findings) {
+            (true, _) => (LOOP_COLOUR, 2.5),
+            (_, 1..) => (FAULT_COLOUR, 2.5),
+            _ => ("#52606d", 1.0),
         };
         let (label, caption) = (escaped(&block.label), block.caption());
         let baseline = if caption.is_empty() { 4 } else { -1 };
@@ -248,9 +301,10 @@ fn wraps_around(places: &[[usize; 3]], from: usize, to: usize) -> bool {
     (0..3).any(|axis| places[from][axis].abs_diff(places[to][axis]) > 1)
 }
 
+/// A sketch's text is printable already, but for the line breaks of tooltips.
 fn escaped(text: &str) -> String {
-    let text = text.replace(char::is_control, " ");
     text.replace('&', "&amp;")
+        .replace('\n', "&#10;")
         .replace('<', "&lt;")
         .replace('>', "&gt;")
 }

@@ -12,6 +12,8 @@ const IMPROVEMENT_BUDGET: usize = 1_000_000_000;
 const SEARCH_WORK: usize = 6;
 /// Costs that differ by less than this share are equal.
 const ROUNDING: f64 = 1e-9;
+/// The limits on a fabric keep the number of a link within this many bits, and its load in the rest.
+const LINK_BITS: u32 = 26;
 const MAX_PASSES: usize = 16;
 /// Improvement stops after this many passes that leave the busiest link as it was.
 const MAX_STALLED_PASSES: usize = 3;
@@ -39,14 +41,28 @@ pub(crate) fn balanced_table(
         let mut meter = Meter::new(progress, stage, destinations.len());
         for &switch in destinations {
             paths.aim_at(switch);
-            for (rank, &host) in graph.hosts_on[switch].iter().enumerate() {
+            let hosts = || graph.hosts_on[switch].iter().copied();
+            for (rank, host) in hosts()
+                .filter(|host| graph.is_compute[host.index()])
+                .enumerate()
+            {
                 step(paths, rank, table.toward_mut(host));
+            }
+            for host in hosts().filter(|host| !graph.is_compute[host.index()]) {
+                paths.pick(table.toward_mut(host), |_, choices| {
+                    host.index() % choices.len()
+                });
             }
             meter.advance();
         }
     };
 
+    let is_one_rate = graph
+        .links
+        .windows(2)
+        .all(|pair| pair[0].slowness == pair[1].slowness);
     pass("routing", &mut |paths, rank, entries| match ties {
+        None if is_one_rate => balancer.choose_among_equals(paths, entries),
         None => balancer.choose(paths, entries, |_| true),
         Some(ties) => {
             let rises = ties.first_host_rises[paths.order[0] as usize] == (rank % 2 == 0);
@@ -100,10 +116,11 @@ pub(crate) fn peak(graph: &Graph, load: &[u64]) -> f64 {
 
 /// No routes have a lower [`peak`]: a switch's hosts reach all others over its own links.
 pub(crate) fn least_possible_peak(graph: &Graph) -> f64 {
-    let hosts: usize = graph.hosts_on.iter().map(Vec::len).sum();
+    let parts = graph.parts(|_| true);
+    let in_part = graph.compute_hosts_by_part(&parts);
     let bound = |switch: usize| {
         let capacity = capacity(&graph.links[graph.links_from(switch)]);
-        let own = graph.hosts_on[switch].len();
+        let (own, hosts) = (graph.compute_hosts[switch], in_part[parts[switch] as usize]);
         if capacity > 0.0 {
             (own * (hosts - own)) as f64 / capacity
         } else {
@@ -122,6 +139,8 @@ struct Balancer<'a> {
     /// Scales loads so that the link that was busiest when the pass began costs 1.
     scale: f64,
     worth_another_pass: bool,
+    /// How many destinations have been served.
+    turn: u32,
     // For the destination at hand, by switch:
     /// The hosts whose paths come through.
     flow: Vec<u64>,
@@ -142,6 +161,7 @@ impl<'a> Balancer<'a> {
             marginal_cost: vec![0.0; links],
             scale: 1.0,
             worth_another_pass: true,
+            turn: 0,
             flow: vec![0; switches],
             exit: vec![0; switches],
             onward_cost: vec![0.0; switches],
@@ -150,9 +170,7 @@ impl<'a> Balancer<'a> {
     }
 
     fn start_flows(&mut self) {
-        for (flow, hosts) in self.flow.iter_mut().zip(&self.graph.hosts_on) {
-            *flow = hosts.len() as u64;
-        }
+        self.flow.copy_from_slice(&self.graph.compute_hosts);
     }
 
     /// Has each switch take its least loaded choice, among the preferred if any is.
@@ -182,6 +200,31 @@ impl<'a> Balancer<'a> {
             entries[switch] = Entry::forward(self.graph, switch, link);
             self.load[link] += flow;
             self.flow[self.graph.links[link].to as usize] += flow;
+        }
+    }
+
+    /// [`choose`](Self::choose) where all links have one rate, which is most of the time of routing
+    /// a large tree. A switch that no path crosses takes its choices in turn.
+    fn choose_among_equals(&mut self, paths: &Paths, entries: &mut [Entry]) {
+        self.start_flows();
+        self.turn += 1;
+        let (graph, flows, load) = (self.graph, &mut self.flow[..], &mut self.load[..]);
+        entries[paths.order[0] as usize] = Entry::DELIVER;
+        for switch in paths.order[1..].iter().rev().map(|&switch| switch as usize) {
+            let (flow, choices) = (flows[switch], paths.choices(switch));
+            let link = if flow == 0 {
+                choices[(self.turn % choices.len() as u32) as usize] as usize
+            } else {
+                // One comparison orders by load and then by link, with no branch.
+                let keys = choices
+                    .iter()
+                    .map(|&link| load[link as usize] << LINK_BITS | u64::from(link));
+                let link = (keys.fold(u64::MAX, u64::min) & ((1 << LINK_BITS) - 1)) as usize;
+                load[link] += flow;
+                flows[graph.links[link].to as usize] += flow;
+                link
+            };
+            entries[switch] = Entry::forward(graph, switch, link);
         }
     }
 

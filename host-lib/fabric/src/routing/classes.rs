@@ -30,6 +30,14 @@ impl ClassRule {
         Self { stage, datelines }
     }
 
+    /// Renumbers the links, leaving out those that `is_kept` rejects.
+    pub(crate) fn retain(&mut self, is_kept: impl Fn(usize) -> bool) {
+        let (mut stages, mut datelines) = (0.., 0..);
+        self.stage.retain(|_| stages.next().is_some_and(&is_kept));
+        self.datelines
+            .retain(|_| datelines.next().is_some_and(&is_kept));
+    }
+
     /// The class of a route that starts on `link`.
     #[inline]
     pub(crate) fn first(&self, link: usize) -> u8 {

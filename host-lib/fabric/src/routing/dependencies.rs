@@ -15,29 +15,37 @@ pub(crate) struct Lanes {
 /// For each turn from one link onto the next, the classes in which routes come to it.
 #[derive(Clone, Debug)]
 pub(crate) struct Dependencies {
-    /// The turn from `link` onto `onward` is at `base[link] + onward`, wrapping.
-    base: Vec<usize>,
+    /// The turn from `link` onto `onward` is at `row[onward] + column[link]`. Routes to one
+    /// destination come to a switch by many links and leave by one, so they share a row.
+    row: Vec<u32>,
+    column: Vec<u8>,
     turns: Vec<u32>,
 }
 
 impl Dependencies {
     pub(crate) fn new(graph: &Graph) -> Self {
-        let mut turns = 0usize;
-        let mut base = Vec::with_capacity(graph.links.len());
+        let (mut row, mut column, mut turns) = (Vec::new(), Vec::new(), 0);
         for link in &graph.links {
-            let onward = graph.links_from(link.to as usize);
-            base.push(turns.wrapping_sub(onward.start));
-            turns += onward.len();
+            row.push(turns as u32);
+            turns += graph.links_from(link.from as usize).len();
+            column.push((link.reverse as usize - graph.links_from(link.to as usize).start) as u8);
         }
         Self {
-            base,
+            row,
+            column,
             turns: vec![0; turns],
         }
     }
 
     #[inline]
+    fn turn(&self, link: usize, onward: usize) -> usize {
+        self.row[onward] as usize + usize::from(self.column[link])
+    }
+
+    #[inline]
     pub(crate) fn add(&mut self, link: usize, onward: usize, classes: u32) {
-        self.turns[self.base[link].wrapping_add(onward)] |= classes;
+        let turn = self.turn(link, onward);
+        self.turns[turn] |= classes;
     }
 
     /// What the dependencies would be if every route stayed in class 0.
@@ -48,14 +56,15 @@ impl Dependencies {
             .map(|&classes| u32::from(classes != 0))
             .collect();
         Self {
-            base: self.base.clone(),
+            row: self.row.clone(),
+            column: self.column.clone(),
             turns,
         }
     }
 
     /// A short cycle of lanes, each awaited by a route that holds the one before.
     pub(crate) fn cycle(&self, graph: &Graph, rule: &ClassRule) -> Option<Vec<Lanes>> {
-        let start = self.lanes_on_a_cycle(graph, rule)?;
+        let start = self.lanes_on_a_cycle(graph, rule, |_| true)?;
         let mut came_from = HashMap::new();
         let mut queue = VecDeque::from([start]);
         while !came_from.contains_key(&start) {
@@ -73,8 +82,13 @@ impl Dependencies {
         Some(cycle)
     }
 
-    /// Searches depth first for lanes that lead back to themselves.
-    fn lanes_on_a_cycle(&self, graph: &Graph, rule: &ClassRule) -> Option<Lanes> {
+    /// Searches depth first for lanes that lead back to themselves, from the links that `may_start`.
+    pub(crate) fn lanes_on_a_cycle(
+        &self,
+        graph: &Graph,
+        rule: &ClassRule,
+        may_start: impl Fn(&usize) -> bool,
+    ) -> Option<Lanes> {
         let classes = self
             .turns
             .iter()
@@ -86,6 +100,7 @@ impl Dependencies {
         let mut on_stack = seen.clone();
         let mut stack = Vec::new();
         let mut starts = (0..graph.links.len())
+            .filter(may_start)
             .flat_map(|link| (0..classes).map(move |class| Lanes { link, class }));
         loop {
             let next = match stack.last_mut() {
@@ -110,10 +125,9 @@ impl Dependencies {
     }
 
     fn awaited(&self, graph: &Graph, rule: &ClassRule, held: Lanes) -> impl Iterator<Item = Lanes> {
-        let base = self.base[held.link];
         graph
             .links_from(graph.links[held.link].to as usize)
-            .filter(move |&onward| self.turns[base.wrapping_add(onward)] >> held.class & 1 != 0)
+            .filter(move |&onward| self.turns[self.turn(held.link, onward)] >> held.class & 1 != 0)
             .map(move |link| Lanes {
                 link,
                 class: rule.next(held.class, held.link, link),

@@ -180,15 +180,15 @@ impl<'a> Planner<'a> {
         let mut paths = Paths::new(graph, policy, &self.island);
         let (mut least, mut taken) = (0, 0);
         let stride = graph
-            .edge_switches()
+            .compute_switches()
             .count()
             .div_ceil(SAMPLED_DESTINATIONS)
             .max(1);
-        for destination in graph.edge_switches().step_by(stride) {
+        for destination in graph.compute_switches().step_by(stride) {
             paths.aim_at(destination);
             let distance = graph.distances([destination]);
             for source in paths.order.iter().map(|&switch| switch as usize) {
-                let hosts = graph.hosts_on[source].len() as u64;
+                let hosts = graph.compute_hosts[source];
                 least += hosts * u64::from(distance[source]);
                 taken += hosts * paths.length(source);
             }
@@ -250,7 +250,7 @@ impl<'a> Planner<'a> {
                 "it needs {classes} lanes here, and links have {lanes}"
             ));
         }
-        if survey.routed_pairs < graph.connected_pairs() {
+        if survey.all_pairs.routed < graph.connected_pairs() {
             return refuse("it is too damaged for routes to go around what is missing".to_owned());
         }
 

@@ -73,16 +73,16 @@ pub(crate) fn levels(graph: &Graph, roots: &[SwitchId]) -> Result<Vec<u32>, Stri
             .map(|d| deepest.checked_sub(d).unwrap_or(UNREACHED))
             .collect());
     }
-    // Spines may have a few hosts too, such as storage or their own aggregation nodes.
-    let hosts = |switch: usize| graph.hosts_on[switch].len();
+    // Spines may have a few hosts too, such as storage.
+    let hosts = |switch: usize| graph.compute_hosts[switch];
     let is_leaf = |&switch: &usize| {
         graph
             .neighbours(switch)
             .all(|next| next == switch || hosts(next) < hosts(switch))
     };
-    let leaves: Vec<usize> = graph.edge_switches().filter(is_leaf).collect();
-    let on_leaves: usize = leaves.iter().copied().map(hosts).sum();
-    if 2 * on_leaves < graph.edge_switches().map(hosts).sum() {
+    let leaves: Vec<usize> = graph.compute_switches().filter(is_leaf).collect();
+    let on_leaves: u64 = leaves.iter().copied().map(hosts).sum();
+    if 2 * on_leaves < graph.compute_switches().map(hosts).sum() {
         return Err(
             "it is no fat tree, since most hosts are on switches that are cabled to \
                     switches with as many hosts; if it is one, name its roots"

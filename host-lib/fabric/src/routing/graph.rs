@@ -39,6 +39,11 @@ pub(crate) struct Graph {
     pub(crate) attachments: Vec<(SwitchId, PortId)>,
     /// Each switch's hosts whose cables are up.
     pub(crate) hosts_on: Vec<Vec<HostId>>,
+    /// Whether each host is a computer's. Routers and aggregation nodes get routes, but count for
+    /// nothing in the shape or the load.
+    pub(crate) is_compute: Vec<bool>,
+    /// How many of each switch's `hosts_on` are.
+    pub(crate) compute_hosts: Vec<u64>,
 }
 
 impl Graph {
@@ -53,6 +58,11 @@ impl Graph {
                 .map(|host| (host.switch, host.port))
                 .collect(),
             hosts_on: Vec::new(),
+            is_compute: topology
+                .host_ids()
+                .map(|host| topology.is_compute_host(host))
+                .collect(),
+            compute_hosts: Vec::new(),
         };
         let mut first_direction = vec![None; topology.cables().len()];
         for switch in topology.switch_ids() {
@@ -85,9 +95,18 @@ impl Graph {
             let hosts = topology
                 .hosts_on(switch)
                 .filter(|&host| is_up(topology.host(host).cable));
-            graph.hosts_on.push(hosts.collect());
+            let hosts: Vec<HostId> = hosts.collect();
+            let compute = hosts.iter().filter(|host| graph.is_compute[host.index()]);
+            graph.compute_hosts.push(compute.count() as u64);
+            graph.hosts_on.push(hosts);
         }
         graph
+    }
+
+    pub(crate) fn without(topology: &Topology, down: &[CableId]) -> Self {
+        let mut is_up = vec![true; topology.cables().len()];
+        down.iter().for_each(|cable| is_up[cable.index()] = false);
+        Self::new(topology, |cable| is_up[cable.index()])
     }
 
     /// Whether this is `topology`, whole or with some cables down.
@@ -112,6 +131,13 @@ impl Graph {
         self.first_link[switch]..self.first_link[switch + 1]
     }
 
+    /// The link that leaves `switch` by `port`.
+    pub(crate) fn link_at(&self, switch: usize, port: PortId) -> Option<usize> {
+        let links = self.links_from(switch);
+        let rank = self.links[links.clone()].binary_search_by_key(&port, |link| link.port);
+        Some(links.start + rank.ok()?)
+    }
+
     /// The switch at the far end of each link of `switch`.
     pub(crate) fn neighbours(&self, switch: usize) -> impl Iterator<Item = usize> + '_ {
         self.links[self.links_from(switch)]
@@ -131,6 +157,11 @@ impl Graph {
     /// The switches that have hosts.
     pub(crate) fn edge_switches(&self) -> impl Iterator<Item = usize> + '_ {
         (0..self.switches()).filter(|&switch| !self.hosts_on[switch].is_empty())
+    }
+
+    /// The switches that have compute hosts.
+    pub(crate) fn compute_switches(&self) -> impl Iterator<Item = usize> + '_ {
+        (0..self.switches()).filter(|&switch| self.compute_hosts[switch] > 0)
     }
 
     /// How many links each switch is from the nearest of `sources`.
@@ -156,6 +187,15 @@ impl Graph {
         let mut hosts = vec![0; self.switches()];
         for (&part, on_switch) in parts.iter().zip(&self.hosts_on) {
             hosts[part as usize] += on_switch.len() as u64;
+        }
+        hosts
+    }
+
+    /// The same for compute hosts.
+    pub(crate) fn compute_hosts_by_part(&self, parts: &[u32]) -> Vec<u64> {
+        let mut hosts = vec![0; self.switches()];
+        for (&part, on_switch) in parts.iter().zip(&self.compute_hosts) {
+            hosts[part as usize] += on_switch;
         }
         hosts
     }

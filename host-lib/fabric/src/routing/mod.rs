@@ -7,13 +7,17 @@
 //! | `paths` | the links that a switch may use toward a destination |
 //! | `balance` | picks among them |
 //! | `survey`, `dependencies` | follow any tables, ours or not, and look for a cycle |
+//! | `lids` | routes to switches and to further LIDs, for InfiniBand tables |
+//! | `damage` | routes once some cables are gone |
 
 mod balance;
 pub(crate) mod classes;
+mod damage;
 pub(crate) mod dependencies;
 pub(crate) mod engines;
 pub(crate) mod fat_tree;
 pub(crate) mod graph;
+pub(crate) mod lids;
 mod options;
 mod paths;
 pub(crate) mod survey;
@@ -21,16 +25,20 @@ pub(crate) mod table;
 pub(crate) mod torus;
 mod updown;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::OnceLock;
 
 use pioneer_protocol::{Hop, HostId, LaneClass, PortId, Route};
+use pioneer_topology::files::{Mismatches, Owner};
 
+pub(crate) use self::balance::work_of_a_pass;
 use self::classes::ClassRule;
 use self::dependencies::Lanes;
 use self::graph::Graph;
+use self::lids::Lid;
 pub use self::options::{Engine, NoRoute, RouteError, RouteOptions, UnknownEngine};
-use self::paths::{Paths, Policy};
+use self::paths::Policy;
 use self::survey::Survey;
 use self::table::{Entry, Table};
 pub use self::torus::TorusConfig;
@@ -53,6 +61,12 @@ use crate::{Progress, SwitchId, Topology};
 pub struct Routes {
     pub(crate) graph: Graph,
     pub(crate) table: Table,
+    /// Each switch's entry for the LIDs of switches, and for those beyond a host's first.
+    pub(crate) further: BTreeMap<Lid, Vec<Entry>>,
+    /// Whether they were completed to be written as tables.
+    pub(crate) is_for_tables: bool,
+    /// What shows that tables from a file were made for other hardware.
+    pub(crate) mismatches: Mismatches,
     pub(crate) rule: ClassRule,
     policy: Policy,
     /// Made when first needed, and dropped when a table changes.
@@ -80,6 +94,9 @@ impl Routes {
         Self {
             graph,
             table,
+            further: BTreeMap::new(),
+            is_for_tables: false,
+            mismatches: Mismatches::default(),
             rule,
             policy,
             survey: OnceLock::new(),
@@ -136,21 +153,45 @@ impl Routes {
             self.notes.clear();
         }
         self.survey.take();
-        let (graph, at) = (&self.graph, switch.index());
-        let links = graph.links_from(at);
-        let found = graph.links[links.clone()].binary_search_by_key(&port, |link| link.port);
-        self.table.toward_mut(destination)[at] = match found {
-            Ok(rank) => Entry::forward(graph, at, links.start + rank),
-            Err(_) if graph.attachment(destination) == Some((switch, port)) => Entry::DELIVER,
-            Err(_) => Entry::NONE,
-        };
+        let entry = self.entry_for(switch, Owner::Host(destination), port);
+        self.table.toward_mut(destination)[switch.index()] = entry;
+    }
+
+    fn entry_for(&self, switch: SwitchId, destination: Owner, port: PortId) -> Entry {
+        match self.graph.link_at(switch.index(), port) {
+            _ if self.last_port(destination) == Some((switch, port)) => Entry::DELIVER,
+            Some(link) => Entry::forward(&self.graph, switch.index(), link),
+            None => Entry::NONE,
+        }
+    }
+
+    /// The switch and the port that deliver to `destination`, unless its cable is down.
+    fn last_port(&self, destination: Owner) -> Option<(SwitchId, PortId)> {
+        match destination {
+            Owner::Host(host) => self.graph.attachment(host),
+            Owner::Switch(switch) => Some((switch, PortId(0))),
+        }
     }
 
     /// The port by which `switch` sends what is meant for `destination`.
     pub fn port(&self, switch: SwitchId, destination: HostId) -> Option<PortId> {
-        let (_, host_port) = self.graph.attachment(destination)?;
-        match *self.table.toward(destination).get(switch.index())? {
-            Entry::DELIVER => Some(host_port),
+        self.graph.attachment(destination)?;
+        self.port_in(
+            self.table.toward(destination),
+            switch,
+            Owner::Host(destination),
+        )
+    }
+
+    /// The port of `switch` in the `entries` for one LID of `destination`.
+    pub(crate) fn port_in(
+        &self,
+        entries: &[Entry],
+        switch: SwitchId,
+        destination: Owner,
+    ) -> Option<PortId> {
+        match *entries.get(switch.index())? {
+            Entry::DELIVER => self.last_port(destination).map(|(_, port)| port),
             entry => Some(self.graph.links[entry.link(&self.graph, switch.index())?].port),
         }
     }
@@ -184,7 +225,8 @@ impl Routes {
             .attachment(source)
             .zip(self.graph.attachment(destination));
         let ((first, _), (_, port)) = ends.ok_or(NoRoute::Unreachable)?;
-        if !self.arrives(first.index(), destination) {
+        let entries = self.table.toward(destination);
+        if !self.arrives(first.index(), entries) {
             return Err(NoRoute::Unreachable);
         }
         let first_class = (level * self.classes) as u8;
@@ -192,37 +234,20 @@ impl Routes {
             port,
             class: LaneClass(first_class + class),
         };
-        let lanes = self.lanes(first.index(), destination);
+        let lanes = self.lanes(first.index(), entries);
         let hops = lanes.map(|lanes| hop(self.graph.links[lanes.link].port, lanes.class));
         Ok(Route::from_hops(hops.chain([hop(port, 0)]))?)
     }
 
-    /// Whether the tables lead from `switch` to `destination`.
-    pub(crate) fn arrives(&self, switch: usize, destination: HostId) -> bool {
-        let last = self.lanes(switch, destination).last();
+    /// Whether one destination's `entries` lead there from `switch`.
+    pub(crate) fn arrives(&self, switch: usize, entries: &[Entry]) -> bool {
+        let last = self.lanes(switch, entries).last();
         let end = last.map_or(switch, |lanes| self.graph.links[lanes.link].to as usize);
-        self.table.toward(destination)[end] == Entry::DELIVER
-    }
-
-    /// For each switch in turn, every switch's port toward it, by the same rules as toward hosts.
-    pub(crate) fn ports_toward_switches(&self) -> Vec<Vec<Option<PortId>>> {
-        let graph = &self.graph;
-        let one_machine = graph.parts(|_| true);
-        let mut paths = Paths::new(graph, &self.policy, &one_machine);
-        let toward = |destination| {
-            paths.aim_at(destination);
-            let mut ports = vec![None; graph.switches()];
-            for switch in paths.order[1..].iter().map(|&switch| switch as usize) {
-                ports[switch] = Some(graph.links[paths.choices(switch)[0] as usize].port);
-            }
-            ports
-        };
-        (0..graph.switches()).map(toward).collect()
+        entries[end] == Entry::DELIVER
     }
 
     /// The lanes that a route takes from `switch` on. A forwarding loop is cut short.
-    pub(crate) fn lanes(&self, switch: usize, destination: HostId) -> impl Iterator<Item = Lanes> {
-        let entries = self.table.toward(destination);
+    pub(crate) fn lanes(&self, switch: usize, entries: &[Entry]) -> impl Iterator<Item = Lanes> {
         let exit = move |switch: usize| entries[switch].link(&self.graph, switch);
         let first = exit(switch).map(|link| Lanes {
             link,

@@ -7,7 +7,8 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::ops::Range;
 
-use super::graph::Graph;
+use super::graph::{Graph, Link};
+use super::table::Entry;
 
 /// A link to another machine is longer than any path inside one.
 const MACHINE_HOP: u64 = 1 << 20;
@@ -79,6 +80,40 @@ impl Policy {
     }
 }
 
+/// What the search needs of a link, packed so that a switch's links share a few cache lines.
+#[derive(Clone, Copy)]
+struct Step {
+    to: u32,
+    /// 1, or [`MACHINE_HOP`].
+    length: u32,
+    stage: u8,
+    /// The stage of the link that runs the other way.
+    reverse_stage: u8,
+}
+
+/// The cost and the turns of a switch's best path. Costs compare first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Best {
+    cost: u64,
+    turns: Turns,
+}
+
+impl Best {
+    const NONE: Self = Self {
+        cost: u64::MAX,
+        turns: Turns(0),
+    };
+
+    /// This path, which must exist, once a link is prepended.
+    #[inline]
+    fn after(self, stage: u8, length: u32, goal: Goal) -> Self {
+        let turns = self.turns.prepend(stage);
+        let penalty = goal.penalty(turns) - goal.penalty(self.turns);
+        let cost = self.cost + u64::from(length) + penalty;
+        Self { cost, turns }
+    }
+}
+
 /// The acceptable links toward one destination switch at a time.
 pub(crate) struct Paths<'a> {
     graph: &'a Graph,
@@ -87,10 +122,10 @@ pub(crate) struct Paths<'a> {
     part: Vec<u32>,
     /// The connected part of one machine that each switch is in.
     island: &'a [u32],
-    cost: Vec<u64>,
-    turns: Vec<Turns>,
+    steps: Vec<Step>,
+    best: Vec<Best>,
     /// The most turns that each switch may take, given the routes that come through it.
-    allowance: Vec<Option<Turns>>,
+    allowance: Vec<Turns>,
     /// The switches that reach the destination. Each comes after all that it may forward to.
     pub(crate) order: Vec<u32>,
     choices: Vec<u32>,
@@ -100,16 +135,26 @@ pub(crate) struct Paths<'a> {
 impl<'a> Paths<'a> {
     pub(crate) fn new(graph: &'a Graph, policy: &'a Policy, island: &'a [u32]) -> Self {
         let switches = graph.switches();
+        let step = |(link, &stage): (&Link, &u8)| Step {
+            to: link.to,
+            length: if island[link.from as usize] == island[link.to as usize] {
+                1
+            } else {
+                MACHINE_HOP as u32
+            },
+            stage,
+            reverse_stage: policy.stage[link.reverse as usize],
+        };
         Self {
             graph,
             policy,
             part: graph.parts(|_| true),
             island,
-            cost: vec![0; switches],
-            turns: vec![Turns(0); switches],
-            allowance: vec![None; switches],
+            steps: graph.links.iter().zip(&policy.stage).map(step).collect(),
+            best: vec![Best::NONE; switches],
+            allowance: vec![Turns(0); switches],
             order: Vec::new(),
-            choices: Vec::new(),
+            choices: vec![0; graph.links.len()],
             choices_of: vec![0..0; switches],
         }
     }
@@ -121,51 +166,60 @@ impl<'a> Paths<'a> {
         &self.choices[range.start as usize..range.end as usize]
     }
 
+    /// Fills `entries` with the choice of each switch that `rank` gives the place of.
+    pub(crate) fn pick(&self, entries: &mut [Entry], rank: impl Fn(usize, &[u32]) -> usize) {
+        entries[self.order[0] as usize] = Entry::DELIVER;
+        for switch in self.order[1..].iter().map(|&switch| switch as usize) {
+            let choices = self.choices(switch);
+            entries[switch] =
+                Entry::forward(self.graph, switch, choices[rank(switch, choices)] as usize);
+        }
+    }
+
     /// The links on the paths from `switch`, which must be in `order`, inside one machine.
     pub(crate) fn length(&self, switch: usize) -> u64 {
-        self.cost[switch] % MACHINE_HOP
+        self.best[switch].cost % MACHINE_HOP
     }
 
     /// Finds the paths to `destination`.
     pub(crate) fn aim_at(&mut self, destination: usize) {
-        let mut goal = self.policy.goal;
+        // The common goal is named, so that the compiler makes a search with no penalties for it.
+        let goal = match self.policy.goal {
+            Goal::Length => {
+                self.search(destination, Goal::Length);
+                if !self.strands_a_switch(destination) {
+                    return self.collect_choices(Goal::Length);
+                }
+                // A table has one entry for a destination, so a switch's own shortest path can use
+                // up turns that the switches behind it need.
+                Goal::Reach
+            }
+            goal => goal,
+        };
         self.search(destination, goal);
-        // A table has one entry for a destination, so a switch's own shortest path can use up
-        // turns that the switches behind it need.
-        if goal == Goal::Length && self.strands_a_switch(destination) {
-            goal = Goal::Reach;
-            self.search(destination, goal);
-        }
         self.collect_choices(goal);
     }
 
     fn strands_a_switch(&self, destination: usize) -> bool {
-        self.cost.iter().enumerate().any(|(switch, &cost)| {
-            (cost == u64::MAX && self.part[switch] == self.part[destination])
-                || (cost >= MACHINE_HOP && self.island[switch] == self.island[destination])
-        })
-    }
-
-    /// The cost and turns of the best path that starts with `link`, which leads from `from` to `to`.
-    #[inline]
-    fn through(&self, link: usize, from: usize, to: usize, goal: Goal) -> (u64, Turns) {
-        let turns = self.turns[to].prepend(self.policy.stage[link]);
-        let length = if self.island[from] == self.island[to] {
-            1
-        } else {
-            MACHINE_HOP
-        };
-        let penalty = goal.penalty(turns) - goal.penalty(self.turns[to]);
-        (self.cost[to].saturating_add(length + penalty), turns)
+        self.best
+            .iter()
+            .enumerate()
+            .any(|(switch, &Best { cost, .. })| {
+                (cost == u64::MAX && self.part[switch] == self.part[destination])
+                    || (cost >= MACHINE_HOP && self.island[switch] == self.island[destination])
+            })
     }
 
     /// Dijkstra's search outward from the destination. Most steps cost 1 and so arrive in order:
     /// those skip the heap.
+    #[inline(always)]
     fn search(&mut self, destination: usize, goal: Goal) {
-        let limit = Turns::highest(self.policy.max_back_turns);
-        self.cost.fill(u64::MAX);
-        self.cost[destination] = 0;
-        self.turns[destination] = Turns(0);
+        let (best, limit) = (
+            &mut self.best[..],
+            Turns::highest(self.policy.max_back_turns),
+        );
+        best.fill(Best::NONE);
+        best[destination].cost = 0;
         self.order.clear();
         let mut near = VecDeque::from([(0, destination)]);
         let mut far = BinaryHeap::new();
@@ -176,58 +230,63 @@ impl<'a> Paths<'a> {
                 _ => far.pop().map(|Reverse(entry)| entry),
             };
             let Some((reached_at, to)) = next else { return };
-            if reached_at != self.cost[to] {
+            let onward = best[to];
+            if reached_at != onward.cost {
                 continue;
             }
             self.order.push(to as u32);
-            for outward in &self.graph.links[self.graph.links_from(to)] {
+            for outward in &self.steps[self.graph.links_from(to)] {
                 let from = outward.to as usize;
-                if self.cost[from] <= reached_at {
+                let known = &mut best[from];
+                if known.cost <= reached_at {
                     continue;
                 }
-                let (cost, turns) = self.through(outward.reverse as usize, from, to, goal);
-                if turns > limit || (cost, turns) >= (self.cost[from], self.turns[from]) {
+                let path = onward.after(outward.reverse_stage, outward.length, goal);
+                if path >= *known || path.turns > limit {
                     continue;
                 }
-                if cost < self.cost[from] && cost == reached_at + 1 {
-                    near.push_back((cost, from));
-                } else if cost < self.cost[from] {
-                    far.push(Reverse((cost, from)));
+                if path.cost < known.cost && path.cost == reached_at + 1 {
+                    near.push_back((path.cost, from));
+                } else if path.cost < known.cost {
+                    far.push(Reverse((path.cost, from)));
                 }
-                (self.cost[from], self.turns[from]) = (cost, turns);
+                *known = path;
             }
         }
     }
 
-    /// Keeps the links on best paths, less those that would give some host's route too many turns.
+    /// Keeps the links on best paths, less those that would give some route too many turns.
+    ///
+    /// A switch with no hosts has routes too: in InfiniBand it answers queries.
+    #[inline(always)]
     fn collect_choices(&mut self, goal: Goal) {
-        self.choices.clear();
-        self.allowance.fill(None);
-        for &from in self.order.iter().rev() {
-            let from = from as usize;
-            let own_limit = Turns::highest(match goal {
-                Goal::BackTurns => self.turns[from].0 / 4,
-                Goal::Length | Goal::Reach => self.policy.max_back_turns,
-            });
-            let limit = self.allowance[from].map_or(own_limit, |turns| turns.min(own_limit));
-            let carries_routes =
-                self.allowance[from].is_some() || !self.graph.hosts_on[from].is_empty();
-            let start = self.choices.len() as u32;
-            for link in self.graph.links_from(from) {
-                let to = self.graph.links[link].to as usize;
-                if self.cost[to] >= self.cost[from] {
+        let (best, allowance, choices) = (
+            &self.best[..],
+            &mut self.allowance[..],
+            &mut self.choices[..],
+        );
+        allowance.fill(Turns::highest(self.policy.max_back_turns));
+        let mut count = 0;
+        for from in self.order.iter().rev().map(|&from| from as usize) {
+            let own = best[from];
+            let limit = match goal {
+                Goal::BackTurns => allowance[from].min(Turns::highest(own.turns.0 / 4)),
+                Goal::Length | Goal::Reach => allowance[from],
+            };
+            let (start, links) = (count, self.graph.links_from(from));
+            for (link, step) in links.clone().zip(&self.steps[links]) {
+                let to = step.to as usize;
+                if best[to].cost >= own.cost {
                     continue;
                 }
-                let (cost, turns) = self.through(link, from, to, goal);
-                if cost == self.cost[from] && turns <= limit {
-                    self.choices.push(link as u32);
-                    if carries_routes {
-                        let left = limit.left_after(self.policy.stage[link]);
-                        self.allowance[to] = Some(self.allowance[to].map_or(left, |a| a.min(left)));
-                    }
+                let path = best[to].after(step.stage, step.length, goal);
+                if path.cost == own.cost && path.turns <= limit {
+                    choices[count] = link as u32;
+                    count += 1;
+                    allowance[to] = allowance[to].min(limit.left_after(step.stage));
                 }
             }
-            self.choices_of[from] = start..self.choices.len() as u32;
+            self.choices_of[from] = start as u32..count as u32;
         }
     }
 }

@@ -37,13 +37,35 @@ pub(crate) struct Table {
 impl Table {
     /// The most entries that are computed or read: 1 GiB of them.
     const MAX_ENTRIES: usize = 1 << 29;
+    /// The check keeps four bytes for each way through a switch.
+    const MAX_TURNS: usize = 1 << 28;
 
     /// Refuses a fabric whose tables would be over the limit.
     pub(crate) fn check_size(topology: &Topology) -> Result<(), String> {
-        let (switches, hosts) = (topology.switches().len(), topology.hosts().len());
-        if switches * hosts > Self::MAX_ENTRIES {
+        Self::check_entries(topology, topology.hosts().len(), "hosts")?;
+        let turns = topology
+            .switches()
+            .iter()
+            .map(|switch| switch.ports().len().pow(2));
+        if turns.sum::<usize>() > Self::MAX_TURNS {
             return Err(format!(
-                "{switches} switches times {hosts} hosts is over the limit of {} table entries",
+                "the switches' pairs of ports are over the limit of {}",
+                Self::MAX_TURNS
+            ));
+        }
+        Ok(())
+    }
+
+    /// The same for tables with this many destinations, which are `what`.
+    pub(crate) fn check_entries(
+        topology: &Topology,
+        destinations: usize,
+        what: &str,
+    ) -> Result<(), String> {
+        let switches = topology.switches().len();
+        if switches * destinations > Self::MAX_ENTRIES {
+            return Err(format!(
+                "{switches} switches times {destinations} {what} is over the limit of {} table entries",
                 Self::MAX_ENTRIES
             ));
         }

@@ -41,8 +41,8 @@ pub(crate) fn depths(graph: &Graph, roots: &[SwitchId]) -> Vec<u64> {
 /// leaves are empty or spines have hosts, which misleads a count of levels.
 fn remoteness(graph: &Graph) -> Vec<u64> {
     let mut total = vec![0; graph.switches()];
-    for switch in graph.edge_switches() {
-        let hosts = graph.hosts_on[switch].len() as u64;
+    for switch in graph.compute_switches() {
+        let hosts = graph.compute_hosts[switch];
         for (total, distance) in total.iter_mut().zip(graph.distances([switch])) {
             if distance != UNREACHED {
                 *total += hosts * u64::from(distance);

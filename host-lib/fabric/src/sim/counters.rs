@@ -16,6 +16,8 @@ pub(super) struct Counters {
     pub(super) sent: u64,
     pub(super) unreachable: u64,
     pub(super) resent: u64,
+    /// Those of `resent` that met a closed gate.
+    pub(super) turned_back: u64,
     pub(super) last_delivery: Instant,
     pub(super) delivered: u64,
     /// How many messages took each number of nanoseconds.

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use pioneer_topology::printable;
 use serde::Serialize;
 
 const WAITING_LINKS_SHOWN: usize = 10;
@@ -35,7 +36,9 @@ pub struct Outcome {
     pub channels_opened: u64,
     /// Channels that a switch closed to free a lane.
     pub channels_revoked: u64,
-    /// Frames and tokens sent again, by a link or by a NIC.
+    /// Frames that were on a host's cable as their channel was closed, and went on the next one.
+    pub frames_turned_back: u64,
+    /// Frames and tokens that a fault destroyed, and that a link or a NIC sent again.
     pub retransmits: u64,
     /// The epochs after the first.
     pub reroutes: u32,
@@ -79,7 +82,13 @@ pub struct LinkUse {
 
 impl fmt::Display for LinkUse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "\"{}\" port {} -> \"{}\"", self.from, self.port, self.to)
+        write!(
+            f,
+            "\"{}\" port {} -> \"{}\"",
+            printable(&self.from),
+            self.port,
+            printable(&self.to)
+        )
     }
 }
 
@@ -124,6 +133,13 @@ impl fmt::Display for Outcome {
             "channels     {} opened, {} revoked",
             self.channels_opened, self.channels_revoked
         )?;
+        if self.frames_turned_back > 0 {
+            writeln!(
+                f,
+                "             {} frames reached a channel just closed, and took the next",
+                self.frames_turned_back
+            )?;
+        }
         writeln!(
             f,
             "recovery     {} retransmits, {} reroutes",

@@ -327,7 +327,8 @@ impl<'a> Simulation<'a> {
             hottest_links: hottest.into_iter().map(|id| self.link_use(id)).collect(),
             channels_opened: counters.opened,
             channels_revoked: counters.revoked,
-            retransmits: link_retransmits + counters.resent,
+            retransmits: link_retransmits + counters.resent.saturating_sub(counters.turned_back),
+            frames_turned_back: counters.turned_back,
             reroutes: self.context.epoch.0,
             faults_not_reached: not_reached.map(Fault::to_string).collect(),
         }

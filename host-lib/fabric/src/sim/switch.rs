@@ -87,6 +87,7 @@ impl Switch {
             }
         } else if ports.peer(port) == Some(Role::Nic) {
             // The token that closed the gate tells the NIC how many of its frames had passed.
+            context.counters.turned_back += 1;
             context.dropped.push((context.options.link_delay, frame));
         } else {
             context.lose(frame);

@@ -1,9 +1,13 @@
 //! The checker's report, and forwarding tables.
 
-use pioneer_fabric::{End, Engine, LftError, Routes, SwitchId, TopologyBuilder, write_lfts};
+use pioneer_fabric::failures::{Failures, PartKind};
+use pioneer_fabric::{
+    End, Engine, LftError, RouteOptions, Routes, SwitchId, TopologyBuilder, write_lfts,
+};
 use pioneer_protocol::{HostId, PortId};
 
 use crate::fabrics::{Sketch, builtin, judge, report, routes, walk};
+use crate::files::read_saved;
 
 #[test]
 fn shortest_paths_loop_on_a_ring_of_five_but_not_of_three() {
@@ -166,4 +170,60 @@ fn routes_that_change_class_are_not_written_as_tables() {
     let (ring, mut text) = (builtin("ring:5"), Vec::new());
     let result = write_lfts(&ring, &routes(&ring, Engine::Torus, 8), &mut text);
     assert!(matches!(result, Err(LftError::Classes(2))) && text.is_empty());
+}
+
+#[test]
+fn exported_tables_have_no_loop_on_any_lid_of_any_fabric() {
+    for seed in 0..200 {
+        let mut topology = Sketch::random(&mut fastrand::Rng::with_seed(seed)).build();
+        topology.set_lmc(seed as u8 % 3);
+        let routes = Routes::for_tables(&topology, &RouteOptions::default(), &mut |_| {}).unwrap();
+        let mut text = Vec::new();
+        write_lfts(&topology, &routes, &mut text).unwrap();
+        let read = read_saved(&[("f", &text)], |path| {
+            pioneer_fabric::files::read_tables(path, &topology, &mut |_| {})
+        });
+        let read = report(&topology, &read.unwrap());
+        assert!(
+            !read.credit_loop && read.switch_cycle.is_none(),
+            "seed {seed}: {read}"
+        );
+        assert_eq!(
+            read.unreachable_pairs,
+            judge(&topology, &routes).unreachable_pairs,
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn the_hosts_that_each_failure_cuts_off_are_those_that_a_check_finds() {
+    for seed in 0..60 {
+        let topology = Sketch::random(&mut fastrand::Rng::with_seed(seed)).build();
+        let routes = routes(&topology, Engine::UpDown, 1);
+        if report(&topology, &routes).hosts_cut_off > 0 {
+            continue;
+        }
+        let all = Failures::new(
+            &topology,
+            &RouteOptions::new(Engine::UpDown, 1),
+            &mut |_| {},
+        )
+        .unwrap();
+        for failure in all
+            .failures
+            .iter()
+            .filter(|failure| failure.kind != PartKind::HostCable)
+        {
+            let down = topology.cables_of_part(&failure.fails).unwrap();
+            let kept = routes.clone().without(&topology, &down);
+            let cut_off = report(&topology, &kept).hosts_cut_off as u64;
+            assert_eq!(
+                failure.hosts_cut_off, cut_off,
+                "seed {seed}: {}",
+                failure.fails
+            );
+            judge(&topology, &kept);
+        }
+    }
 }

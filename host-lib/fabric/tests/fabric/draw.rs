@@ -3,7 +3,7 @@
 use pioneer_fabric::{Drawing, End, Engine, Topology, TopologyBuilder};
 use pioneer_protocol::PortId;
 
-use crate::fabrics::{builtin, report, routes};
+use crate::fabrics::{Sketch, builtin, report, routes};
 use crate::files::clean;
 
 fn routed(topology: &Topology, engine: Engine) -> Drawing<'_> {
@@ -132,4 +132,78 @@ fn names_are_escaped() {
             .to_string()
             .contains(r#"label="<\"7\"&>""#)
     );
+}
+
+#[test]
+fn leaves_with_no_hosts_are_in_the_bottom_row() {
+    let whole = Sketch::of("fattree:4x3");
+    let leaves: Vec<_> = (0..whole.hosts.len())
+        .filter(|&switch| whole.hosts[switch] > 0)
+        .collect();
+    // One leaf, and then a whole pod.
+    for empty in [1, 2] {
+        let mut sketch = whole.clone();
+        leaves[..empty]
+            .iter()
+            .for_each(|&leaf| sketch.hosts[leaf] = 0);
+        let boxes = boxes(&Drawing::new(&sketch.build()).svg().to_string());
+        let bottom = boxes.iter().map(|([_, y], _)| *y).fold(f64::MIN, f64::max);
+        let lowest: Vec<_> = (0..boxes.len())
+            .filter(|&switch| boxes[switch].0[1] == bottom)
+            .collect();
+        assert_eq!(lowest, leaves);
+    }
+}
+
+/// The labels in a picture of a tree of 180 switches, whose names `name` gives by their numbers.
+fn labels(every_switch: bool, name: impl Fn(usize) -> String) -> Vec<String> {
+    let (tree, mut builder) = (builtin("fattree:12x3"), TopologyBuilder::new());
+    for number in 0..tree.switches().len() {
+        let switch = builder.add_switch(name(number));
+        builder.set_guid(switch, 0xaa00_0000 + number as u64);
+    }
+    tree.adapters()
+        .iter()
+        .for_each(|host| _ = builder.add_adapter(host.name()));
+    for [a, b] in tree.cables().iter().map(|cable| cable.ends()) {
+        builder.connect(a, b, None).unwrap();
+    }
+    let dot = Drawing::new(&builder.build())
+        .every_switch(every_switch)
+        .graphviz()
+        .to_string();
+    let label = |line: &str| {
+        Some(
+            line.split_once(" [label=\"")?
+                .1
+                .split(['\\', '"'])
+                .next()?
+                .to_owned(),
+        )
+    };
+    dot.lines().filter_map(label).collect()
+}
+
+#[test]
+fn labels_differ_and_ranges_run_forwards() {
+    let unnamed = labels(true, |_| "Quantum Mellanox Technologies".to_owned());
+    assert_eq!(unnamed[..2], ["Quantum …000000", "Quantum …000001"]);
+    let backwards = labels(false, |number| format!("sw{}", 180 - number));
+    assert!(
+        backwards.contains(&"sw1 … sw36".to_owned()),
+        "{backwards:?}"
+    );
+}
+
+#[test]
+fn a_core_above_spines_that_overlap_is_not_taken_for_an_empty_leaf() {
+    let cables =
+        (0..6).flat_map(|leaf| [(leaf, 6 + leaf), (leaf, 6 + (leaf + 1) % 6), (6 + leaf, 12)]);
+    let hosts = [[2; 6].as_slice(), &[0; 7]].concat();
+    let boxes = boxes(
+        &Drawing::new(&Sketch::new(&hosts, &cables.collect::<Vec<_>>()).build())
+            .svg()
+            .to_string(),
+    );
+    assert!(boxes[12].0[1] < boxes[6].0[1] && boxes[6].0[1] < boxes[0].0[1]);
 }

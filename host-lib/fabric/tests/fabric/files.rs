@@ -4,12 +4,18 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use pioneer_fabric::files::{LoadOptions, load, to_toml};
-use pioneer_fabric::{End, Topology};
+use pioneer_fabric::{End, FindingKind, Routes, Topology};
 
-const TOPOLOGIES: [&str; 6] = [
+use crate::fabrics::report;
+
+const TOPOLOGIES: [&str; 10] = [
     "lab.txt",
     "lab-ports.txt",
     "lab-subnet.lst",
+    "lab-linkinfo.txt",
+    "lab-linkinfo-lines.txt",
+    "lab.net_dump",
+    "lab.db_csv",
     "pair.net",
     "towers.topo",
     "version-1.toml",
@@ -67,8 +73,11 @@ fn cabling(topology: &Topology) -> Vec<String> {
 }
 
 #[test]
-fn three_dumps_of_one_fabric_agree() {
-    for name in ["lab.txt", "lab-ports.txt", "lab-subnet.lst"] {
+fn every_dump_of_one_fabric_agrees() {
+    for name in TOPOLOGIES
+        .into_iter()
+        .filter(|name| name.starts_with("lab"))
+    {
         let lab = clean(name);
         assert_eq!(
             cabling(&lab),
@@ -91,7 +100,17 @@ fn three_dumps_of_one_fabric_agree() {
         let hosts: Vec<_> = lab
             .hosts()
             .iter()
-            .map(|host| host.guid.zip(host.lid).unwrap())
+            // A `net_dump` has no port GUIDs.
+            .map(|host| {
+                let from_node = lab
+                    .node(host.adapter)
+                    .guid()
+                    .filter(|_| name.ends_with("net_dump"));
+                let guid = host
+                    .guid
+                    .or(from_node.map(|guid| guid + u64::from(host.adapter_port.0)));
+                guid.zip(host.lid).unwrap()
+            })
             .collect();
         assert_eq!(
             hosts,
@@ -133,6 +152,54 @@ fn an_ibsim_net_has_its_widths() {
             "left:3 right:3 12xSDR"
         ]
     );
+}
+
+#[test]
+fn a_wide_router_in_a_subnet_list_is_no_switch() {
+    let list = fixture("lab-subnet.lst").replace("CA Ports:02", "Rt Ports:08");
+    assert_ne!(list, fixture("lab-subnet.lst"));
+    let toml = to_toml(&load_saved(list).unwrap());
+    assert!(
+        toml.contains(r#""twin HCA-1" = { kind = "router" }"#),
+        "{toml}"
+    );
+}
+
+#[test]
+fn a_link_that_is_not_active_is_found_in_every_format_that_says_so() {
+    for (name, active, inactive) in [
+        ("lab-subnet.lst", "LOG=ACT", "LOG=INI"),
+        ("lab-linkinfo.txt", "Active/", "Initialize/"),
+        (
+            "lab-linkinfo-lines.txt",
+            "Down/ Polling",
+            "Initialize/ LinkUp",
+        ),
+        ("lab.net_dump", "ACT ", "INI "),
+        ("lab.db_csv", ",5,4", ",5,2"),
+    ] {
+        let read = load_saved(fixture(name).replacen(active, inactive, 1)).unwrap();
+        for lab in [load_saved(to_toml(&read)).unwrap(), read] {
+            let health = report(&lab, &Routes::empty(&lab)).health;
+            let found: Vec<_> = health
+                .iter()
+                .filter(|finding| finding.kind == FindingKind::LinkState)
+                .collect();
+            assert!(
+                found.len() == 1 && found[0].message.contains("1 link in the state initialize"),
+                "{name}: {found:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn our_format_may_be_spelled_in_any_way_that_toml_allows() {
+    let plain = "version = 1\nswitches = ['s']\nhosts = ['h']\ncables = [['s:1', 'h']]\n\
+                 [guids]\ns = '0x10'\n[ports]\nh = { lid = 17, lmc = 1 }";
+    let other = "cables = [ # one\n[\n\"s:\\u0031\", \'\'\'h\'\'\',],]\nguids = { 's' = '0x10' }\n\
+                 hosts = ['h']\nversion = 1\n\"switches\" = ['s']\n[ports.h]\nlid = 0x1_1\nlmc = +1";
+    assert_eq!(load_saved(other), Ok(load_saved(plain).unwrap()));
 }
 
 #[test]
@@ -182,6 +249,14 @@ fn what_we_write_reads_back() {
     let torus = load("torus:3x2", &LoadOptions::default()).unwrap();
     for topology in [clean("version-1.toml"), clean("towers.topo"), torus] {
         assert_eq!(load_saved(to_toml(&topology)), Ok(topology));
+    }
+    for name in TOPOLOGIES
+        .into_iter()
+        .filter(|name| name.starts_with("lab"))
+    {
+        let once = load_saved(to_toml(&clean(name))).unwrap();
+        assert_eq!(once.hosts(), clean(name).hosts(), "{name}");
+        assert_eq!(load_saved(to_toml(&once)), Ok(once), "{name}");
     }
     let lab = load_saved(to_toml(&clean("lab.txt"))).unwrap();
     let names: Vec<_> = lab
@@ -274,7 +349,7 @@ fn files_as_people_save_them_give_the_clean_result() {
 fn a_terminals_noise_is_skipped_around_and_inside_a_dump() {
     for name in TOPOLOGIES
         .into_iter()
-        .filter(|name| !name.ends_with(".toml"))
+        .filter(|name| !name.ends_with(".toml") && !name.ends_with("csv"))
     {
         let inside = fixture(name).replace('\n', &format!("\n{NOISE}"));
         let noisy = format!("Welcome back\n{NOISE}{inside}Connection closed\n");
@@ -286,7 +361,7 @@ fn a_terminals_noise_is_skipped_around_and_inside_a_dump() {
 
 #[test]
 fn a_dump_cut_off_anywhere_is_refused_or_still_whole() {
-    for name in ["lab.txt", "lab-ports.txt", "pair.net"] {
+    for name in ["lab.txt", "lab-ports.txt", "lab.db_csv", "pair.net"] {
         let (text, whole) = (fixture(name), cabling(&clean(name)));
         for length in (0..text.len()).step_by(5) {
             match load_saved(&text[..length]) {
@@ -378,6 +453,42 @@ fn broken_files_get_the_line_and_the_cause() {
         (
             edit("version-1.toml", "rate", "rat"),
             "f:3: unknown field `rat`",
+        ),
+        (
+            fixture("version-1.toml") + "left = '0x11'",
+            "f:21: duplicate key `guids.left`",
+        ),
+        (
+            fixture("version-1.toml") + "[ports]\na.lid = 70000",
+            "f:22: expected a number from 0 to 65535",
+        ),
+        (
+            fixture("version-1.toml") + "[ports]\na = { lud = 7 }",
+            "f:22: unknown field `lud`",
+        ),
+        (
+            edit("version-1.toml", "\"8GFC\"", "[8]"),
+            "f:3: `rate` has the wrong form",
+        ),
+        (
+            cut("lab-linkinfo.txt", "Switch: 0x0000000000000200"),
+            "f:5: this link is missing",
+        ),
+        (
+            cut("lab.net_dump", "\n\"MF0;west"),
+            "f:8: this link leads to port 1/3/1 of",
+        ),
+        (
+            cut("lab-linkinfo-lines.txt", " #1"),
+            "f:2: the line is cut off",
+        ),
+        (
+            cut("lab.db_csv", "START_LINKS"),
+            "f: the file has no table LINKS",
+        ),
+        (
+            edit("lab.db_csv", "NodeType", "Type"),
+            "f:4: expected the column NodeType",
         ),
         (
             edit("version-1.toml", "4xQDR", "fast"),

@@ -118,10 +118,6 @@ fn broken_tables_get_the_line_and_the_cause() {
         ),
         (cut("lab.fdbs", "003"), "f:5: the line is cut off"),
         (
-            fixture("lab.fdbs").replace("200", "300"),
-            "f:11: the topology has no switch 0x0000000000000300",
-        ),
-        (
             fixture("lab.fdbs").repeat(2),
             "f:21: \"MF0;east:SW/U1\" has two tables (first on line 1)",
         ),
@@ -151,6 +147,8 @@ fn roots_are_guids_of_switches_or_of_their_adapters_or_names() {
         "0x200 # west\n",
         "0000000000000200\n",
         "0xa31\n",
+        "lid:2\n",
+        "west\n",
         "MF0;west:SW/U1\n",
     ] {
         for (change, bytes) in as_people_save(text) {
@@ -170,6 +168,19 @@ fn roots_are_guids_of_switches_or_of_their_adapters_or_names() {
             .unwrap_err()
             .starts_with("f: no roots found")
     );
+}
+
+#[test]
+fn a_roots_name_may_hold_a_hash() {
+    let text = fixture("lab.txt").replace("MF0;west:SW/U1", "Vendor 4036 # rack-A");
+    let lab = read_saved(&[("f", text.as_bytes())], |path| {
+        load(path, &LoadOptions::default())
+    })
+    .unwrap();
+    for line in ["Vendor 4036 # rack-A", "Vendor 4036 # rack-A # the top"] {
+        let roots = read_saved(&[("f", line.as_bytes())], |path| read_roots(path, &lab));
+        assert_eq!(roots, Ok(vec![SwitchId(1)]));
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use crate::BuiltinError;
+use crate::{BuiltinError, printable};
 
 /// Why a file cannot be used. It prints as `file:line: cause`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -11,13 +11,18 @@ use crate::BuiltinError;
 pub struct Error(String);
 
 impl Error {
+    /// A cause quotes the file, which may hold anything.
+    fn new(message: &str) -> Self {
+        Self(printable(message).to_string())
+    }
+
     #[doc(hidden)]
     pub fn in_file(path: &Path, cause: impl Display) -> Self {
-        Self(format!("{}: {cause}", path.display()))
+        Self::new(&format!("{}: {cause}", path.display()))
     }
 
     pub(super) fn at(path: &Path, line: usize, cause: impl Display) -> Self {
-        Self(format!("{}:{line}: {cause}", path.display()))
+        Self::new(&format!("{}:{line}: {cause}", path.display()))
     }
 }
 

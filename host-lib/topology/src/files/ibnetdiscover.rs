@@ -15,10 +15,11 @@ use std::mem;
 use pioneer_protocol::{LinkRate, PortId};
 
 use super::error::Error;
-use super::netlist::{Kind, Netlist};
+use super::links::width_of_mask;
+use super::netlist::{Kind, Netlist, limit_nodes, limit_ports};
 use super::scan::{self, Scanner};
 use super::text::{Line, Text};
-use crate::{End, Topology};
+use crate::{Address, End, PortState, Role, Topology};
 
 /// A node's header line, and the lines of its ports.
 struct Record<'a> {
@@ -28,7 +29,7 @@ struct Record<'a> {
     /// What other records call it.
     id: &'a str,
     name: &'a str,
-    lid: Option<u16>,
+    address: Address,
     preamble: Preamble,
     ports: Vec<PortLine<'a>>,
 }
@@ -38,6 +39,7 @@ struct Record<'a> {
 struct Preamble {
     guid: Option<u64>,
     system_guid: Option<u64>,
+    device: Option<u16>,
 }
 
 struct PortLine<'a> {
@@ -46,15 +48,20 @@ struct PortLine<'a> {
     far_id: &'a str,
     far: LinkEnd,
     rate: Option<LinkRate>,
-    /// The rate from ibsim's `w=` and `s=`.
-    simulated_rate: Option<LinkRate>,
+    enabled: Enabled,
+}
+
+/// ibsim's `w=` and `s=`: bit masks of the widths and the speeds that a port may use.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Enabled {
+    widths: Option<u8>,
+    speeds: Option<u8>,
 }
 
 #[derive(Clone, Copy)]
 struct LinkEnd {
     port: u8,
-    guid: Option<u64>,
-    lid: Option<u16>,
+    address: Address,
 }
 
 pub(super) fn recognises(line: &str) -> bool {
@@ -75,21 +82,17 @@ pub(super) fn read(text: &Text) -> Result<Topology, Error> {
         }
         let guid_in_id = record.id.get(2..).filter(|digits| digits.len() == 16);
         if let Some(guid) = guid_in_id.and_then(scan::guid).or(record.preamble.guid) {
-            netlist.set_guid(node, guid);
+            netlist.builder.set_guid(node, guid);
         }
+        netlist.set_system_guid(node, record.preamble.system_guid);
         if record.kind == Kind::Switch {
-            netlist.set_address(End::new(node, PortId(0)), None, record.lid);
-            if let Some(system) = record.preamble.system_guid.filter(|&guid| guid != 0) {
-                netlist.set_chassis(node, &format!("{system:#018x}"));
-            }
+            netlist.set_address(End::new(node, PortId(0)), record.address);
+        } else if record.preamble.device == Some(super::AGGREGATION_DEVICE) {
+            netlist.builder.set_role(node, Role::AggregationNode);
         }
     }
 
-    // Once one link of an ibsim net has a rate, the rest must have ibsim's default to compare with.
-    let all_ports = || records.iter().flat_map(|record| &record.ports);
-    let has_simulated_rates = all_ports().any(|port| port.simulated_rate.is_some());
-    let default_rate = LinkRate::new("SDR", 4).ok().filter(|_| has_simulated_rates);
-    let mut cables = Vec::new();
+    let (mut cables, mut enabled) = (Vec::new(), HashMap::new());
     for record in &records {
         for port in &record.ports {
             let far = nodes.get(port.far_id).ok_or_else(|| {
@@ -103,18 +106,27 @@ pub(super) fn read(text: &Text) -> Result<Topology, Error> {
                     .check_port(link_end.port)
                     .map_err(|cause| port.line.error(cause))?;
                 let end = End::new(node, PortId(link_end.port));
-                if record.kind == Kind::Adapter {
-                    netlist.set_address(end, link_end.guid, link_end.lid);
+                if record.kind != Kind::Switch {
+                    netlist.set_address(end, link_end.address);
                 }
                 Ok::<_, Error>(end)
             };
             let ends = [end(nodes[record.id], port.near)?, end(*far, port.far)?];
-            netlist.connect(port.line.number, ends, port.rate.or(port.simulated_rate))?;
-            cables.push((port.line.number, ends));
+            netlist.report(port.line.number, ends, port.rate, PortState::Active)?;
+            if port.rate.is_none() {
+                cables.push(ends);
+                enabled.extend(
+                    (port.enabled != Enabled::default()).then_some((ends[0], port.enabled)),
+                );
+            }
         }
     }
-    for (line, ends) in cables {
-        netlist.connect(line, ends, default_rate)?;
+    // Once one link of an ibsim net has a rate, the rest must have ibsim's default to compare with.
+    for ends in cables.into_iter().filter(|_| !enabled.is_empty()) {
+        let [near, far] = ends.map(|end| enabled.get(&end).copied().unwrap_or_default());
+        if let Some(rate) = near.rate_with(far) {
+            netlist.builder.report_rate(ends[0], rate);
+        }
     }
     check_last_record(&records)?;
     Ok(netlist.finish())
@@ -156,13 +168,16 @@ impl Record<'_> {
 
 fn parse(text: &Text) -> Result<Vec<Record<'_>>, Error> {
     let mut records: Vec<Record<'_>> = Vec::new();
-    let mut preamble = Preamble::default();
+    let (mut preamble, mut ports) = (Preamble::default(), 0);
     for line in text.lines() {
         if let Some((kind, scanner)) = header_start(line.text) {
             let record = header(line, kind, scanner, mem::take(&mut preamble));
             records.push(record.ok_or_else(|| damaged(line, "Switch 36 \"name\""))?);
+            limit_nodes(records.len(), line)?;
         } else if is_port_line(line.text) {
             let port = port_line(line).ok_or_else(|| damaged(line, "[1] \"name\"[2]"))?;
+            ports += 1;
+            limit_ports(ports, line)?;
             let orphan = "a port comes before any node; is the start of the file missing?";
             records
                 .last_mut()
@@ -172,6 +187,7 @@ fn parse(text: &Text) -> Result<Vec<Record<'_>>, Error> {
         } else if let Some((key, value)) = line.text.split_once('=') {
             let guid = Scanner::new(value).hex();
             match key.trim() {
+                "devid" => preamble.device = Scanner::new(value).hex(),
                 "sysimgguid" => preamble.system_guid = guid,
                 "switchguid" | "caguid" | "hcaguid" | "rtguid" => preamble.guid = guid,
                 _ => {}
@@ -192,8 +208,10 @@ fn header_start(line: &str) -> Option<(Kind, Scanner<'_>)> {
     let mut scanner = Scanner::new(line);
     let kind = if scanner.eat("Switch") {
         Kind::Switch
+    } else if scanner.eat("Rt") {
+        Kind::Router
     } else {
-        ["Ca", "Hca", "Rt"]
+        ["Ca", "Hca"]
             .iter()
             .any(|word| scanner.eat(word))
             .then_some(Kind::Adapter)?
@@ -216,14 +234,21 @@ fn header<'a>(
             .filter(|name| !name.is_empty())
             .unwrap_or(id);
     }
-    let lid = scanner.after("lid ").and_then(|mut rest| rest.decimal());
+    let address = Address {
+        guid: None,
+        lid: scanner.after("lid ").and_then(|mut rest| rest.decimal()),
+        lmc: scanner
+            .after("lmc ")
+            .and_then(|mut rest| rest.decimal())
+            .unwrap_or(0),
+    };
     Some(Record {
         line,
         kind,
         port_count,
         id,
         name,
-        lid,
+        address,
         preamble,
         ports: Vec::new(),
     })
@@ -263,8 +288,10 @@ fn link_end(scanner: &mut Scanner<'_>) -> Option<LinkEnd> {
     let guid = scanner.enclosed("(", ")").and_then(scan::guid);
     Some(LinkEnd {
         port,
-        guid,
-        lid: None,
+        address: Address {
+            guid,
+            ..Address::default()
+        },
     })
 }
 
@@ -275,16 +302,16 @@ fn port_line(line: Line<'_>) -> Option<PortLine<'_>> {
     let mut far = link_end(&mut scanner)?;
     let options = scanner.until("#").unwrap_or(scanner.rest());
     if scanner.eat("lid") {
-        near.lid = scanner.decimal();
+        near.address.lid = scanner.decimal();
         if scanner.eat("lmc") {
-            scanner.decimal::<u8>();
+            near.address.lmc = scanner.decimal().unwrap_or(0);
         }
     }
     if scanner.rest().starts_with('"') {
         description(&mut scanner)?;
     }
     if scanner.eat("lid") {
-        far.lid = scanner.decimal();
+        far.address.lid = scanner.decimal();
     }
     let mut words = scanner.rest().split_whitespace();
     let rate = words
@@ -296,17 +323,31 @@ fn port_line(line: Line<'_>) -> Option<PortLine<'_>> {
         far_id,
         far,
         rate,
-        simulated_rate: simulated_rate(options),
+        enabled: Enabled::parse(options),
     })
 }
 
-fn simulated_rate(options: &str) -> Option<LinkRate> {
-    let option = |key| Scanner::new(options).after(key)?.decimal::<u8>();
-    let speed = match (option("s="), option("w=")) {
-        (None, None) => return None,
-        (Some(4..), _) => "QDR",
-        (Some(2..), _) => "DDR",
-        _ => "SDR",
-    };
-    LinkRate::new(speed, option("w=").unwrap_or(4)).ok()
+impl Enabled {
+    fn parse(options: &str) -> Self {
+        let option = |key| Scanner::new(options).after(key)?.decimal();
+        Self {
+            widths: option("w="),
+            speeds: option("s="),
+        }
+    }
+
+    /// The best that both ends allow. If they allow nothing in common, this end's own best.
+    fn rate_with(self, far: Self) -> Option<LinkRate> {
+        let common = |near: Option<u8>, far: Option<u8>| {
+            let both = near.zip(far).map(|(near, far)| near & far);
+            both.filter(|&mask| mask != 0).or(near).or(far)
+        };
+        let speed = match common(self.speeds, far.speeds) {
+            Some(4..) => "QDR",
+            Some(2..) => "DDR",
+            _ => "SDR",
+        };
+        let width = common(self.widths, far.widths).map_or(Some(4), width_of_mask)?;
+        LinkRate::new(speed, width).ok()
+    }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::error::Error;
 use super::text::Text;
-use super::{ibdm, ibnetdiscover, link_list, toml};
+use super::{db_csv, ibdm, iblinkinfo, ibnetdiscover, link_list, net_dump, toml};
 use crate::{Builtin, BuiltinError, Topology};
 
 /// What [`load`] needs beyond a topology's name.
@@ -67,6 +67,12 @@ fn read(text: &Text, options: &LoadOptions) -> Result<Topology, Error> {
             return ibnetdiscover::read(text);
         } else if let Some(list) = link_list::Format::of(line.text) {
             return link_list::read(text, list);
+        } else if iblinkinfo::recognises(line.text) {
+            return iblinkinfo::read(text);
+        } else if net_dump::recognises(line.text) {
+            return net_dump::read(text);
+        } else if db_csv::recognises(line.text) {
+            return db_csv::read(text);
         } else if ibdm::recognises(line.text) {
             return ibdm::read(text, &options.ibnl_dirs);
         } else if toml::recognises(line.text) {
@@ -78,8 +84,9 @@ fn read(text: &Text, options: &LoadOptions) -> Result<Topology, Error> {
     Err(text.error(match text.lines().next() {
         None => "the file is empty",
         Some(_) => {
-            "no topology found: expected ibnetdiscover output, an ibsim net, an IBDM .topo file, \
-             OpenSM's subnet.lst or Pioneer's TOML"
+            "no topology found: expected the output of ibnetdiscover or iblinkinfo, ibdiagnet2's \
+             net_dump or db_csv, an ibsim net, an IBDM .topo file, OpenSM's subnet.lst or \
+             Pioneer's TOML"
         }
     }))
 }

@@ -10,7 +10,8 @@ impl<'a> Scanner<'a> {
     }
 
     pub(super) fn rest(self) -> &'a str {
-        self.0.trim()
+        // Cleaning has left no other kind of space.
+        self.0.trim_ascii()
     }
 
     /// Consumes `literal`, in any case.
@@ -26,7 +27,11 @@ impl<'a> Scanner<'a> {
 
     /// Consumes everything up to the end of the next `literal`, and returns what came before it.
     pub(super) fn until(&mut self, literal: &str) -> Option<&'a str> {
-        let (before, rest) = self.0.split_once(literal)?;
+        // Preparing a search for a string costs more than a line takes to search for a character.
+        let (before, rest) = match *literal.as_bytes() {
+            [only] => self.0.split_once(char::from(only))?,
+            _ => self.0.split_once(literal)?,
+        };
         self.0 = rest;
         Some(before)
     }

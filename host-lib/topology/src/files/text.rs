@@ -12,6 +12,9 @@ use super::error::Error;
 /// The limit on a file that is read whole. A full InfiniBand subnet dumps to about 30 MiB.
 const MAX_TEXT_BYTES: u64 = 256 << 20;
 
+/// How the InfiniBand tools start a warning.
+const WARNING: &str = "ibwarn: [";
+
 /// A line without its surrounding space, and where it came from.
 #[derive(Clone, Copy)]
 pub(super) struct Line<'a> {
@@ -44,8 +47,12 @@ pub(super) struct Text {
 
 impl Text {
     pub(super) fn read(path: &Path) -> Result<Self, Error> {
+        Self::read_at_most(path, MAX_TEXT_BYTES)
+    }
+
+    pub(super) fn read_at_most(path: &Path, limit: u64) -> Result<Self, Error> {
         let mut cleaner = Cleaner::default();
-        for_each_line(path, MAX_TEXT_BYTES, |line| {
+        for_each_line(path, limit, |line| {
             cleaner.push(line.text);
             Ok(())
         })?;
@@ -94,6 +101,16 @@ pub fn clean(text: &str) -> String {
     cleaner.finish()
 }
 
+/// Whether `character`, where it follows `before` in a line, reads back as it was written.
+pub(super) fn survives_cleaning(before: &str, character: char) -> bool {
+    let mut buffer = [0; 4];
+    let alone = &*character.encode_utf8(&mut buffer);
+    as_displayed(alone) == alone
+        && !WARNING
+            .strip_suffix(character)
+            .is_some_and(|start| before.ends_with(start))
+}
+
 /// Joins lines, and leaves out the ones that are no part of the file.
 #[derive(Default)]
 struct Cleaner {
@@ -105,7 +122,7 @@ struct Cleaner {
 impl Cleaner {
     fn push(&mut self, line: &str) {
         // A tool's warning can land in the middle of a line of its own output.
-        match line.find("ibwarn: [") {
+        match line.find(WARNING) {
             Some(warning) => self.interrupted.push_str(&line[..warning]),
             // A Markdown fence, around a file that was copied from a ticket.
             None if line.starts_with("```") => {}

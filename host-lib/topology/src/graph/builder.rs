@@ -2,7 +2,10 @@
 
 use pioneer_protocol::{LinkRate, PortId};
 
-use super::{AdapterId, Cable, CableId, End, Host, Node, NodeId, Port, SwitchId, Topology};
+use super::{
+    AdapterId, Address, Cable, CableId, End, Host, Node, NodeId, Port, PortState, Role, SwitchId,
+    Topology, rate_rank,
+};
 
 /// Why a cable cannot be added.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -67,19 +70,37 @@ impl TopologyBuilder {
         self.node_mut(node.into()).address.guid = (guid != 0).then_some(guid);
     }
 
-    /// Sets the GUID of an adapter's port. Zero means none.
-    pub(crate) fn set_port_guid(&mut self, adapter: AdapterId, port: PortId, guid: u64) {
-        self.port_mut(End::new(adapter, port)).address.guid = (guid != 0).then_some(guid);
+    /// A switch has one address for all its ports, and an adapter has one for each.
+    pub(crate) fn set_address(&mut self, end: End, address: Address) {
+        match end.node {
+            NodeId::Switch(_) => self.node_mut(end.node).address.update(address),
+            NodeId::Adapter(_) => self.port_mut(end).address.update(address),
+        }
     }
 
-    /// Sets a switch's LID. Zero means none.
-    pub(crate) fn set_lid(&mut self, switch: SwitchId, lid: u16) {
-        self.node_mut(switch.into()).address.lid = (lid != 0).then_some(lid);
+    pub(crate) fn set_role(&mut self, node: NodeId, role: Role) {
+        self.node_mut(node).role = role;
     }
 
-    /// Sets the base LID of an adapter's port. Zero means none.
-    pub(crate) fn set_port_lid(&mut self, adapter: AdapterId, port: PortId, lid: u16) {
-        self.port_mut(End::new(adapter, port)).address.lid = (lid != 0).then_some(lid);
+    pub(crate) fn set_state(&mut self, end: End, state: PortState) {
+        self.port_mut(end).state = state;
+    }
+
+    pub(crate) fn is_cabled(&self, end: End) -> bool {
+        self.topology.cable_at(end).is_some()
+    }
+
+    /// Takes the rate that one end of a cable reports. The cable runs at the slower of the two.
+    pub(crate) fn report_rate(&mut self, end: End, rate: LinkRate) {
+        let Some((cable, far)) = self.topology.cable_at(end).zip(self.topology.peer(end)) else {
+            return;
+        };
+        let known = self.topology.cables[cable.index()].rate.get_or_insert(rate);
+        if rate_rank(rate) < rate_rank(*known) {
+            self.port_mut(far).own_rate = Some(std::mem::replace(known, rate));
+        } else if rate != *known {
+            self.port_mut(end).own_rate = Some(rate);
+        }
     }
 
     /// Puts a node in the chassis called `chassis`.
@@ -142,8 +163,9 @@ impl TopologyBuilder {
                     port: adapter_port,
                 }) = topology.peer(End::new(switch, port))
                 {
-                    let address = topology.node(adapter).ports[adapter_port.index()].address;
-                    let (guid, lid) = (address.guid, address.lid);
+                    let own = topology.node(adapter).port(adapter_port);
+                    let address = own.map(|port| port.address).unwrap_or_default();
+                    let (guid, lid) = (address.guid, address.lid.filter(|&lid| lid != 0));
                     hosts.push(Host {
                         adapter,
                         adapter_port,
@@ -169,11 +191,12 @@ impl TopologyBuilder {
     }
 
     fn port_mut(&mut self, end: End) -> &mut Port {
-        let ports = &mut self.node_mut(end.node).ports;
-        if ports.len() <= end.port.index() {
-            ports.resize(end.port.index() + 1, Port::default());
-        }
-        &mut ports[end.port.index()]
+        let node = self.node_mut(end.node);
+        let place = node.place_of(end.port).unwrap_or_else(|place| {
+            node.ports.insert(place, Port::new(end.port));
+            place
+        });
+        &mut node.ports[place]
     }
 }
 

@@ -1,17 +1,30 @@
 //! What is cabled to what: switches, adapters, cables, and the hosts that follow from them.
 
 mod builder;
+mod description;
 mod names;
+mod planes;
+mod port;
 
 use std::fmt;
 
 use pioneer_protocol::{HostId, LinkRate, PortId};
 
-pub use builder::{BuildError, TopologyBuilder};
+pub use self::builder::{BuildError, TopologyBuilder};
+pub use self::description::Role;
+pub(crate) use self::names::Key;
+pub use self::planes::Planes;
+pub use self::port::{Address, MAX_LMC, MAX_UNICAST_LID, Port, PortState, rate_rank};
+use crate::printable;
 
 // Both have the "locally administered" bit, which no vendor's GUID has.
 const MADE_UP_SWITCH_GUIDS: u64 = 0x0200_0001_0000_0000;
 const MADE_UP_HOST_GUIDS: u64 = 0x0200_0002_0000_0000;
+
+/// Whether `guid` is one that [`Topology::switch_guid`] or [`Topology::host_guid`] makes up.
+pub fn is_made_up(guid: u64) -> bool {
+    [MADE_UP_SWITCH_GUIDS, MADE_UP_HOST_GUIDS].contains(&(guid & !0xffff_ffff))
+}
 
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident) => {
@@ -90,25 +103,14 @@ impl End {
     }
 }
 
-/// The InfiniBand addresses of a switch or of an adapter's port, as far as they are known.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Address {
-    guid: Option<u64>,
-    lid: Option<u16>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Port {
-    cable: Option<CableId>,
-    address: Address,
-}
-
 /// A switch or an adapter, as its topology describes it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     name: String,
     address: Address,
     chassis: Option<String>,
+    role: Role,
+    /// Only those in use, in rising order.
     ports: Vec<Port>,
 }
 
@@ -125,7 +127,7 @@ impl Node {
 
     /// The LID of a switch. Adapters have one for each port: see [`Host::lid`].
     pub fn lid(&self) -> Option<u16> {
-        self.address.lid
+        self.address.lid.filter(|&lid| lid != 0)
     }
 
     /// The name of the chassis that holds it.
@@ -135,13 +137,42 @@ impl Node {
 
     /// One more than its highest port in use: the size of a table indexed by port.
     pub fn port_span(&self) -> usize {
-        self.ports.len()
+        self.ports.last().map_or(0, |port| port.number.index() + 1)
     }
 
     /// Its cabled ports, in rising order.
     pub fn cables(&self) -> impl Iterator<Item = (PortId, CableId)> + '_ {
-        let numbered = self.ports.iter().zip(0..=u8::MAX);
-        numbered.filter_map(|(port, number)| Some((PortId(number), port.cable?)))
+        self.ports
+            .iter()
+            .filter_map(|port| Some((port.number, port.cable?)))
+    }
+
+    /// What it is for.
+    #[doc(hidden)]
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    /// A switch's addresses, or an adapter's node GUID.
+    #[doc(hidden)]
+    pub fn address(&self) -> Address {
+        self.address
+    }
+
+    /// Its ports that have a cable, an address or a link, in rising order.
+    #[doc(hidden)]
+    pub fn ports(&self) -> &[Port] {
+        &self.ports
+    }
+
+    /// One of those.
+    #[doc(hidden)]
+    pub fn port(&self, number: PortId) -> Option<&Port> {
+        Some(&self.ports[self.place_of(number).ok()?])
+    }
+
+    fn place_of(&self, number: PortId) -> Result<usize, usize> {
+        self.ports.binary_search_by_key(&number, |port| port.number)
     }
 }
 
@@ -158,7 +189,7 @@ impl Cable {
         self.ends
     }
 
-    /// Its speed and width, if known.
+    /// Its speed and width, if known. Where its two ends disagree, the slower.
     pub fn rate(&self) -> Option<LinkRate> {
         self.rate
     }
@@ -231,6 +262,13 @@ impl Topology {
         (0..self.hosts.len() as u32).map(HostId)
     }
 
+    /// The ids of the switches and then of the adapters.
+    #[doc(hidden)]
+    pub fn node_ids(&self) -> impl Iterator<Item = NodeId> + use<> {
+        let adapters = (0..self.adapters.len() as u32).map(|number| AdapterId(number).into());
+        self.switch_ids().map(NodeId::from).chain(adapters)
+    }
+
     /// A switch or an adapter.
     pub fn node(&self, node: impl Into<NodeId>) -> &Node {
         match node.into() {
@@ -249,6 +287,27 @@ impl Topology {
         &self.hosts[host.index()]
     }
 
+    /// The addresses of a host.
+    #[doc(hidden)]
+    pub fn host_address(&self, host: HostId) -> Address {
+        let host = self.host(host);
+        let port = self.node(host.adapter).port(host.adapter_port);
+        port.map(|port| port.address).unwrap_or_default()
+    }
+
+    /// Whether a host is a computer's, and not a router's or an aggregation node's.
+    #[doc(hidden)]
+    pub fn is_compute_host(&self, host: HostId) -> bool {
+        self.node(self.host(host).adapter).role == Role::Ordinary
+    }
+
+    /// Gives every adapter's port 2^`lmc` LIDs, as OpenSM's option does.
+    #[doc(hidden)]
+    pub fn set_lmc(&mut self, lmc: u8) {
+        let ports = self.adapters.iter_mut().flat_map(|node| &mut node.ports);
+        ports.for_each(|port| port.address.lmc = lmc.min(MAX_LMC));
+    }
+
     /// The hosts that are cabled to `switch`.
     pub fn hosts_on(&self, switch: SwitchId) -> impl ExactSizeIterator<Item = HostId> + use<> {
         (self.first_host[switch.index()]..self.first_host[switch.index() + 1]).map(HostId)
@@ -262,7 +321,7 @@ impl Topology {
 
     /// The cable on a port.
     pub fn cable_at(&self, end: End) -> Option<CableId> {
-        self.node(end.node).ports.get(end.port.index())?.cable
+        self.node(end.node).port(end.port)?.cable
     }
 
     /// The far end of the cable on a port.
@@ -312,7 +371,7 @@ impl Topology {
     pub fn describe(&self, node: impl Into<NodeId>) -> impl fmt::Display + '_ {
         let node = self.node(node);
         fmt::from_fn(move |f| {
-            write!(f, "\"{}\"", node.name)?;
+            write!(f, "\"{}\"", printable(&node.name))?;
             let all = self.switches.iter().chain(&self.adapters);
             match node.guid() {
                 Some(guid) if all.filter(|other| other.name == node.name).nth(1).is_some() => {

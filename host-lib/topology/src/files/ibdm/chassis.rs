@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::arrow::StatedRate;
 use super::ibnl::{Board, Design, Part};
 use crate::files::error::Error;
-use crate::files::netlist::Kind;
+use crate::files::netlist::{Kind, MAX_NAME_BYTES};
 use crate::files::text::Line;
 
 /// Boards that each hold several of the next grow exponentially, so the work is bounded. The
@@ -32,6 +32,8 @@ pub(super) struct Chassis<'a> {
     pub(super) nodes: Vec<(Kind, String)>,
     pub(super) cables: Vec<[Pin<'a>; 2]>,
     pub(super) panel: Connectors<'a>,
+    /// The parts and wires that it took.
+    pub(super) steps: usize,
 }
 
 impl<'a> Chassis<'a> {
@@ -50,7 +52,6 @@ impl<'a> Chassis<'a> {
             unused_modifiers: modifiers.clone(),
             asked_on: line,
             enclosing: Vec::new(),
-            steps: 0,
             chassis: Chassis::default(),
         };
         assembly.chassis.panel = assembly.board(assembly.boards[model], "")?;
@@ -67,7 +68,6 @@ struct Assembly<'a, 'b> {
     asked_on: Line<'b>,
     /// The boards that are being assembled, outermost first.
     enclosing: Vec<&'b Board<'a>>,
-    steps: usize,
     chassis: Chassis<'a>,
 }
 
@@ -129,10 +129,15 @@ impl<'a, 'b> Assembly<'a, 'b> {
     }
 
     fn part(&mut self, part: &Part<'a>, path: String) -> Result<Instance<'a>, Error> {
-        self.steps += 1 + part.wires.len();
-        if self.steps > MAX_STEPS || self.enclosing.len() > MAX_DEPTH {
+        self.chassis.steps += 1 + part.wires.len();
+        if self.chassis.steps > MAX_STEPS || self.enclosing.len() > MAX_DEPTH {
             return Err(part.line.error(format!(
                 "the chassis is over the limit of {MAX_STEPS} parts and wires, {MAX_DEPTH} boards deep"
+            )));
+        }
+        if path.len() > MAX_NAME_BYTES {
+            return Err(part.line.error(format!(
+                "a name is over the limit of {MAX_NAME_BYTES} bytes"
             )));
         }
         let design = match part.design {

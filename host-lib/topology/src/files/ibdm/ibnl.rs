@@ -19,6 +19,9 @@ use crate::files::error::Error;
 use crate::files::netlist::Kind;
 use crate::files::text::{Line, Text};
 
+/// The largest real one is under 1 MiB, and parsing takes 30 times the size.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
 /// Where packages of ibutils put a folder `ibdm<version>/ibnl`.
 const INSTALL_PREFIXES: [&str; 6] = [
     "/usr/lib",
@@ -148,7 +151,9 @@ impl Index {
             .flat_map(|folder| entries(folder))
             .filter(is_ibnl)
         {
-            match Text::read(&path).and_then(|text| Ok((models(&text)?, text))) {
+            match Text::read_at_most(&path, MAX_FILE_BYTES)
+                .and_then(|text| Ok((models(&text)?, text)))
+            {
                 Ok((models, text)) => {
                     for model in models {
                         index.by_model.entry(model).or_insert(index.files.len());

@@ -23,9 +23,12 @@ use self::arrow::{Arrow, StatedRate};
 use self::chassis::{Chassis, Modifiers, Pin};
 use self::ibnl::Library;
 use super::error::Error;
-use super::netlist::Netlist;
+use super::netlist::{Netlist, limit_nodes, limit_ports};
 use super::text::{Line, Text, uncommented};
 use crate::{End, NodeId, Topology};
+
+/// Each different `CFG:` list makes a chassis of its own, which is kept.
+const MAX_DESIGN_STEPS: usize = 5_000_000;
 
 /// A system, and the line that declares it or else first mentions it.
 struct System<'a> {
@@ -59,7 +62,7 @@ pub(super) fn read(text: &Text, ibnl_dirs: &[PathBuf]) -> Result<Topology, Error
 
     let mut netlist = Netlist::new(text);
     let mut designs = HashMap::new();
-    let mut installed = Vec::new();
+    let (mut installed, mut steps) = (Vec::new(), 0);
     for system in &plan.systems {
         let chassis = match designs.entry((system.model, &system.modifiers)) {
             Entry::Occupied(known) => Rc::clone(known.get()),
@@ -67,6 +70,12 @@ pub(super) fn read(text: &Text, ibnl_dirs: &[PathBuf]) -> Result<Topology, Error
                 let boards = library.boards(system.model, system.line)?;
                 let chassis =
                     Chassis::assemble(&boards, system.model, &system.modifiers, system.line)?;
+                steps += chassis.steps;
+                if steps > MAX_DESIGN_STEPS {
+                    return Err(system.line.error(format!(
+                        "the different chassis are over the limit of {MAX_DESIGN_STEPS} parts and wires in all"
+                    )));
+                }
                 Rc::clone(new.insert(Rc::new(chassis)))
             }
         };
@@ -114,7 +123,7 @@ fn install(
     let mut nodes = Vec::new();
     for (kind, path) in &chassis.nodes {
         let node = netlist.add(line, *kind, &format!("{}/{path}", system.name))?;
-        netlist.set_chassis(node, system.name);
+        netlist.builder.set_chassis(node, system.name);
         nodes.push(node);
     }
     for [near, far] in &chassis.cables {
@@ -158,6 +167,7 @@ fn parse<'a>(text: &'a Text, library: &Library) -> Result<Plan<'a>, Error> {
                     ends: [(near, from), (to[1], to[2])],
                     rate,
                 });
+                limit_ports(plan.cables.len(), line)?;
                 bare_at_end = None;
             }
             arrow if arrow.is_some() || starts_with_a_port(code) => {
@@ -224,6 +234,7 @@ impl<'a> Plan<'a> {
     /// A system may be cabled to before the line that configures it.
     fn mention(&mut self, system: System<'a>, library: &Library) -> Result<(), Error> {
         let Some(&index) = self.by_name.get(system.name) else {
+            limit_nodes(self.systems.len() + 1, system.line)?;
             self.by_name.insert(system.name, self.systems.len());
             self.systems.push(system);
             return Ok(());

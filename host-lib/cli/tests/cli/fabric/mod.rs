@@ -1,5 +1,12 @@
 //! `pioneer fabric`, as a fabric's owner runs it.
 
+mod dumps;
+mod exports;
+mod health;
+mod hostile;
+mod opensm;
+mod what_if;
+
 use std::fs;
 use std::path::Path;
 use std::process::{Output, Stdio};
@@ -87,11 +94,13 @@ fn what_route_writes_check_reads() {
     let folder = tempfile::tempdir().unwrap();
     let json = |line| json_in(folder.path(), line);
     let keys = "credit_loop unreachable_pairs max_paths_per_link mean_hops";
-    let (_, routed) = json("route torus:5x3 --lfts-out tables");
+    let export = |line| run_in(folder.path(), line).stdout;
+    let routed =
+        serde_json::from_slice(&export("route torus:5x3 --lfts-out tables --json")).unwrap();
     let (status, checked) = json("check torus:5x3 --lfts tables");
     assert_eq!((status, fields(&checked, keys)), (0, fields(&routed, keys)));
 
-    json("route torus:5x3 --torus-config-out conf");
+    export("route torus:5x3 --torus-config-out conf");
     let (status, checked) = json("check torus:5x3 --engine torus-2QoS --torus-config conf");
     assert_eq!((status, &checked["engine"]), (0, &json!("torus")));
 }
@@ -126,6 +135,18 @@ fn sim_exits_with_1_for_a_deadlock() {
 }
 
 #[test]
+fn sim_counts_retransmits_only_under_a_fault() {
+    let (_, outcome) = json("sim fattree:8x3");
+    assert!(
+        outcome["frames_turned_back"].as_u64() > Some(0),
+        "{outcome}"
+    );
+    assert_eq!(outcome["retransmits"], 0);
+    let (_, outcome) = json("sim fattree:8x3 --fault loss=0.01");
+    assert!(outcome["retransmits"].as_u64() > Some(0), "{outcome}");
+}
+
+#[test]
 fn draw_takes_its_format_from_the_file_name() {
     let folder = tempfile::tempdir().unwrap();
     let (status, svg) = text_in(folder.path(), "draw ring:5 --engine minhop");
@@ -157,6 +178,19 @@ fn bad_input_exits_with_2_and_leaves_files_as_they_were() {
             "route ring:5 --engine updown --lfts-out old --torus-config-out new",
             "needs the engine torus",
         ),
+        (
+            "route ring:5 --torus-config-out new",
+            "torus-2QoS cannot route",
+        ),
+        ("check ring:5 --without s9", "\"s9\" names no node"),
+        ("check ring:5 --without s0-s2", "no cable joins"),
+        (
+            "check ring:5 --without s0:9",
+            "port 9 of \"s0\" has no cable",
+        ),
+        ("check ring:5 --expect-rate fast", "expected a rate"),
+        ("failures ring:5 --lfts old", "use check --lfts"),
+        ("diff ring:5 old", "old:2: port 1"),
         ("route ring:5 --lfts-out no/such", "cannot write no/such"),
         ("route ring:5 --from h0 --to h5", "no host \"h5\""),
         (
