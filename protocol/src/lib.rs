@@ -17,6 +17,7 @@ pub mod management;
 pub mod nic;
 mod rate;
 mod route;
+pub mod service;
 mod time;
 pub mod token;
 mod uncompared;

@@ -9,6 +9,7 @@ use core::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
+use crate::service::{BoardQuery, BoardReply};
 use crate::token::Role;
 use crate::{Epoch, PortId};
 
@@ -68,6 +69,8 @@ pub enum Query {
     Port(PortId),
     /// Asks for [`Reply::Counters`].
     Counters,
+    /// Asks the board that runs the switch for [`Reply::Board`].
+    Board(BoardQuery),
 }
 
 /// What a switch or NIC answers.
@@ -90,6 +93,8 @@ pub enum Reply {
     Port(PortReport),
     /// What the switch has done since it started.
     Counters(RouterCounters, RelayCounters),
+    /// What the board that runs the switch answers.
+    Board(BoardReply),
 }
 
 /// Who answered, and where the query came in.

@@ -29,7 +29,7 @@ use pioneer_protocol::management::{Name, PortReport, RelayCounters};
 use pioneer_protocol::token::Role;
 use pioneer_protocol::{Datagram, Epoch, Instant, PortId};
 
-use crate::relay::{self, Ports, Relay};
+use crate::relay::{self, Ports, Relay, Service};
 use crate::router::{self, Action, PortLane, Router, Slot};
 
 /// A switch's size and time-outs.
@@ -110,11 +110,18 @@ where
     }
 
     /// Takes all of `bytes`, which have arrived on `port`.
-    pub fn receive(
+    pub fn receive(&mut self, now: Instant, port: PortId, bytes: &[u8], observer: Observer<'_>) {
+        self.receive_on_board(now, port, bytes, &mut |_| None, observer);
+    }
+
+    /// As [`Switch::receive`], on a board that answers the queries for its log and its updates.
+    #[doc(hidden)]
+    pub fn receive_on_board(
         &mut self,
         now: Instant,
         port: PortId,
         mut bytes: &[u8],
+        board: Service<'_>,
         observer: Observer<'_>,
     ) {
         let (relay, mut ports) = self.split(observer);
@@ -125,7 +132,7 @@ where
                 Some(Event::Down) => relay.link_down(port, &mut ports),
                 Some(Event::Token(token)) => relay.handle_token(now, port, token, &mut ports),
                 Some(Event::Datagram(datagram)) => {
-                    relay.handle_datagram(port, datagram, &mut ports)
+                    relay.handle_datagram(port, datagram, board, &mut ports)
                 }
                 Some(Event::Frame(lane, frame)) => {
                     let from = PortLane { port, lane };

@@ -7,6 +7,10 @@ use pioneer_protocol::link::{Config, Link};
 use pioneer_protocol::management::{
     Identity, Name, PortReport, Query, RelayCounters, Release, Reply, RouterCounters,
 };
+use pioneer_protocol::service::{
+    Block, BoardQuery, BoardReply, BuildId, Crash, CrashKind, Refusal, ResetCause, Standing,
+    Status, UartCounters, UpdateState, UpdateStep,
+};
 use pioneer_protocol::token::{ChannelId, Reason, Request, Role};
 use pioneer_protocol::{
     Datagram, Epoch, Frame, Generation, Hop, HostId, Instant, LaneClass, LaneId, PortId, Route,
@@ -173,16 +177,93 @@ fn datagrams_keep_their_bytes() {
         ("reply.port", reply(port)),
         ("reply.counters", reply(counters)),
     ] {
-        let mut path = Path::new([2, 200].map(PortId)).unwrap();
-        path.advance(PortId(4));
-        let (datagram, expected) = (
-            Datagram { path, message },
-            golden(&format!("datagram.{name}")),
+        assert_golden(name, message);
+    }
+}
+
+fn assert_golden(name: &str, message: Message) {
+    let mut path = Path::new([2, 200].map(PortId)).unwrap();
+    path.advance(PortId(4));
+    let mut datagram = Datagram { path, message };
+    let (mut bytes, expected) = ([0; Datagram::MAX_LEN], golden(&format!("datagram.{name}")));
+    let len = datagram.encode(&mut bytes).unwrap();
+    assert_eq!(bytes[..len], expected, "{name}");
+    assert_eq!(
+        Datagram::decode(&expected).as_ref(),
+        Ok(&datagram),
+        "{name}"
+    );
+
+    datagram.path = Path::new([PortId(200); Route::MAX_HOPS]).unwrap();
+    assert!(
+        datagram.encode(&mut bytes).is_ok(),
+        "{name} on the longest path"
+    );
+}
+
+#[test]
+fn messages_for_boards_keep_their_bytes() {
+    let block = Block::new(&Vec::from_iter(0..128));
+    let step = BoardQuery::Update;
+    for (name, query) in [
+        ("status", BoardQuery::Status),
+        ("crash", BoardQuery::Crash),
+        ("log", BoardQuery::Log(300)),
+        ("uart", BoardQuery::Uart(PortId(5))),
+        ("look", step(UpdateStep::Look)),
+        ("offer", step(UpdateStep::Offer(block))),
+        ("write", step(UpdateStep::Write(128, block))),
+        ("restart", step(UpdateStep::Restart)),
+        ("confirm", step(UpdateStep::Confirm(BuildId(300)))),
+    ] {
+        assert_golden(
+            &format!("query.board.{name}"),
+            Message::Query(9, Query::Board(query)),
         );
-        let mut bytes = [0; Datagram::MAX_LEN];
-        let len = datagram.encode(&mut bytes).unwrap();
-        assert_eq!(bytes[..len], expected, "{name}");
-        assert_eq!(Datagram::decode(&expected), Ok(datagram), "{name}");
+    }
+
+    let status = Status {
+        build: BuildId(1),
+        standing: Standing::RolledBack(BuildId(2)),
+        has_key: true,
+        reset: ResetCause::Watchdog,
+        starts: 3,
+        start_id: 4,
+        uptime: 5,
+    };
+    let crash = Crash {
+        kind: CrashKind::HardFault,
+        build: BuildId(1),
+        start: 2,
+        address: 3,
+        link: 4,
+        file: "a.rs".try_into().unwrap(),
+        line: 5,
+    };
+    let log = BoardReply::Log {
+        start_id: 1,
+        offset: 2,
+        bytes: (*b"ab\0").into(),
+    };
+    let uart = UartCounters {
+        overruns: 1,
+        line_errors: 2,
+    };
+    for (name, reply) in [
+        ("status", BoardReply::Status(status)),
+        ("crash", BoardReply::Crash(Some(crash))),
+        ("log", log),
+        ("uart", BoardReply::Uart(uart)),
+        ("wants", BoardReply::Update(UpdateState::Wants(128))),
+        (
+            "refused",
+            BoardReply::Update(UpdateState::Refused(Refusal::Signature)),
+        ),
+    ] {
+        assert_golden(
+            &format!("reply.board.{name}"),
+            Message::Reply(9, Reply::Board(reply)),
+        );
     }
 }
 

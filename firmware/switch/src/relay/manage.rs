@@ -4,11 +4,15 @@ use core::ops::DerefMut;
 
 use pioneer_protocol::datagram::{Message, Path};
 use pioneer_protocol::management::{Identity, Name, PortReport, PortSet, Query, Release, Reply};
+use pioneer_protocol::service::{BoardQuery, BoardReply};
 use pioneer_protocol::token::Role;
 use pioneer_protocol::{Datagram, PortId};
 
 use super::{Ports, Relay};
 use crate::router::Slot;
+
+/// Answers the queries that are for the board around a switch. `None` means that it cannot.
+pub type Service<'a> = &'a mut dyn FnMut(&BoardQuery) -> Option<BoardReply>;
 
 /// What a switch keeps for its manager.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -42,6 +46,7 @@ impl<S: DerefMut<Target = [Slot]>, M: DerefMut<Target = [u8]>> Relay<S, M> {
         &mut self,
         port: PortId,
         mut datagram: Datagram,
+        board: Service<'_>,
         ports: &mut dyn Ports,
     ) {
         if let Some(next) = datagram.path.advance(port) {
@@ -51,14 +56,20 @@ impl<S: DerefMut<Target = [Slot]>, M: DerefMut<Target = [u8]>> Relay<S, M> {
                 let path = datagram.path.reversed();
                 self.agent.watcher = Some(Watcher { port, path, number });
             }
-            let reply = Message::Reply(number, self.answer(port, query, ports));
+            let reply = Message::Reply(number, self.answer(port, query, board, ports));
             self.send_datagram(port, &datagram.reply(reply), ports);
         } else {
             self.counters.datagrams_dropped += 1;
         }
     }
 
-    fn answer(&mut self, arrival: PortId, query: Query, ports: &mut dyn Ports) -> Reply {
+    fn answer(
+        &mut self,
+        arrival: PortId,
+        query: Query,
+        board: Service<'_>,
+        ports: &mut dyn Ports,
+    ) -> Reply {
         match query {
             Query::Identify | Query::Watch => {}
             Query::Mark(mark) => self.agent.mark = mark,
@@ -67,6 +78,7 @@ impl<S: DerefMut<Target = [Slot]>, M: DerefMut<Target = [u8]>> Relay<S, M> {
             Query::Port(port) if port.0 < self.router.config().ports => {
                 return Reply::Port(self.port_report(port, ports));
             }
+            Query::Board(query) => return board(&query).map_or(Reply::Unsupported, Reply::Board),
             _ => return Reply::Unsupported,
         }
         Reply::Identity(Identity {

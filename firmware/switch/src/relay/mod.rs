@@ -10,6 +10,7 @@ mod store;
 use core::ops::{DerefMut, Range};
 
 use manage::Agent;
+pub use manage::Service;
 use pioneer_protocol::link::SendError;
 use pioneer_protocol::management::{Name, PortReport, PortSet, RelayCounters};
 use pioneer_protocol::token::Role;

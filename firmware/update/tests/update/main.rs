@@ -1,0 +1,5 @@
+//! Updates on a model of the flash, whose power can fail at any step.
+
+mod board;
+mod power_cuts;
+mod refusals;
