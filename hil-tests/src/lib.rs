@@ -17,8 +17,8 @@
 //! assert!(rig.log("s0").iter().any(|line| line.ends_with("is down")));
 //! ```
 //!
-//! The boards run in QEMU, unless the variable `PIONEER_RIG` names a rig file. Methods panic when
-//! something goes wrong. On any panic the rig prints the boards' logs and keeps its capture.
+//! The boards run in QEMU, unless the variable `PIONEER_RIG` names a rig file or says `renode`.
+//! Methods panic when something goes wrong. On any panic the rig prints the boards' logs and keeps its capture.
 
 #![forbid(unsafe_code)]
 
@@ -27,13 +27,15 @@ mod evidence;
 mod rig;
 mod setup;
 mod traffic;
+mod turn;
 
 use std::fmt::Display;
 
-pub use bench::{SerialBench, Trunks};
+pub use bench::SerialBench;
 pub use pioneer_fabric::discovery::{Map, MappedSwitch};
 pub use pioneer_fabric::managed::{Impairment, Stats};
 pub use pioneer_fabric::{CableId, Topology};
+pub use pioneer_rig::Trunks;
 pub use rig::Rig;
 pub use setup::{Setup, topology};
 

@@ -1,8 +1,8 @@
 //! The boards, cables and hosts of one scenario.
 
 use std::collections::BTreeMap;
+use std::error::Error;
 use std::path::Path;
-use std::sync::MutexGuard;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,10 +10,11 @@ use pioneer_fabric::discovery::{self, Map};
 use pioneer_fabric::managed::{Impairment, Stats};
 use pioneer_fabric::{CableId, SwitchId, Topology};
 use pioneer_protocol::{HostId, PortId};
-use pioneer_rig::{Board, LiveNetwork};
+use pioneer_rig::{Board, Image, LiveNetwork, LogPosition, LogReader, RemoteBoard};
 
 use crate::evidence::Evidence;
 use crate::traffic::Traffic;
+use crate::turn::Turn;
 use crate::{Setup, must};
 
 /// Only a failing scenario waits this long, so it can allow for a machine that is very busy.
@@ -30,7 +31,7 @@ pub struct Rig {
     /// What each board logged before it was last restarted.
     old_logs: BTreeMap<SwitchId, Vec<String>>,
     evidence: Evidence,
-    _turn_on_hardware: Option<MutexGuard<'static, ()>>,
+    _turn_on_hardware: Option<Turn>,
 }
 
 /// Starting, sending and waiting.
@@ -41,11 +42,7 @@ impl Rig {
         Setup::new(topology).start()
     }
 
-    pub(crate) fn new(
-        live: LiveNetwork,
-        evidence: Evidence,
-        turn: Option<MutexGuard<'static, ()>>,
-    ) -> Self {
+    pub(crate) fn new(live: LiveNetwork, evidence: Evidence, turn: Option<Turn>) -> Self {
         Self {
             hosts: live.network.topology().hosts().len(),
             live,
@@ -165,7 +162,7 @@ impl Rig {
     #[track_caller]
     fn ending(&mut self, name: &str) -> &mut Board {
         let switch = self.switch(name);
-        let log = self.board(switch).log().unwrap_or_default();
+        let log = self.read_log(switch).unwrap_or_default();
         self.old_logs.entry(switch).or_default().extend(log);
         self.board(switch)
     }
@@ -189,11 +186,12 @@ impl Rig {
         self.live.network.stats()
     }
 
-    /// What a board has logged since it last started.
+    /// What a board has logged since it last started. A real board with no `log` command is asked
+    /// over the fabric.
     #[track_caller]
     pub fn log(&mut self, board: &str) -> Vec<String> {
         let switch = self.switch(board);
-        must(self.board(switch).log())
+        must(self.read_log(switch))
     }
 
     /// The folder of `capture.pcap`. A failure keeps it, and adds `report.txt`.
@@ -221,13 +219,25 @@ impl Rig {
         board.expect("every switch of a rig is a board")
     }
 
+    fn read_log(&mut self, switch: SwitchId) -> Result<Vec<String>, Box<dyn Error>> {
+        if let Some(lines) = self.board(switch).log()? {
+            return Ok(lines);
+        }
+        let reader = LogReader::new(&Image::open(&Image::find()?)?)?;
+        let name = self.topology().node(switch).name().to_owned();
+        let mut board = RemoteBoard::find(&mut self.live, &name)?;
+        let start_id = board.status()?.start_id;
+        let frames = board.log(start_id, &mut LogPosition::default())?;
+        Ok(reader.decode(&frames.unwrap_or_default()))
+    }
+
     fn report(&mut self) -> Vec<String> {
         let mut lines: Vec<String> = self.traffic.summary().collect();
         for switch in self.topology().switch_ids() {
             let name = self.topology().node(switch).name();
             lines.push(format!("--- the log of {name}"));
             lines.extend(self.old_logs.remove(&switch).unwrap_or_default());
-            let log = self.board(switch).log();
+            let log = self.read_log(switch);
             lines.extend(log.unwrap_or_else(|error| vec![format!("({error})")]));
         }
         let capture = self.live.flush_capture();

@@ -2,19 +2,16 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pioneer_fabric::managed::{Boards, Config};
 use pioneer_fabric::{Topology, files};
 use pioneer_rig::{BoardSource, LiveNetwork};
 
 use crate::evidence::Evidence;
+use crate::turn::Turn;
 use crate::{Rig, must};
 
 const RIG_VARIABLE: &str = "PIONEER_RIG";
-
-/// Tests run side by side, and there is one set of real boards.
-static HARDWARE: Mutex<()> = Mutex::new(());
 
 /// A topology as `pioneer run --topology` takes it: `ring:3` and the like, or a file.
 ///
@@ -31,7 +28,7 @@ pub fn topology(name: impl AsRef<Path>) -> Topology {
 #[must_use]
 pub struct Setup {
     config: Config,
-    rig_file: Option<PathBuf>,
+    boards: Option<Boards>,
 }
 
 impl Setup {
@@ -39,7 +36,7 @@ impl Setup {
     pub fn new(topology: Topology) -> Self {
         Self {
             config: Config::new(topology),
-            rig_file: None,
+            boards: None,
         }
     }
 
@@ -51,29 +48,39 @@ impl Setup {
 
     /// Uses the boards of this rig file, whatever `PIONEER_RIG` says.
     pub fn rig_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.rig_file = Some(path.into());
+        self.boards = Some(Boards::Rig(path.into()));
         self
     }
 
-    /// Boots or resets the boards, and waits until every link is up.
+    /// Uses boards in Renode, whatever `PIONEER_RIG` says.
+    pub fn renode(mut self) -> Self {
+        self.boards = Some(Boards::Renode);
+        self
+    }
+
+    /// Boots the boards, or waits for its turn on real ones and resets them. Then it waits until
+    /// every link is up.
     #[track_caller]
     pub fn start(mut self) -> Rig {
-        let mut turn: Option<MutexGuard<()>> = None;
-        if self.rig_file.is_none()
-            && let Some(path) = env::var_os(RIG_VARIABLE).filter(|path| !path.is_empty())
-        {
-            turn = Some(HARDWARE.lock().unwrap_or_else(PoisonError::into_inner));
-            self.rig_file = Some(path.into());
-        }
-        if let Some(path) = &self.rig_file {
+        self.config.boards = self.boards.unwrap_or_else(default_boards);
+        let mut turn = None;
+        if let Boards::Rig(path) = &self.config.boards {
+            turn = Some(must(Turn::take(path)));
             reset_boards(path, &self.config.topology);
         }
         let evidence = must(Evidence::new());
-        self.config.boards = self.rig_file.map_or(Boards::Qemu, Boards::Rig);
         self.config.capture = Some(evidence.capture());
         let mut rig = Rig::new(must(LiveNetwork::start(self.config)), evidence, turn);
         rig.wait_for_links();
         rig
+    }
+}
+
+fn default_boards() -> Boards {
+    match env::var_os(RIG_VARIABLE).unwrap_or_default() {
+        word if word.is_empty() || word == "qemu" => Boards::Qemu,
+        word if word == "renode" => Boards::Renode,
+        path => Boards::Rig(path.into()),
     }
 }
 

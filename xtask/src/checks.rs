@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::shell::{cargo, run};
-use crate::{api, firmware, imports, languages, setup};
+use crate::{api, firmware, imports, languages, renode, setup};
 
 #[derive(clap::Args)]
 pub(crate) struct TestArgs {
@@ -18,7 +18,9 @@ pub(crate) struct TestArgs {
 /// Installs and builds what the tests expect to find.
 pub(crate) fn prepare() -> Result<()> {
     setup::everything()?;
-    firmware::build().map(drop)
+    renode::install()?;
+    firmware::build()?;
+    firmware::build_released()
 }
 
 pub(crate) fn test(args: &TestArgs) -> Result<()> {
@@ -41,6 +43,7 @@ pub(crate) fn lint() -> Result<()> {
     run(cargo().arg("check").args(everything))?;
     firmware::check()?;
     languages::check()?;
+    renode::check_models()?;
     let documentation = ["doc", "--workspace", "--locked", "--no-deps"];
     run(cargo()
         .args(documentation)

@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::api::{RELEASED, unpack};
 use crate::setup::conda;
 use crate::shell::{self, cargo, root};
 
@@ -17,15 +18,41 @@ const BINARY: &str = "pioneer-stm32f405";
 /// Builds the image, and returns the place where `pioneer` will find it.
 pub(crate) fn build() -> Result<PathBuf> {
     shell::run(&mut Toolchain::prepare()?.cargo("build"))?;
-    let built = build_folder().join(TARGET).join("release").join(BINARY);
     let image = folder().join(BINARY).with_extension("elf");
+    keep_built(&image)?;
+    eprintln!("The firmware image is {}", image.display());
+    Ok(image)
+}
+
+/// Builds the released commit's image as `released.elf`, for the tests of old boards beside new.
+pub(crate) fn build_released() -> Result<()> {
+    let (image, tree) = (folder().join("released.elf"), folder().join(RELEASED));
+    if image.exists() && tree.exists() {
+        return Ok(());
+    }
+    fs::create_dir_all(&tree)?;
+    if image.exists() {
+        fs::remove_file(&image)?;
+    }
+    unpack(root(), RELEASED, &tree)?;
+    let mut build = Toolchain::prepare()?.cargo("build");
+    // With the same profile, it shares the HAL's build with today's image. The code is the same.
+    build.env("CARGO_PROFILE_RELEASE_DEBUG", "line-tables-only");
+    // Cargo would take today's build script for its own, unless their profiles differ.
+    build
+        .arg("--config")
+        .arg(format!("profile.release.package.{BINARY}.opt-level='s'"));
+    shell::run(build.current_dir(tree.join(BOARD)).arg("--locked"))?;
+    keep_built(&image)
+}
+
+fn keep_built(image: &Path) -> Result<()> {
+    let built = build_folder().join(TARGET).join("release").join(BINARY);
     // A board that boots meanwhile must see a whole image.
     let partial = image.with_extension("partial");
     fs::copy(&built, &partial)
-        .and_then(|_| fs::rename(&partial, &image))
-        .with_context(|| format!("cannot write {}", image.display()))?;
-    eprintln!("The firmware image is {}", image.display());
-    Ok(image)
+        .and_then(|_| fs::rename(&partial, image))
+        .with_context(|| format!("cannot write {}", image.display()))
 }
 
 /// Checks the board's format and lints. The board turns on `defmt` in the switch and `protocol`,
@@ -33,9 +60,17 @@ pub(crate) fn build() -> Result<PathBuf> {
 /// linked, which would fail if the port needed a heap.
 pub(crate) fn check() -> Result<()> {
     let board = root().join(BOARD);
-    shell::run(cargo().current_dir(board).args(["fmt", "--check"]))?;
+    shell::run(cargo().current_dir(board).args(["fmt", "--all", "--check"]))?;
     let toolchain = Toolchain::prepare()?;
-    let lints = ["--locked", "--bins", "--examples", "--", "-D", "warnings"];
+    let lints = [
+        "--locked",
+        "--workspace",
+        "--bins",
+        "--examples",
+        "--",
+        "-D",
+        "warnings",
+    ];
     shell::run(toolchain.cargo("clippy").args(lints))?;
     shell::run(toolchain.cargo("build").args(["--locked", "--example=nic"]))
 }

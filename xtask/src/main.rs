@@ -11,6 +11,7 @@ mod dist;
 mod firmware;
 mod imports;
 mod languages;
+mod renode;
 mod setup;
 mod shell;
 
@@ -24,8 +25,10 @@ use clap::Parser;
 enum Task {
     /// Run the weather example across three switches
     Demo,
-    /// Build the image for `pioneer flash` and `--boards qemu`
+    /// Build the image for `pioneer flash` and for emulated boards
     Firmware,
+    /// Install Renode, for `--boards renode` and `pioneer emulate`
+    Renode,
     /// Install what the tests need, and run them all
     Test(checks::TestArgs),
     /// Install what the tests need, so that plain `cargo test` works
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo => demo::run(),
         Task::Firmware => firmware::build().map(drop),
+        Task::Renode => renode::install(),
         Task::Test(args) => checks::test(&args),
         Task::Setup => checks::prepare(),
         Task::Lint => checks::lint(),

@@ -4,10 +4,10 @@
 #![no_main]
 
 mod chip;
+mod crash;
+mod log;
 mod node;
-mod uart;
-
-use core::panic::PanicInfo;
+mod service;
 
 use cortex_m_rt::entry;
 use defmt_rtt as _;
@@ -16,6 +16,7 @@ use pioneer_protocol::management::Release;
 
 use chip::Chip;
 use node::Node;
+use service::Service;
 
 #[entry]
 fn main() -> ! {
@@ -34,18 +35,15 @@ fn main() -> ! {
         config.baud()
     );
 
-    let mut node = Node::new(&config, chip.entropy, chip.uarts, chip.leds);
+    let seed = config.seed() as u32 ^ chip.entropy;
+    let mut service = Service::start(chip.flash, chip.reset_cause, seed);
+    let mut node = Node::new(&config, seed, chip.uarts, chip.leds);
     loop {
-        chip.watchdog.feed();
-        node.turn(chip.clock.now());
-        chip::sleep_unless(|| node.has_work());
+        chip::feed_watchdog();
+        let now = chip.clock.now();
+        let is_streaming = node.turn(now, &mut |query| service.answer(now, query));
+        if !service.work(now) {
+            chip.sleeper.sleep(is_streaming);
+        }
     }
-}
-
-#[panic_handler]
-fn panic(info: &PanicInfo) -> ! {
-    let message = info.message().as_str().unwrap_or_default();
-    let (file, line) = info.location().map_or(("", 0), |at| (at.file(), at.line()));
-    defmt::error!("panic at {=str}:{=u32} {=str}", file, line, message);
-    chip::halt()
 }

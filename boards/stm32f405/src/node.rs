@@ -1,7 +1,8 @@
 //! The switch, joined to its ports and their LEDs. No chip is named here.
 
 use embedded_hal::digital::OutputPin;
-use embedded_io::{Read, ReadReady, Write, WriteReady};
+use embedded_io::{BufRead, ReadReady, Write, WriteReady};
+use pioneer_firmware::relay::Service;
 use pioneer_firmware::router::{Action, Slot};
 use pioneer_firmware::switch::{Config, Switch};
 use pioneer_protocol::link::Link;
@@ -13,19 +14,26 @@ use crate::chip::{PORTS, SWITCH_RAM};
 const LANES: u8 = 4;
 /// Switches do not split frames, so every board of a fabric needs the same.
 const PAYLOAD: u16 = 512;
-const LARGEST: Config = Config::new(PORTS as u8, LANES, PAYLOAD);
+/// With fewer, a port would fall idle while an ack waits behind the neighbour's frames.
+const BUFFERS: u8 = 3;
+const WINDOW: u8 = 4;
+const LARGEST: Config = config(LANES);
 const SLOTS: usize = LARGEST.router.slots();
 const MEMORY: usize = LARGEST.memory();
-/// The most bytes taken from a port in one turn, so that a babbling one starves no other.
-const READ_SIZE: usize = 128;
 
 type Memory = &'static mut [u8];
 type BoardSwitch = Switch<heapless::Vec<Slot, SLOTS>, heapless::Vec<Link<Memory>, PORTS>, Memory>;
 
 const _: () = assert!(
-    MEMORY + size_of::<BoardSwitch>() <= SWITCH_RAM,
+    MEMORY <= SWITCH_RAM,
     "the switch outgrows its RAM: lower PAYLOAD or LANES"
 );
+
+const fn config(lanes: u8) -> Config {
+    let mut config = Config::new(PORTS as u8, lanes, PAYLOAD);
+    (config.link.buffers, config.link.window) = (BUFFERS, WINDOW);
+    config
+}
 
 struct Port<U, L> {
     id: PortId,
@@ -33,7 +41,7 @@ struct Port<U, L> {
     /// Lit while the link is up.
     led: L,
     is_up: bool,
-    /// The switch has bytes for which the UART had no room.
+    /// The UART had no room, so the switch may have more for it.
     is_behind: bool,
 }
 
@@ -43,21 +51,14 @@ pub(crate) struct Node<U, L> {
     next_timeout: Option<Instant>,
 }
 
-impl<U: Read + ReadReady + Write + WriteReady, L: OutputPin> Node<U, L> {
+impl<U: BufRead + ReadReady + Write + WriteReady, L: OutputPin> Node<U, L> {
     /// There is memory for one.
-    pub(crate) fn new(
-        board: &BoardConfig,
-        entropy: u32,
-        uarts: [U; PORTS],
-        leds: [L; PORTS],
-    ) -> Self {
+    pub(crate) fn new(board: &BoardConfig, seed: u32, uarts: [U; PORTS], leds: [L; PORTS]) -> Self {
         let memory = cortex_m::singleton!(: [u8; MEMORY] = [0; MEMORY]);
         let mut memory: Memory = defmt::unwrap!(memory);
         let lanes = board.lanes().map_or(LANES, |lanes| lanes.min(LANES));
-        let config = Config::new(PORTS as u8, lanes, PAYLOAD);
         let name = Name::new(board.name());
-        let seed = board.seed() as u32 ^ entropy;
-        let switch = Switch::new(config, name, seed, |len| {
+        let switch = Switch::new(config(lanes), name, seed, |len| {
             defmt::unwrap!(memory.split_off_mut(..len))
         });
         let ports = (0..).zip(uarts).zip(leds).map(|((id, uart), led)| Port {
@@ -74,11 +75,12 @@ impl<U: Read + ReadReady + Write + WriteReady, L: OutputPin> Node<U, L> {
         }
     }
 
-    /// Does what can be done now, and never waits.
-    pub(crate) fn turn(&mut self, now: Instant) {
+    /// Does what can be done now, and never waits. Says whether bytes are streaming in or out, so that
+    /// the next turn should come soon.
+    pub(crate) fn turn(&mut self, now: Instant, board: Service<'_>) -> bool {
         let mut may_have_output = false;
         for port in &mut self.ports {
-            may_have_output |= port.receive(&mut self.switch, now);
+            may_have_output |= port.receive(&mut self.switch, now, board);
         }
         if self.next_timeout.is_some_and(|at| at <= now) {
             self.switch.handle_timeout(now, &mut trace);
@@ -91,18 +93,12 @@ impl<U: Read + ReadReady + Write + WriteReady, L: OutputPin> Node<U, L> {
             }
         }
         self.next_timeout = self.switch.next_timeout();
-    }
-
-    /// Whether another turn would move a byte.
-    pub(crate) fn has_work(&mut self) -> bool {
-        self.ports
-            .iter_mut()
-            .any(|port| port.can_read() || (port.is_behind && port.can_write()))
+        may_have_output || self.ports.iter().any(|port| port.is_behind)
     }
 }
 
 /// A UART's errors only lose bytes, which the link layer makes good.
-impl<U: Read + ReadReady + Write + WriteReady, L: OutputPin> Port<U, L> {
+impl<U: BufRead + ReadReady + Write + WriteReady, L: OutputPin> Port<U, L> {
     fn can_read(&mut self) -> bool {
         self.uart.read_ready().unwrap_or(false)
     }
@@ -111,26 +107,30 @@ impl<U: Read + ReadReady + Write + WriteReady, L: OutputPin> Port<U, L> {
         self.uart.write_ready().unwrap_or(false)
     }
 
-    fn receive(&mut self, switch: &mut BoardSwitch, now: Instant) -> bool {
+    /// Takes only what is there now, so that a babbling port starves no other.
+    fn receive(&mut self, switch: &mut BoardSwitch, now: Instant, board: Service<'_>) -> bool {
         if !self.can_read() {
             return false;
         }
-        let mut bytes = [0; READ_SIZE];
-        let count = self.uart.read(&mut bytes).unwrap_or(0);
-        switch.receive(now, self.id, &bytes[..count], &mut trace);
+        let bytes = self.uart.fill_buf().unwrap_or_default();
+        let count = bytes.len();
+        switch.receive_on_board(now, self.id, bytes, board, &mut trace);
+        self.uart.consume(count);
         true
     }
 
     fn transmit(&mut self, switch: &mut BoardSwitch, now: Instant) {
-        loop {
+        // The switch makes a packet when it is asked for one, so it is asked as late as can be.
+        while self.can_write() {
             let bytes = switch.output(now, self.id);
-            self.is_behind = !bytes.is_empty();
-            if !self.is_behind || !self.can_write() {
+            if bytes.is_empty() {
+                self.is_behind = false;
                 return;
             }
             let count = self.uart.write(bytes).unwrap_or(bytes.len());
             switch.consume_output(self.id, count);
         }
+        self.is_behind = true;
     }
 
     fn show(&mut self, is_up: bool) {

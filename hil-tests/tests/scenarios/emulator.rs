@@ -8,7 +8,7 @@ use pioneer_rig::{Board, BoardSource, Memory, Monitor};
 fn first_line(board: &mut Board) -> String {
     let start = Instant::now();
     loop {
-        if let Some(line) = board.log().unwrap().into_iter().next() {
+        if let Some(line) = board.log().unwrap().unwrap().into_iter().next() {
             return line;
         }
         assert!(start.elapsed() < Duration::from_secs(60), "no log");
@@ -23,12 +23,12 @@ fn board_starts_with_its_identity_after_each_power_cycle() {
         let line = first_line(&mut board);
         assert!(line.contains("INFO switch leaf-7 started"), "{line}");
         board.power_off().unwrap();
-        assert!(board.log().unwrap().is_empty());
+        assert!(board.log().unwrap().unwrap().is_empty());
         board.power_on().unwrap();
     }
 }
 
-/// Building the switch is the deepest that the stack gets. Unused stack is still zero.
+/// The boot loader and the image have the same stack. Building the switch is the deepest that the stack gets. Unused stack is still zero.
 #[test]
 fn a_quarter_of_the_stack_stays_unused() {
     const RAM: u32 = 0x2000_0000;

@@ -12,9 +12,9 @@ use crate::folder::Folder;
 use crate::mpi::Mpi;
 use crate::programs;
 
-/// Check which MPIs can use Pioneer, and whether QEMU, a probe and the image are there
+/// Check which MPIs can use Pioneer, and whether the emulators, a probe and the image are there
 ///
-/// The status is 1 if no MPI job could run. QEMU, the image and the probe are only for boards.
+/// The status is 1 if no MPI job could run. The rest is only for boards.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  pioneer doctor\n  pioneer doctor ./app")]
 pub(crate) struct Args {
@@ -38,6 +38,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let others = [
         ("job folder", folder),
         ("QEMU", check_qemu()),
+        ("Renode", check_renode()),
         ("image", check_image()),
         ("probe", check_probe()),
     ];
@@ -97,6 +98,10 @@ fn check_qemu() -> Result<String> {
         version_of(&qemu).unwrap_or_default(),
         qemu.display()
     ))
+}
+
+fn check_renode() -> Result<String> {
+    Ok(pioneer_rig::find_renode()?.display().to_string())
 }
 
 fn check_image() -> Result<String> {

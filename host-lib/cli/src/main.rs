@@ -56,7 +56,9 @@ enum Command {
     #[command(flatten)]
     Control(control::commands::Command),
     Fabric(fabric::Args),
+    Emulate(board::emulate::Args),
     Flash(board::flash::Args),
+    Update(board::update::Args),
     Logs(board::logs::Args),
     Doctor(doctor::Args),
     #[command(flatten)]
@@ -73,7 +75,9 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Top(args) => top::run(args),
         Command::Control(command) => control::commands::run(command),
         Command::Fabric(args) => fabric::run(args),
+        Command::Emulate(args) => board::emulate::run(args),
         Command::Flash(args) => board::flash::run(args),
+        Command::Update(args) => board::update::run(args),
         Command::Logs(args) => board::logs::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Manual(command) => manual::run(command),

@@ -12,7 +12,8 @@ pub struct BoardError {
 }
 
 impl BoardError {
-    pub(super) fn new(thing: impl Display, cause: impl Display) -> Self {
+    /// A problem with `thing`.
+    pub fn new(thing: impl Display, cause: impl Display) -> Self {
         Self {
             thing: thing.to_string(),
             cause: cause.to_string(),

@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use object::elf::{ELFMAG, EM_ARM, PT_LOAD};
 use object::read::elf::{ElfFile32, FileHeader, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSymbol};
+use pioneer_protocol::service::BuildId;
+use pioneer_update::manifest::KEY_BLOCK_AT;
 use tracing::debug;
 
 use super::{BoardError, open_file};
@@ -25,12 +27,16 @@ const FOLDERS: [&str; 5] = [
 const CODE: Range<u32> = 0x0800_0000..Image::CONFIG_ADDRESS;
 /// The linker script defines it, so it marks an image as Pioneer's.
 const CONFIG_SYMBOL: &str = "PIONEER_CONFIG";
+/// What an update replaces: all of the image but its boot loader, and the marks of empty slots.
+const APPLICATION: Range<u32> = 0x0800_4000..0x0802_0000;
+const APPLICATION_SYMBOL: &str = "PIONEER_IMAGE";
 
 type Elf<'a> = ElfFile32<'a, LittleEndian>;
 
 /// An ELF file that holds Pioneer's firmware for the STM32F405.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Image {
+    path: PathBuf,
     elf: Vec<u8>,
     segments: Vec<Segment>,
 }
@@ -47,6 +53,8 @@ pub struct Segment {
 impl Image {
     /// Where the firmware reads its configuration block: the last sector of flash.
     pub const CONFIG_ADDRESS: u32 = 0x080E_0000;
+    /// Where it reads the public key for updates.
+    pub const KEY_ADDRESS: u32 = Self::CONFIG_ADDRESS + KEY_BLOCK_AT as u32;
 
     /// The default image: the file that `PIONEER_FIRMWARE` names, or else the one that was built
     /// or installed with the running program.
@@ -84,7 +92,12 @@ impl Image {
         read.map_err(|error| fail(format!("cannot read the image: {error}")))?;
         let segments = flash_segments(&elf).map_err(fail)?;
         debug!(?path, bytes = elf.len(), "read the image");
-        Ok(Self { elf, segments })
+        let path = path.to_owned();
+        Ok(Self {
+            path,
+            elf,
+            segments,
+        })
     }
 
     /// What goes into flash, by rising address.
@@ -96,9 +109,40 @@ impl Image {
         &self.elf
     }
 
-    #[cfg(feature = "logs")]
-    pub(super) fn address_of(&self, symbol: &str) -> Option<u32> {
-        address_of(&Elf::parse(self.elf()).ok()?, symbol)
+    /// The file that it was read from.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The id that a board with this image reports. `None` if the image is from before updates.
+    pub fn build(&self) -> Option<BuildId> {
+        (self.application()).map(|bytes| BuildId(pioneer_update::checksum(&bytes)))
+    }
+
+    /// The bytes that an update sends, as they lie in flash. `None` as for [`build`](Self::build).
+    pub(super) fn application(&self) -> Option<Vec<u8>> {
+        self.address_of(APPLICATION_SYMBOL)
+            .filter(|&address| address == APPLICATION.start)?;
+        let mut bytes = Vec::new();
+        for segment in self
+            .segments
+            .iter()
+            .filter(|segment| APPLICATION.contains(&segment.address))
+        {
+            bytes.resize((segment.address - APPLICATION.start) as usize, 0xFF);
+            bytes.extend(&segment.bytes);
+        }
+        bytes.resize(bytes.len().next_multiple_of(4), 0xFF);
+        Some(bytes)
+    }
+
+    /// The address of a symbol.
+    pub fn address_of(&self, symbol: &str) -> Option<u32> {
+        address_of(&self.parse()?, symbol)
+    }
+
+    pub(super) fn parse(&self) -> Option<Elf<'_>> {
+        Elf::parse(self.elf()).ok()
     }
 }
 

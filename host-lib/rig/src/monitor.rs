@@ -1,19 +1,18 @@
-//! Reading the memory of an emulated board, through QEMU's monitor protocol.
+//! Reading the memory of an emulated board, through QEMU's monitor or Renode's control socket.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use super::emulator::{FOLDER_PREFIX, IMAGE_FILE, MONITOR_SOCKET, NAME_FILE};
-use super::{BoardError, Image, Memory};
+use super::emulator::{self, CONTROL_SOCKET, FOLDER_PREFIX, IMAGE_FILE, MONITOR_SOCKET, NAME_FILE};
+use super::{BoardError, Control, Image, LogReader, Memory};
 
-/// Long enough for QEMU to start on a busy machine.
-const TIMEOUT: Duration = Duration::from_secs(20);
+/// Long enough for an emulator to start on a busy machine.
+const TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The memory of a running emulated board, of this process or another.
@@ -54,12 +53,20 @@ impl Monitor {
         }
     }
 
-    /// The image that the board runs.
+    pub(super) fn log(&mut self) -> Result<Vec<String>, BoardError> {
+        LogReader::new(&self.image()?)?.read(self)
+    }
+
+    /// The image that the board started with.
     ///
     /// # Errors
     ///
-    /// If the board has ended, and its folder is gone.
+    /// If it started blank, or has ended.
     pub fn image(&self) -> Result<Image, BoardError> {
+        if self.exists() && !self.folder.join(IMAGE_FILE).exists() {
+            let cause = "it started blank; read its log with --boards or --probe";
+            return Err(BoardError::board(&self.name, cause));
+        }
         Image::open(&self.folder.join(IMAGE_FILE))
     }
 
@@ -68,25 +75,9 @@ impl Monitor {
         self.folder.join(NAME_FILE).exists()
     }
 
-    /// How many instructions the chip has run. QEMU counts only with `-icount`, which the variable
-    /// `PIONEER_QEMU_ARGS` can give it; otherwise this is 0.
-    ///
-    /// # Errors
-    ///
-    /// If QEMU is not running, refuses the request or does not answer within 20 s.
-    pub fn instructions(&self) -> io::Result<u64> {
-        let reply = execute(&mut self.connect()?, "query-replay", "")?;
-        let (_, rest) = reply.split_once(r#""icount": "#).unwrap_or_default();
-        let digits = rest.split([',', '}']).next().unwrap_or_default();
-        digits.parse().map_err(|_| io::Error::other(reply))
-    }
-
     /// QEMU serves one client at a time, so a connection lasts for one request.
     fn connect(&self) -> io::Result<BufReader<UnixStream>> {
-        // The address of a socket has room for 107 bytes, which the folder's path may exceed.
-        let folder = File::open(&self.folder)?;
-        let socket = format!("/proc/self/fd/{}/{MONITOR_SOCKET}", folder.as_raw_fd());
-        let stream = UnixStream::connect(socket)?;
+        let stream = emulator::connect(&self.folder, MONITOR_SOCKET)?;
         stream.set_read_timeout(Some(TIMEOUT))?;
         let mut stream = BufReader::new(stream);
         execute(&mut stream, "qmp_capabilities", "")?;
@@ -94,6 +85,9 @@ impl Monitor {
     }
 
     fn try_read(&self, address: u32, bytes: &mut [u8]) -> io::Result<()> {
+        if self.folder.join(CONTROL_SOCKET).exists() {
+            return Control::connect(&self.folder)?.read(address, bytes);
+        }
         let mut stream = self.connect()?;
         let size = bytes.len();
         let arguments = format!(r#""val": {address}, "size": {size}, "filename": "memory""#);

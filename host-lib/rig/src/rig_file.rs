@@ -16,17 +16,25 @@ use super::{BoardError, PORTS, open_file};
 const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 16 << 20;
 
+/// A rig file that has been read and checked.
 #[derive(Debug)]
-pub(super) struct RigFile {
+pub struct RigFile {
     path: PathBuf,
-    pub(super) boards: Vec<RigBoard>,
+    /// Its boards, in its order.
+    pub boards: Vec<RigBoard>,
 }
 
+/// One board of a rig file.
 #[derive(Clone, Debug)]
-pub(super) struct RigBoard {
-    pub(super) name: String,
-    pub(super) baud: u32,
-    pub(super) ports: BTreeMap<PortId, PathBuf>,
+pub struct RigBoard {
+    /// The name of its switch.
+    pub name: String,
+    /// The rate of its ports.
+    pub baud: u32,
+    /// The serial device of each port that leads to this machine.
+    pub ports: BTreeMap<PortId, PathBuf>,
+    /// Its debug probe, as `pioneer flash --probe` takes it.
+    pub probe: Option<String>,
     /// The rig file's folder, where commands run and relative paths start.
     pub(super) folder: PathBuf,
     pub(super) reset: Option<String>,
@@ -34,6 +42,16 @@ pub(super) struct RigBoard {
     pub(super) power_on: Option<String>,
     #[cfg_attr(not(feature = "logs"), expect(dead_code))]
     pub(super) log: Option<String>,
+}
+
+impl RigBoard {
+    /// Those of its serial devices that exist, each by the one path that has no links.
+    pub fn devices(&self) -> Vec<PathBuf> {
+        self.ports
+            .values()
+            .flat_map(|device| device.canonicalize())
+            .collect()
+    }
 }
 
 /// Read first, so that a later version is not reported as a mistake in this one.
@@ -58,6 +76,7 @@ struct Entry {
     name: Spanned<String>,
     #[serde(default)]
     ports: BTreeMap<String, Spanned<String>>,
+    probe: Option<Spanned<String>>,
     reset: Option<String>,
     power_off: Option<String>,
     power_on: Option<String>,
@@ -65,7 +84,12 @@ struct Entry {
 }
 
 impl RigFile {
-    pub(super) fn read(path: &Path) -> Result<Self, BoardError> {
+    /// Reads a rig file, and opens none of its ports.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read or has a mistake, whose line is named.
+    pub fn read(path: &Path) -> Result<Self, BoardError> {
         let text = open_file(path).and_then(|file| files::read_to_string(file, MAX_BYTES));
         let mut text = text.map_err(|error| {
             BoardError::new(path.display(), format!("cannot read the rig file: {error}"))
@@ -77,7 +101,12 @@ impl RigFile {
         Parser { path, text: &text }.rig()
     }
 
-    pub(super) fn board(&self, name: &str) -> Result<&RigBoard, BoardError> {
+    /// The board of this name.
+    ///
+    /// # Errors
+    ///
+    /// If the file has none.
+    pub fn board(&self, name: &str) -> Result<&RigBoard, BoardError> {
         let found = self.boards.iter().find(|board| board.name == name);
         found.ok_or_else(|| {
             let names: Vec<_> = self.boards.iter().map(|b| b.name.as_str()).collect();
@@ -119,9 +148,21 @@ impl Parser<'_> {
                 let what = format!("board \"{}\"", name.get_ref());
                 return Err(self.twice(what, first.name.span(), name.span()));
             }
+            if let Some(probe) = &entry.probe {
+                let mut earlier = document.board[..index].iter().flat_map(|e| &e.probe);
+                if let Some(first) =
+                    earlier.find(|e| e.get_ref().eq_ignore_ascii_case(probe.get_ref()))
+                {
+                    let what = format!("probe \"{}\"", probe.get_ref());
+                    return Err(self.twice(what, first.span(), probe.span()));
+                } else if probe.get_ref().trim().is_empty() {
+                    let cause = "the probe has no name; `pioneer flash --list-probes` gives them";
+                    return Err(self.fail(probe.span(), cause));
+                }
+            }
             boards.push(self.board(entry, baud, &mut devices)?);
         }
-        if devices.is_empty() {
+        if devices.is_empty() && boards.iter().all(|board| board.probe.is_none()) {
             let cause = "no [[board]] has `ports`, so none can be reached from this machine";
             return Err(BoardError::new(self.path.display(), cause));
         }
@@ -155,6 +196,7 @@ impl Parser<'_> {
             name: name.clone(),
             baud,
             ports,
+            probe: entry.probe.clone().map(Spanned::into_inner),
             folder,
             reset: entry.reset.clone(),
             power_off: entry.power_off.clone(),
@@ -238,6 +280,20 @@ name = "right"
             assert_eq!(left.reset.as_deref(), Some("./reset left"));
             assert!(rig.board("right").unwrap().ports.is_empty());
         }
+    }
+
+    #[test]
+    fn each_board_may_name_a_probe_of_its_own() {
+        let with_probes = |left: &str, right: &str| {
+            let text = VERSION_1.replace("\nreset", &format!("\nprobe = '{left}'\nreset"));
+            parse(&format!("{text}probe = '{right}'\n"))
+        };
+        let rig = with_probes("066DFF51", "0483:374b:AB12").unwrap();
+        assert_eq!(rig.boards[1].probe.as_deref(), Some("0483:374b:AB12"));
+        let error = with_probes("AB12", "ab12").unwrap_err().to_string();
+        assert!(error.ends_with(":15: probe \"ab12\" is named twice (also on line 7)"));
+        let error = with_probes("", "AB12").unwrap_err().to_string();
+        assert!(error.contains(":7: the probe has no name"), "{error}");
     }
 
     #[test]

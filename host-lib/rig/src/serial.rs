@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use pioneer_protocol::PortId;
@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use rustix::termios::{self, ControlModes, InputModes, OptionalActions, QueueSelector};
 use tracing::{info, warn};
 
+use super::board::Backend;
 use super::rig_file::{RigBoard, RigFile};
 use super::{BoardError, BoardPort};
 
@@ -40,52 +41,6 @@ impl SerialBoard {
         Ok((Self { entry, running }, ports))
     }
 
-    pub(super) fn reset(&mut self) -> Result<(), BoardError> {
-        let RigBoard {
-            reset,
-            power_off,
-            power_on,
-            ..
-        } = &self.entry;
-        let cycle = power_off.as_ref().zip(power_on.as_ref());
-        let cycle = cycle.map(|(off, on)| format!("({off}\n) && sleep 0.2 && ({on}\n)"));
-        self.launch("reset", reset.clone().or(cycle))
-    }
-
-    pub(super) fn power_off(&mut self) -> Result<(), BoardError> {
-        self.launch("power_off", self.entry.power_off.clone())
-    }
-
-    pub(super) fn power_on(&mut self) -> Result<(), BoardError> {
-        self.launch("power_on", self.entry.power_on.clone())
-    }
-
-    pub(super) fn check(&mut self) -> Result<(), BoardError> {
-        match self.running.as_mut().map(|(_, child)| child.try_wait()) {
-            None | Some(Ok(None)) => Ok(()),
-            Some(_) => self.finish(),
-        }
-    }
-
-    #[cfg(feature = "logs")]
-    pub(super) fn log(&mut self) -> Result<Vec<String>, BoardError> {
-        // A reset command that is still running may be using the probe that the log needs.
-        self.finish()?;
-        let script = self
-            .entry
-            .log
-            .as_ref()
-            .ok_or_else(|| self.missing_command("log"))?;
-        let output = self.shell(script).stderr(Stdio::inherit()).output();
-        let (status, text) = match output {
-            Ok(output) => (Ok(output.status), output.stdout),
-            Err(error) => (Err(error), Vec::new()),
-        };
-        self.check_status(script, status)?;
-        let text = String::from_utf8_lossy(&text);
-        Ok(text.lines().map(str::to_owned).collect())
-    }
-
     /// Starts a command without waiting for it, since the other boards' links must be served.
     fn launch(&mut self, key: &str, script: Option<String>) -> Result<(), BoardError> {
         let script = script.ok_or_else(|| self.missing_command(key))?;
@@ -97,7 +52,7 @@ impl SerialBoard {
         Ok(())
     }
 
-    pub(super) fn finish(&mut self) -> Result<(), BoardError> {
+    fn finish(&mut self) -> Result<(), BoardError> {
         match self.running.take() {
             Some((script, mut child)) => self.check_status(&script, child.wait()),
             None => Ok(()),
@@ -124,6 +79,60 @@ impl SerialBoard {
     fn missing_command(&self, key: &str) -> BoardError {
         let cause = format!("the rig file gives it no `{key}` command");
         BoardError::board(&self.entry.name, cause)
+    }
+}
+
+impl Backend for SerialBoard {
+    fn reset(&mut self) -> Result<(), BoardError> {
+        let RigBoard {
+            reset,
+            power_off,
+            power_on,
+            ..
+        } = &self.entry;
+        let cycle = power_off.as_ref().zip(power_on.as_ref());
+        let cycle = cycle.map(|(off, on)| format!("({off}\n) && sleep 0.2 && ({on}\n)"));
+        self.launch("reset", reset.clone().or(cycle))
+    }
+
+    fn power_off(&mut self) -> Result<(), BoardError> {
+        self.launch("power_off", self.entry.power_off.clone())
+    }
+
+    fn power_on(&mut self) -> Result<(), BoardError> {
+        self.launch("power_on", self.entry.power_on.clone())
+    }
+
+    fn check(&mut self) -> Result<(), BoardError> {
+        match self.running.as_mut().map(|(_, child)| child.try_wait()) {
+            None | Some(Ok(None)) => Ok(()),
+            Some(_) => self.finish(),
+        }
+    }
+
+    #[cfg(feature = "logs")]
+    fn log(&mut self) -> Result<Option<Vec<String>>, BoardError> {
+        // A reset command that is still running may be using the probe that the log needs.
+        self.finish()?;
+        let Some(script) = &self.entry.log else {
+            return Ok(None);
+        };
+        let output = self.shell(script).stderr(Stdio::inherit()).output();
+        let (status, text) = match output {
+            Ok(output) => (Ok(output.status), output.stdout),
+            Err(error) => (Err(error), Vec::new()),
+        };
+        self.check_status(script, status)?;
+        let text = String::from_utf8_lossy(&text);
+        Ok(Some(text.lines().map(str::to_owned).collect()))
+    }
+
+    fn devices(&self) -> Vec<PathBuf> {
+        self.entry.devices()
+    }
+
+    fn wait(&mut self) -> Result<(), BoardError> {
+        self.finish()
     }
 }
 

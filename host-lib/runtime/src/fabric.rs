@@ -9,6 +9,7 @@ use std::thread::{self, JoinHandle};
 
 use pioneer_fabric::managed::{Config, Error, ManagedNetwork, Stats};
 use pioneer_protocol::HostId;
+use pioneer_rig::LiveNetwork;
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::machines::Machines;
@@ -102,6 +103,18 @@ impl Fabric {
             server.nics.book_traffic(&mut server.live.network);
             act(&mut server.live.network)
         })
+    }
+
+    /// Runs `act` on the network and its boards, to carry another program's management queries.
+    ///
+    /// # Errors
+    ///
+    /// If the fabric has crashed.
+    pub fn with_boards<T: Send + 'static>(
+        &self,
+        act: impl FnOnce(&mut LiveNetwork) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        self.ask(|server| act(&mut server.live))
     }
 
     /// Writes out the capture, and fails if any of it was lost.

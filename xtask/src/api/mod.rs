@@ -21,7 +21,7 @@ use self::items::Crates;
 use crate::shell::{self, cargo, root, run};
 
 /// Each release moves this to its own commit.
-const RELEASED: &str = "45c6dc3a363899394413438977c4b20f93720956";
+pub(crate) const RELEASED: &str = "45c6dc3a363899394413438977c4b20f93720956";
 const PUBLIC: [&str; 5] = [
     "pioneer",
     "pioneer-fabric",
@@ -58,13 +58,13 @@ pub(crate) fn check() -> Result<()> {
 }
 
 /// Takes the tree of `commit` from the clone's own history.
-fn unpack(clone: &Path, commit: &str, destination: &Path) -> Result<()> {
+pub(crate) fn unpack(clone: &Path, commit: &str, destination: &Path) -> Result<()> {
     let archive = tempfile::NamedTempFile::new()?;
     let mut git = Command::new("git");
     git.current_dir(clone).args(["archive", commit, "--output"]);
     run(git.arg(archive.path())).with_context(|| {
         format!(
-            "cannot read the released commit {commit:.7} from git: the API check needs a clone \
+            "cannot read the released commit {commit:.7} from git: the checks need a clone \
              with its history, which `git fetch --unshallow` gives a shallow one"
         )
     })?;

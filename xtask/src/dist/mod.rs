@@ -68,6 +68,11 @@ fn lay_out(prefix: &Path) -> Result<()> {
     install("644", &target().join("lto/libp4.so"), "lib")?;
     install("644", &root().join("host-lib/p4/include/p4.h"), "include")?;
     install("644", &image, "share/pioneer")?;
+    install(
+        "644",
+        &root().join("boards/60-pioneer.rules"),
+        "lib/udev/rules.d",
+    )?;
     for name in ["README.md", "LICENSE-MIT", "LICENSE-APACHE"] {
         install("644", &root().join(name), "share/doc/pioneer")?;
     }

@@ -1,14 +1,17 @@
 //! The system clock, and time.
 
+use core::arch::naked_asm;
 use core::sync::atomic::{AtomicU32, Ordering};
 
 use cortex_m::peripheral::SYST;
 use cortex_m::peripheral::syst::SystClkSource;
-use cortex_m_rt::exception;
+use cortex_m_rt::ExceptionFrame;
 use pioneer_protocol::Instant;
 use stm32f4xx_hal::pac::RCC;
 use stm32f4xx_hal::prelude::*;
 use stm32f4xx_hal::rcc::{Config, Rcc};
+
+use crate::crash;
 
 const CORE_MHZ: u32 = 168;
 /// Faster ticks would drift in QEMU. Finer time comes from the counter within a tick.
@@ -17,16 +20,34 @@ const TICK_CYCLES: u32 = CORE_MHZ * TICK_MICROS;
 /// A millisecond on the internal oscillator, which runs the chip until the PLL does.
 const STARTUP_MILLISECOND: u32 = 16_000;
 const CRYSTAL_WAIT_MILLISECONDS: u32 = 100;
+const STUCK_TICKS: u32 = 10;
 
 static TICKS: AtomicU32 = AtomicU32::new(0);
+static TICKS_WITHOUT_PROGRESS: AtomicU32 = AtomicU32::new(0);
 
 defmt::timestamp!("{=u64:us}", {
     u64::from(TICKS.load(Ordering::Relaxed)) * u64::from(TICK_MICROS) + u64::from(micros_in_tick())
 });
 
-#[exception]
-fn SysTick() {
+/// Passes on the registers that the core has saved. The firmware has only the main stack.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+extern "C" fn SysTick() {
+    naked_asm!("mov r0, sp", "b {}", sym tick)
+}
+
+/// The watchdog gives no warning, so the tick notes where a main loop that has stopped is.
+extern "C" fn tick(interrupted: &ExceptionFrame) {
     TICKS.fetch_add(1, Ordering::Relaxed);
+    if TICKS_WITHOUT_PROGRESS.fetch_add(1, Ordering::Relaxed) >= STUCK_TICKS {
+        crash::note_stuck(Some(interrupted));
+    }
+}
+
+pub(super) fn note_progress() {
+    if TICKS_WITHOUT_PROGRESS.swap(0, Ordering::Relaxed) >= STUCK_TICKS {
+        crash::note_stuck(None);
+    }
 }
 
 /// Runs the core at 168 MHz, APB2 at 84, APB1 at 42, and the random number generator at 48.

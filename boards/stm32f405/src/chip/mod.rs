@@ -1,25 +1,33 @@
 //! Everything that is particular to the STM32F405. A port to another chip replaces this module.
 
 mod clock;
+mod copy;
+mod dma;
+mod memory;
 mod ports;
+mod sleep;
 
-use cortex_m_rt::{ExceptionFrame, exception};
+use cortex_m::peripheral::SCB;
 use pioneer_protocol::BoardConfig;
+use pioneer_protocol::service::ResetCause;
+pub(crate) use pioneer_stm32f405_boot::ChipFlash;
+use pioneer_stm32f405_boot::watchdog::{self, Period};
+pub(crate) use pioneer_update::manifest::STM32F405 as TARGET;
 use stm32f4xx_hal::gpio::{AnyPin, Output};
 use stm32f4xx_hal::pac;
 use stm32f4xx_hal::prelude::*;
-use stm32f4xx_hal::rcc::Rcc;
-use stm32f4xx_hal::watchdog::IndependentWatchdog;
+use stm32f4xx_hal::rcc::{Enable, Rcc};
 
-use crate::uart::Uart;
 use clock::Clock;
-use ports::Port;
+pub(crate) use memory::{config_block, image, key_block};
+use ports::Uart;
+pub(crate) use ports::uart_counters;
+use sleep::Sleeper;
 
 pub(crate) const PORTS: usize = 6;
-/// What the switch may take of the 80 KiB that `memory.x` gives to variables.
-pub(crate) const SWITCH_RAM: usize = 64 * 1024;
+/// What the switch's buffers may take of the RAM that `memory.x` gives to variables.
+pub(crate) const SWITCH_RAM: usize = 68 * 1024;
 
-const WATCHDOG_MILLISECONDS: u32 = 500;
 /// The generator needs 40 of its cycles for a number.
 const RANDOM_POLLS: u32 = 10_000;
 
@@ -27,7 +35,9 @@ pub(crate) struct Chip {
     pub(crate) uarts: [Uart; PORTS],
     pub(crate) leds: [AnyPin<Output>; PORTS],
     pub(crate) clock: Clock,
-    pub(crate) watchdog: IndependentWatchdog,
+    pub(crate) sleeper: Sleeper,
+    pub(crate) flash: ChipFlash,
+    pub(crate) reset_cause: ResetCause,
     /// Differs from one start to the next.
     pub(crate) entropy: u32,
 }
@@ -36,8 +46,9 @@ impl Chip {
     pub(crate) fn start(config: &BoardConfig) -> Self {
         let core = defmt::unwrap!(cortex_m::Peripherals::take());
         let chip = defmt::unwrap!(pac::Peripherals::take());
-        let mut watchdog = IndependentWatchdog::new(chip.IWDG);
-        watchdog.start(WATCHDOG_MILLISECONDS.millis());
+        // The boot loader has started it already, unless a debugger went round that.
+        watchdog::start(Period::Short);
+        let reset_cause = take_reset_cause(&chip.RCC);
 
         // On silicon the running oscillator shows here. QEMU has no clock tree, debug unit or
         // random number generator, and its core runs at 168 MHz from the start.
@@ -45,9 +56,7 @@ impl Chip {
         let (mut rcc, entropy) = if emulated {
             (chip.RCC.constrain(), 0)
         } else {
-            report_watchdog_reset(&chip.RCC);
-            watchdog.stop_on_debug(&chip.DBGMCU, true);
-            admit_probe_while_asleep(&chip.RCC, &chip.DBGMCU);
+            admit_probe(&chip.DBGMCU);
             let mut rcc = clock::start_pll(chip.RCC, config.crystal_mhz());
             let entropy = random_number(&chip.RNG, &mut rcc);
             (rcc, entropy)
@@ -59,21 +68,26 @@ impl Chip {
         let b = chip.GPIOB.split(rcc);
         let c = chip.GPIOC.split(rcc);
         let d = chip.GPIOD.split(rcc);
-        // Pulled up, the input of an unplugged port is an idle line and not noise.
+        // Eight data bits, no parity and one stop bit. The HAL accepts only pins that the UART can
+        // use. Pulled up, the input of an unplugged port is an idle line and not noise.
         macro_rules! port {
             ($uart:ident, $transmit:expr, $receive:expr) => {{
                 let receive = $receive.into_pull_up_input();
-                chip.$uart.start($transmit, receive, baud, rcc)
+                let serial = chip
+                    .$uart
+                    .serial::<u8>(($transmit, receive), baud.bps(), rcc);
+                defmt::unwrap!(serial.ok(), "the baud rate is out of reach");
             }};
         }
-        let uarts = [
-            port!(USART1, b.pb6, b.pb7),
-            port!(USART2, a.pa2, a.pa3),
-            port!(USART3, b.pb10, b.pb11),
-            port!(UART4, c.pc10, c.pc11),
-            port!(UART5, c.pc12, d.pd2),
-            port!(USART6, c.pc6, c.pc7),
-        ];
+        port!(USART1, b.pb6, b.pb7);
+        port!(USART2, a.pa2, a.pa3);
+        port!(USART3, b.pb10, b.pb11);
+        port!(UART4, c.pc10, c.pc11);
+        port!(UART5, c.pc12, d.pd2);
+        port!(USART6, c.pc6, c.pc7);
+        pac::DMA1::enable(rcc);
+        pac::DMA2::enable(rcc);
+        let uarts = ports::start(baud, !emulated);
         let leds = [
             c.pc0.into_push_pull_output().erase(),
             c.pc1.into_push_pull_output().erase(),
@@ -86,32 +100,30 @@ impl Chip {
             uarts,
             leds,
             clock,
-            watchdog,
+            sleeper: Sleeper::new((!emulated).then_some(chip.TIM7), baud, rcc),
+            // SAFETY: this runs once, and the updater writes only to the slots.
+            flash: unsafe { ChipFlash::steal() },
+            reset_cause,
             entropy,
         }
     }
 }
 
-/// The bytes where `pioneer flash` puts the configuration block.
-pub(crate) fn config_block() -> &'static [u8] {
-    // SAFETY: `memory.x` puts the symbol at the start of a sector of flash. That can always be
-    // read, any value is a byte, and nothing writes to it while the firmware runs.
-    unsafe extern "C" {
-        safe static PIONEER_CONFIG: [u8; BoardConfig::LEN];
-    }
-    &PIONEER_CONFIG
+/// Shows that the main loop is alive.
+pub(crate) fn feed_watchdog() {
+    watchdog::feed();
+    clock::note_progress();
 }
 
-/// Sleeps until the next interrupt, unless one has brought work since the caller last looked.
-pub(crate) fn sleep_unless(has_work: impl FnOnce() -> bool) {
-    // A masked interrupt still ends the sleep, so none can slip in between the two.
-    cortex_m::interrupt::free(|_| {
-        if !has_work() {
-            cortex_m::asm::wfi();
-            // An erratum: under a debugger, the instructions just after may run too early.
-            cortex_m::asm::isb();
-        }
-    });
+/// Gives `work` as long as an erase takes, before the watchdog bites.
+pub(crate) fn without_hurry(work: impl FnOnce()) {
+    watchdog::start(Period::Long);
+    work();
+    watchdog::start(Period::Short);
+}
+
+pub(crate) fn restart() -> ! {
+    SCB::sys_reset()
 }
 
 /// Stops, so that a probe can read the log, until the watchdog restarts the chip.
@@ -121,28 +133,29 @@ pub(crate) fn halt() -> ! {
     }
 }
 
-// SAFETY: a fault can strike inside a critical section. This handler only logs, and never returns.
-#[exception]
-unsafe fn HardFault(frame: &ExceptionFrame) -> ! {
-    defmt::error!("hard fault at {=u32:#010x}", frame.pc());
-    halt()
-}
-
-fn report_watchdog_reset(rcc: &pac::RCC) {
-    if rcc.csr().read().wdgrstf().bit_is_set() {
-        defmt::warn!("restarted by the watchdog");
-    }
+/// The flags add up until they are cleared, and the weightier causes set the lesser flags too.
+fn take_reset_cause(rcc: &pac::RCC) -> ResetCause {
+    let flags = rcc.csr().read();
     rcc.csr().modify(|_, w| w.rmvf().set_bit());
+    let causes = [
+        (flags.wdgrstf().bit(), ResetCause::Watchdog),
+        (flags.sftrstf().bit(), ResetCause::Software),
+        (flags.porrstf().bit(), ResetCause::PowerOn),
+        (flags.borrstf().bit(), ResetCause::BrownOut),
+        (flags.padrstf().bit(), ResetCause::Pin),
+    ];
+    let first = causes.into_iter().find(|&(is_set, _)| is_set);
+    first.map_or(ResetCause::Unknown, |(_, cause)| cause)
 }
 
-/// A probe reads zeros from a sleeping chip, unless its bus stays clocked for some other master.
-fn admit_probe_while_asleep(rcc: &pac::RCC, debug: &pac::DBGMCU) {
+/// Lets a probe read the chip while it sleeps, and halt it without the watchdog biting.
+fn admit_probe(debug: &pac::DBGMCU) {
     debug.cr().modify(|_, w| w.dbg_sleep().set_bit());
-    rcc.ahb1enr().modify(|_, w| w.dma1en().set_bit());
+    debug.apb1_fz().modify(|_, w| w.dbg_iwdg_stop().set_bit());
 }
 
 fn random_number(generator: &pac::RNG, rcc: &mut Rcc) -> u32 {
-    <pac::RNG as stm32f4xx_hal::rcc::Enable>::enable(rcc);
+    pac::RNG::enable(rcc);
     generator.cr().modify(|_, w| w.rngen().set_bit());
     if !(0..RANDOM_POLLS).any(|_| generator.sr().read().drdy().bit_is_set()) {
         defmt::warn!("the random number generator does not work");

@@ -14,14 +14,28 @@ const F405: u32 = 0x413;
 /// The first revision of the F405 gives the id of the F2 series, whose core is a Cortex-M3.
 const F405_REVISION_A: u32 = 0x411;
 const FLASH_KIB: u32 = 1024;
+const REVISION_A: u32 = 0x1000;
+
+fn word(memory: &mut impl Memory, address: u32) -> Result<u32> {
+    let mut bytes = [0; 4];
+    let read = memory.read(address, &mut bytes);
+    read.context("wrong chip: it cannot be identified as an STM32F405")?;
+    Ok(u32::from_le_bytes(bytes))
+}
+
+/// The firmware's clock set-up turns on the flash's prefetch, which revision A does not support.
+pub(super) fn check_revision(memory: &mut impl Memory) -> Result<()> {
+    let id = word(memory, DBGMCU_IDCODE)?;
+    ensure!(
+        id & 0xFFF != F405_REVISION_A && id >> 16 != REVISION_A,
+        "wrong chip: it is revision A of the STM32F405, whose flash prefetch is faulty; any later \
+         revision will do"
+    );
+    Ok(())
+}
 
 pub(super) fn check(memory: &mut impl Memory) -> Result<()> {
-    let mut word = |address: u32| -> Result<u32> {
-        let mut bytes = [0; 4];
-        let read = memory.read(address, &mut bytes);
-        read.context("wrong chip: it cannot be identified as an STM32F405")?;
-        Ok(u32::from_le_bytes(bytes))
-    };
+    let mut word = |address| word(memory, address);
     let core = (word(CPUID)? >> 4) & 0xFFF;
     ensure!(
         core == CORTEX_M4,
@@ -55,6 +69,17 @@ mod tests {
             let index = addresses.iter().position(|&a| a == address).unwrap();
             bytes.copy_from_slice(&self.0[index].to_le_bytes());
             Ok(())
+        }
+    }
+
+    #[test]
+    fn revision_a_is_not_flashed_under_either_of_its_ids() {
+        let check = |id| check_revision(&mut Registers([0, id, 0]));
+        for id in [0x2000_6411, 0x1000_6413] {
+            assert!(check(id).unwrap_err().to_string().contains("revision A"));
+        }
+        for id in [0x1001_6413, 0x1007_6413, 0x100F_6413] {
+            check(id).unwrap();
         }
     }
 

@@ -23,7 +23,7 @@ const LINKS_UP_WITHIN: Duration = Duration::from_secs(30);
   pioneer fabric discover --boards rig.toml > lab.toml
   pioneer fabric discover --boards qemu --topology ring:3 --counters")]
 pub(crate) struct Args {
-    /// A rig file, or qemu or relay for boards that are started for the purpose
+    /// A rig file, or qemu, renode or relay for boards that are started for the purpose
     #[arg(long, value_name = "B")]
     boards: Boards,
     /// The cables for this machine to lay, of which the mapper is told nothing [default: every
@@ -41,7 +41,9 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let map = match (&args.boards, &args.topology) {
         (Boards::Crosspoint, _) => {
-            bail!("crosspoint boards carry no management frames: use relay, qemu or a rig file")
+            bail!(
+                "crosspoint boards carry no management frames: use relay, qemu, renode or a rig file"
+            )
         }
         (_, Some(topology)) => map_network(&args, topology)?,
         (Boards::Rig(rig_file), None) => map_rig(rig_file)?,

@@ -2,35 +2,49 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use pioneer_protocol::BoardConfig;
-use pioneer_rig::LANES;
+use anyhow::{Context, Result, bail, ensure};
+use pioneer_protocol::{BoardConfig, ConfigError};
+use pioneer_rig::{Image, LANES, Memory, RigFile, UpdateKey};
+use pioneer_update::manifest::key_in;
 
-use super::plan::Plan;
+use super::plan::{KeyBlock, Plan, check_baud};
 use super::probe::{self, Target};
 
 /// Write the switch firmware and an identity to an STM32F405, through a debug probe
+///
+/// A board that has an identity keeps each part of it that is not given.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   pioneer flash --dry-run
-  pioneer flash --name s1 --crystal 8")]
+  pioneer flash --name s1 --crystal 8
+  pioneer flash --boards rig.toml --update-key update.key")]
 pub(crate) struct Args {
-    /// The switch's name, which must be its own within a fabric
-    #[arg(long, default_value = "s0")]
-    name: String,
-    /// The baud rate of all six ports
-    #[arg(long, default_value_t = BoardConfig::DEFAULT_BAUD)]
-    baud: u32,
+    /// Flash each board of this rig file through its `probe`, with its name and the file's baud rate
+    #[arg(long, value_name = "RIG", conflicts_with_all = ["probe", "baud"])]
+    boards: Option<PathBuf>,
+    /// The switch's name, which must be its own within a fabric; with --boards, the only board to
+    /// flash [for a new board: s0]
+    #[arg(long)]
+    name: Option<String>,
+    /// The baud rate of all six ports [for a new board: 460800]
+    #[arg(long)]
+    baud: Option<u32>,
     /// Use the board's crystal, of this frequency, instead of the internal oscillator
     #[arg(long, value_name = "MHZ")]
     crystal: Option<u8>,
-    /// The lanes that its links offer, in each direction
-    #[arg(long, value_name = "L", default_value_t = LANES)]
+    /// The lanes that its links offer, in each direction [for a new board: 4]
+    #[arg(long, value_name = "L")]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=i64::from(LANES)))]
-    lanes: u8,
+    lanes: Option<u8>,
+    /// Let the board take updates that are signed with this key; a missing file is made
+    #[arg(long, value_name = "FILE")]
+    update_key: Option<PathBuf>,
+    /// Keep nothing of the identity that the board has, not even its update key
+    #[arg(long)]
+    new_identity: bool,
     /// The firmware's ELF file [default: the one built or installed with pioneer]
     #[arg(long, value_name = "FILE")]
     image: Option<PathBuf>,
@@ -40,7 +54,7 @@ pub(crate) struct Args {
     /// Hold the reset line while connecting, for a board whose firmware keeps probes out
     #[arg(long)]
     under_reset: bool,
-    /// Print what would be erased and written; needs no probe
+    /// Print what would be erased and written on a new board; needs no probe
     #[arg(long)]
     dry_run: bool,
     /// List the connected probes
@@ -48,46 +62,168 @@ pub(crate) struct Args {
     list_probes: bool,
     /// Restart the board, and write nothing
     #[arg(long, conflicts_with_all = ["name", "baud", "crystal", "lanes", "image", "dry_run"])]
+    #[arg(conflicts_with_all = ["new_identity", "update_key"])]
     reset_only: bool,
 }
 
+/// One board to flash, and what the command line or the rig file says of it.
+struct Order {
+    probe: Option<String>,
+    name: Option<String>,
+    baud: Option<u32>,
+}
+
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let mut out = io::stdout().lock();
-    let attach = || Target::attach(args.probe.as_deref(), args.under_reset);
     if args.list_probes {
-        let probes = probe::list()?;
-        if probes.is_empty() {
-            note!("no debug probe is connected");
-        }
-        probes
+        return list_probes();
+    }
+    let orders = orders(&args)?;
+    let for_each = |act: &dyn Fn(&Order) -> Result<()>| {
+        orders
             .iter()
-            .try_for_each(|probe| writeln!(out, "{probe}"))?;
-    } else if args.reset_only {
-        attach()?.reset()?;
-    } else {
-        let config = config(&args)?;
-        let (path, image) = super::open_image(args.image.clone())?;
-        let plan = Plan::new(image.segments(), config)?;
+            .try_for_each(|order| match (&args.boards, &order.name) {
+                (Some(_), Some(name)) => act(order).with_context(|| format!("board {name}")),
+                _ => act(order),
+            })
+    };
+    let attach = |order: &Order| Target::attach(order.probe.as_deref(), args.under_reset);
+    if args.reset_only {
+        for_each(&|order| attach(order)?.reset())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    // Every mistake that needs no probe to find is found before any board is touched.
+    for_each(&|order| check_baud(config(&args, order, None)?.baud()))?;
+    let image = super::open_image(args.image.clone())?;
+    let key = (args.update_key.as_deref())
+        .map(|path| key(path, &image, args.dry_run))
+        .transpose()?;
+    for_each(&|order| {
+        let mut out = io::stdout().lock();
         if args.dry_run {
-            writeln!(out, "image     {}\n{plan}", path.display())?;
-        } else {
-            let mut target = attach()?;
-            target.write(&plan)?;
-            target.reset()?;
-            writeln!(out, "Flashed, verified and started {}.", args.name)?;
+            let plan = Plan::new(image.segments(), config(&args, order, None)?, key)?;
+            return Ok(writeln!(
+                out,
+                "image     {}\n{plan}",
+                image.path().display()
+            )?);
         }
+        let mut target = attach(order)?;
+        let (old, old_key) = match args.new_identity {
+            true => (None, None),
+            false => read_identity(&mut target)?,
+        };
+        let plan = Plan::new(
+            image.segments(),
+            config(&args, order, old.as_ref())?,
+            key.or(old_key),
+        )?;
+        target.write(&plan)?;
+        target.reset()?;
+        writeln!(out, "identity  {}", plan.identity())?;
+        Ok(writeln!(
+            out,
+            "Flashed, verified and started {}.",
+            plan.name()
+        )?)
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn list_probes() -> Result<ExitCode> {
+    let probes = probe::list()?;
+    if probes.is_empty() {
+        note!("no debug probe is connected");
+    }
+    for probe in probes {
+        writeln!(io::stdout(), "{probe}")?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn config(args: &Args) -> Result<BoardConfig> {
-    let config = BoardConfig::new(&args.name)
-        .with_context(|| format!("--name {:?}", args.name))?
-        .with_baud(args.baud)
-        .with_context(|| format!("--baud {}", args.baud))?
-        .with_lanes(args.lanes)?
-        .with_seed(RandomState::new().hash_one(&args.name));
-    match args.crystal {
+fn orders(args: &Args) -> Result<Vec<Order>> {
+    let Some(path) = &args.boards else {
+        return Ok(vec![Order {
+            probe: args.probe.clone(),
+            name: args.name.clone(),
+            baud: args.baud,
+        }]);
+    };
+    let rig = RigFile::read(path)?;
+    let boards = match &args.name {
+        Some(name) => std::slice::from_ref(rig.board(name)?),
+        None => &rig.boards,
+    };
+    if let Some(board) = boards
+        .iter()
+        .find(|board| board.probe.is_none() && !args.dry_run)
+    {
+        bail!(
+            "{}: board \"{}\" has no `probe`; `pioneer flash --list-probes` shows what to write",
+            path.display(),
+            board.name
+        );
+    }
+    let orders = boards.iter().map(|board| Order {
+        probe: board.probe.clone(),
+        name: Some(board.name.clone()),
+        baud: Some(board.baud),
+    });
+    Ok(orders.collect())
+}
+
+/// A dry run makes no file.
+fn key(path: &Path, image: &Image, is_dry_run: bool) -> Result<KeyBlock> {
+    let shown = image.path().display();
+    ensure!(
+        image.build().is_some(),
+        "{shown}: this image is too old to take updates; leave out --update-key"
+    );
+    if is_dry_run && !path.exists() {
+        note!("{} would be made, with a new update key", path.display());
+        return Ok([0; _]);
+    }
+    if !path.exists()
+        && let Some(key) = UpdateKey::create(path)?
+    {
+        note!(
+            "made a new update key in {}; keep it safe, as updates need it",
+            path.display()
+        );
+        return Ok(key.block());
+    }
+    Ok(UpdateKey::read(path)?.block())
+}
+
+fn read_identity(board: &mut impl Memory) -> Result<(Option<BoardConfig>, Option<KeyBlock>)> {
+    let (mut block, mut key) = ([0; BoardConfig::LEN], [0; _]);
+    let read = (board.read(Image::CONFIG_ADDRESS, &mut block))
+        .and_then(|()| board.read(Image::KEY_ADDRESS, &mut key));
+    read.context("cannot read the board's identity; is its flash protected against reading?")?;
+    let config = match BoardConfig::decode(&block) {
+        Ok(config) => Some(config),
+        Err(ConfigError::Blank) => None,
+        Err(error @ ConfigError::Version(_)) => bail!("{error}; --new-identity replaces it"),
+        Err(error) => {
+            note!("warning: {error}, so the board gets a new identity");
+            None
+        }
+    };
+    Ok((config, key_in(&key).map(|_| key)))
+}
+
+/// What was asked for, and for the rest what the board has.
+fn config(args: &Args, order: &Order, old: Option<&BoardConfig>) -> Result<BoardConfig> {
+    let old = old.cloned().unwrap_or_default();
+    let name = order.name.as_deref().unwrap_or(old.name());
+    let baud = order.baud.unwrap_or(old.baud());
+    let config = BoardConfig::new(name)
+        .with_context(|| format!("--name {name:?}"))?
+        .with_baud(baud)
+        .with_context(|| format!("--baud {baud}"))?
+        .with_lanes(args.lanes.or(old.lanes()).unwrap_or(LANES))?
+        .with_seed(RandomState::new().hash_one(name));
+    match args.crystal.or(old.crystal_mhz()) {
         Some(mhz) => (config.with_crystal_mhz(mhz)).with_context(|| format!("--crystal {mhz}")),
         None => Ok(config),
     }

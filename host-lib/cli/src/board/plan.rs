@@ -16,19 +16,28 @@ const UART_CLOCK_HZ: u32 = 42_000_000;
 /// A UART tolerates an error of about 3% in all, and part of that goes to the two oscillators.
 const BAUD_TOLERANCE: f64 = 0.01;
 
+pub(super) type KeyBlock = [u8; pioneer_update::manifest::KEY_BLOCK_LEN];
+
 pub(crate) struct Plan {
     config: BoardConfig,
     firmware: Vec<Segment>,
-    identity: Segment,
+    /// The configuration block, and the key for updates if there is one.
+    identity: Vec<Segment>,
 }
 
 impl Plan {
-    pub(super) fn new(firmware: &[Segment], config: BoardConfig) -> Result<Self> {
+    pub(super) fn new(
+        firmware: &[Segment],
+        config: BoardConfig,
+        key: Option<KeyBlock>,
+    ) -> Result<Self> {
         check_baud(config.baud())?;
-        let identity = Segment {
-            address: Image::CONFIG_ADDRESS,
-            bytes: config.encode().to_vec(),
+        let segment = |address, bytes: &[u8]| Segment {
+            address,
+            bytes: bytes.to_vec(),
         };
+        let mut identity = vec![segment(Image::CONFIG_ADDRESS, &config.encode())];
+        identity.extend(key.map(|key| segment(Image::KEY_ADDRESS, &key)));
         Ok(Self {
             config,
             firmware: firmware.to_vec(),
@@ -36,8 +45,27 @@ impl Plan {
         })
     }
 
+    pub(super) fn name(&self) -> &str {
+        self.config.name()
+    }
+
+    pub(super) fn identity(&self) -> String {
+        let (name, baud) = (self.name(), self.config.baud());
+        let lanes = self.config.lanes().unwrap_or(LANES);
+        let clock = match self.config.crystal_mhz() {
+            Some(mhz) => format!("{mhz} MHz crystal"),
+            None => "internal oscillator".to_owned(),
+        };
+        let key = if self.identity.len() > 1 {
+            ", update key"
+        } else {
+            ""
+        };
+        format!("{name}, {lanes} lanes, {baud} baud, {clock}{key}")
+    }
+
     pub(super) fn writes(&self) -> impl Iterator<Item = &Segment> {
-        self.firmware.iter().chain([&self.identity])
+        self.firmware.iter().chain(&self.identity)
     }
 
     fn erases(&self) -> impl Iterator<Item = (usize, Range<u32>)> {
@@ -50,14 +78,8 @@ impl Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, baud) = (self.config.name(), self.config.baud());
         writeln!(f, "chip      {CHIP}")?;
-        let lanes = self.config.lanes().unwrap_or(LANES);
-        write!(f, "identity  {name}, {lanes} lanes, {baud} baud, ")?;
-        match self.config.crystal_mhz() {
-            Some(mhz) => writeln!(f, "{mhz} MHz crystal")?,
-            None => writeln!(f, "internal oscillator")?,
-        }
+        writeln!(f, "identity  {}", self.identity())?;
         for (number, sector) in self.erases() {
             let Range { start, end } = sector;
             let kib = (end - start) / 1024;
@@ -68,10 +90,10 @@ impl fmt::Display for Plan {
         }
         for write in self.writes() {
             let (start, end, size) = (write.address, end_of(write), write.bytes.len());
-            let what = if start == Image::CONFIG_ADDRESS {
-                "identity"
-            } else {
-                "firmware"
+            let what = match start {
+                Image::CONFIG_ADDRESS => "identity",
+                Image::KEY_ADDRESS => "update key",
+                _ => "firmware",
             };
             writeln!(
                 f,
@@ -94,7 +116,7 @@ pub(super) fn sectors() -> impl Iterator<Item = Range<u32>> {
     })
 }
 
-fn check_baud(baud: u32) -> Result<()> {
+pub(super) fn check_baud(baud: u32) -> Result<()> {
     let nearest = UART_CLOCK_HZ / ((UART_CLOCK_HZ + baud / 2) / baud);
     ensure!(
         f64::from(nearest.abs_diff(baud)) <= f64::from(baud) * BAUD_TOLERANCE,

@@ -1,19 +1,19 @@
 //! A board at the other end of a debug probe.
 
 use std::io;
+use std::net::SocketAddr;
 
 use anyhow::{Context, Result, bail};
-use indicatif::{ProgressBar, ProgressStyle};
 use pioneer_rig::Memory;
 use probe_rs::flashing::{DownloadOptions, FlashProgress, ProgressEvent, ProgressOperation};
 use probe_rs::probe::list::{Accessibility, Lister};
-use probe_rs::probe::{DebugProbeInfo, WireProtocol};
+use probe_rs::probe::{DebugProbeInfo, DebugProbeSelector, WireProtocol};
 use probe_rs::{MemoryInterface, Permissions, Session};
 
 use super::chip;
 use super::plan::{CHIP, Plan};
 
-const NO_ACCESS: &str = "you may not open it; a udev rule for the probe gives access";
+const NO_ACCESS: &str = "you may not open it; install Pioneer's udev rules, 60-pioneer.rules";
 
 /// A line for each connected probe, starting with what `--probe` takes.
 pub(crate) fn list() -> Result<Vec<String>> {
@@ -62,7 +62,13 @@ pub(super) struct Target(Session);
 
 impl Target {
     pub(super) fn attach(wanted: Option<&str>, under_reset: bool) -> Result<Self> {
-        let probes = Lister::new().list_all_with_access();
+        // A probe on a TCP port is listed only when it is asked for.
+        let on_tcp = wanted.and_then(|wanted| wanted.parse::<DebugProbeSelector>().ok());
+        let on_tcp = on_tcp.filter(|wanted| {
+            let serial = wanted.serial_number.as_ref();
+            serial.is_some_and(|serial| serial.parse::<SocketAddr>().is_ok())
+        });
+        let probes = Lister::new().list_with_access(on_tcp.as_ref());
         let selectors: Vec<_> = probes.iter().map(|probe| selector(&probe.info)).collect();
         let index = pick(&selectors, wanted)?;
         let name = &selectors[index];
@@ -87,6 +93,7 @@ impl Target {
 
     /// Erases, writes and verifies.
     pub(super) fn write(&mut self, plan: &Plan) -> Result<()> {
+        chip::check_revision(self)?;
         let mut options = DownloadOptions::default();
         options.verify = true;
         options.progress = progress();
@@ -116,9 +123,7 @@ impl Memory for Target {
 
 /// One bar on standard error, which goes through the stages in turn.
 fn progress() -> FlashProgress<'static> {
-    let style = ProgressStyle::with_template("{msg:9} [{bar:30}] {bytes}/{total_bytes}");
-    let style = style.expect("the template is valid").progress_chars("=> ");
-    let bar = ProgressBar::no_length().with_style(style);
+    let bar = super::progress_bar();
     let mut totals = Vec::new();
     FlashProgress::new(move |event| match event {
         ProgressEvent::AddProgressBar { operation, total } => {
@@ -180,7 +185,7 @@ mod tests {
     #[test]
     fn image_and_identity_fit_the_chip_as_probe_rs_knows_it() {
         let image = Image::open(&Image::find().unwrap()).unwrap();
-        let plan = Plan::new(image.segments(), BoardConfig::default()).unwrap();
+        let plan = Plan::new(image.segments(), BoardConfig::default(), None).unwrap();
         let mut target = fake_target();
         let mut options = DownloadOptions::default();
         options.dry_run = true;

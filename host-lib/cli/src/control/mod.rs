@@ -3,6 +3,7 @@
 //! A connection carries one request and one reply, each a line of JSON.
 
 pub(crate) mod commands;
+pub(crate) mod gateway;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -30,6 +31,8 @@ pub(crate) enum Request {
     Cut(String),
     Repair(String),
     Reboot(String),
+    /// Another program services the boards whose serial ports the job holds.
+    Gateway(gateway::Call),
     /// A rank looks for its machine's fabric. Answered with the job's folder and the socket.
     Join {
         rank: usize,

@@ -292,6 +292,7 @@ impl Running<'_, '_> {
             Request::Cut(cable) => pending.reply(self.inject(ManagedNetwork::cut, cable)),
             Request::Repair(cable) => pending.reply(self.inject(ManagedNetwork::repair, cable)),
             Request::Reboot(switch) => pending.reply(self.inject(ManagedNetwork::reboot, switch)),
+            Request::Gateway(call) => pending.reply(call.answer(&self.fabric)),
             Request::Join {
                 rank,
                 process,

@@ -14,7 +14,7 @@ pub(crate) mod machines;
 mod options;
 mod procgroup;
 mod reaper;
-mod signals;
+pub(crate) mod signals;
 mod stats_file;
 pub(crate) mod supervisor;
 

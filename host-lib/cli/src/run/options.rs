@@ -32,7 +32,7 @@ pub(super) struct FabricOptions {
     /// Lanes of a link in each direction [default: 64 on soft switches, 4 on boards]
     #[arg(long, value_name = "L", value_parser = clap::value_parser!(u8).range(1..))]
     lanes: Option<u8>,
-    /// crosspoint, relay, qemu, or a rig file that lists real boards
+    /// crosspoint, relay, qemu, renode, or a rig file that lists real boards
     #[arg(long, value_name = "B", default_value = "crosspoint")]
     pub(super) boards: Boards,
     /// loss=0.01, corrupt=0.01, cut=s0-s1@0.5s or reboot=s1@0.5s; may be repeated

@@ -10,7 +10,7 @@ use signal_hook::iterator::Signals;
 use tracing::debug;
 
 /// Starts a thread that passes SIGCHLD, and each signal that asks us to end, to `sender`.
-pub(super) fn forward<T: Send + 'static>(sender: Sender<T>, wrap: fn(Signal) -> T) -> Result<()> {
+pub(crate) fn forward<T: Send + 'static>(sender: Sender<T>, wrap: fn(Signal) -> T) -> Result<()> {
     let mut wanted = vec![SIGCHLD, SIGINT, SIGQUIT, SIGTERM];
     if !under_nohup() {
         wanted.push(SIGHUP);

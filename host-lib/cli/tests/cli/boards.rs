@@ -34,7 +34,7 @@ fn expected_checksums(ranks: usize) -> String {
 
 /// Runs `checksums.c`, whose ring must cross the cable between the first two switches.
 #[track_caller]
-fn assert_checksums(ranks: usize, options: &str, medium: &str) {
+pub(crate) fn assert_checksums(ranks: usize, options: &str, medium: &str) {
     let program = Mpi::Mpich.compile("programs/checksums.c");
     let mut job = Job::start(run(&format!("-n {ranks} {options}")).arg(program));
     assert_eq!(job.wait(), Some(0), "{options}: {}", job.read("stderr"));
@@ -68,6 +68,7 @@ fn one_mpi_binary_gives_the_same_output_on_every_kind_of_board() {
         ("crosspoint", "crosspoint"),
         ("relay", "bytes"),
         ("qemu", "bytes"),
+        ("renode", "bytes"),
     ] {
         assert_checksums(4, &format!("--topology ring:2 --boards {boards}"), medium);
     }
@@ -153,7 +154,7 @@ fn emulated_boards_show_their_logs_and_die_with_a_killed_job() {
 }
 
 /// Each works in a folder of its own.
-fn emulators_under(folder: &Path) -> usize {
+pub(crate) fn emulators_under(folder: &Path) -> usize {
     let processes = fs::read_dir("/proc").unwrap().flatten();
     let folders = processes.filter_map(|process| fs::read_link(process.path().join("cwd")).ok());
     folders.filter(|cwd| cwd.starts_with(folder)).count()

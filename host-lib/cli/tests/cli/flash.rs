@@ -37,7 +37,7 @@ fn dry_run_finds_the_image_from_any_folder_and_prints_the_plan() {
         assert!(plan.lines().any(|found| found == line), "{plan}");
     }
     assert!(plan.contains("write     0x08000000.."), "{plan}");
-    assert!(!plan.contains("sector 4,"), "over 64 KiB: {plan}");
+    assert!(!plan.contains("sector 7,"), "past the slots: {plan}");
 }
 
 #[test]

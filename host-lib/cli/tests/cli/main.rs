@@ -1,6 +1,7 @@
 //! Tests of the `pioneer` program, as its users run it. One module a topic.
 
 mod boards;
+mod emulate;
 mod fabric;
 mod flash;
 mod ip;
@@ -8,4 +9,5 @@ mod mpi;
 mod p4;
 mod run;
 mod support;
+mod update;
 mod usage;

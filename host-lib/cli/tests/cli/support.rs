@@ -2,6 +2,7 @@
 
 pub(crate) mod cluster;
 pub(crate) mod job;
+pub(crate) mod lab;
 pub(crate) mod mpi;
 pub(crate) mod p4;
 pub(crate) mod slurm;

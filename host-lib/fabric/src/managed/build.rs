@@ -178,7 +178,10 @@ impl Builder<'_> {
         if self.config.boards == Boards::Crosspoint {
             settings.router.hold = self.config.hold;
         }
-        if !self.config.boards.are_external() {
+        if self.config.boards.are_external() {
+            // With less a line falls idle, and a wider window only holds up our acks behind our frames.
+            (settings.link.buffers, settings.link.window) = (8, 3);
+        } else {
             let loses = Impairment::of(&self.config.faults).error_rate() > 0.0;
             suit_fast_cable(&mut settings.link, self.config.placement.is_some(), loses);
         }

@@ -26,6 +26,8 @@ pub enum Boards {
     Relay,
     /// The STM32F405 image relays every frame, in one QEMU for each switch.
     Qemu,
+    /// The same in Renode, whose UARTs keep time and whose watchdog and flash work.
+    Renode,
     /// The real boards that this rig file names.
     Rig(PathBuf),
 }
@@ -33,7 +35,7 @@ pub enum Boards {
 impl Boards {
     /// Whether the firmware runs outside this process.
     pub fn are_external(&self) -> bool {
-        matches!(self, Self::Qemu | Self::Rig(_))
+        matches!(self, Self::Qemu | Self::Renode | Self::Rig(_))
     }
 }
 
@@ -45,11 +47,13 @@ impl FromStr for Boards {
             "crosspoint" => Ok(Self::Crosspoint),
             "relay" => Ok(Self::Relay),
             "qemu" => Ok(Self::Qemu),
+            "renode" => Ok(Self::Renode),
             _ if text.contains(['/', '.']) || Path::new(text).is_file() => {
                 Ok(Self::Rig(text.into()))
             }
             _ => Err(Error::new(format!(
-                "unknown boards \"{text}\": use crosspoint, relay, qemu or the path of a rig file"
+                "unknown boards \"{text}\": use crosspoint, relay, qemu, renode or the path of a \
+                 rig file"
             ))),
         }
     }
@@ -61,6 +65,7 @@ impl fmt::Display for Boards {
             Self::Crosspoint => f.pad("crosspoint"),
             Self::Relay => f.pad("relay"),
             Self::Qemu => f.pad("qemu"),
+            Self::Renode => f.pad("renode"),
             Self::Rig(path) => path.display().fmt(f),
         }
     }

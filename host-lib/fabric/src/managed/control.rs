@@ -63,6 +63,7 @@ pub struct ControlPlane {
     epoch: Epoch,
     reroutes: u64,
     split_deadline: Option<Instant>,
+    outage_ends: Instant,
 }
 
 impl ControlPlane {
@@ -106,6 +107,7 @@ impl ControlPlane {
             epoch: Epoch(0),
             reroutes: 0,
             split_deadline: None,
+            outage_ends: Instant::ZERO,
         };
         match control.split().filter(|_| config.is_cabling_known) {
             Some((_, message)) => Err(Error::new(format!(
@@ -202,6 +204,11 @@ impl ControlPlane {
         if epoch > self.epoch {
             self.reports[self.site.placement.this].changes = epoch.0.saturating_add(1);
         }
+    }
+
+    /// A board is about to restart on purpose, so the fabric may be split until `end`.
+    pub fn allow_outage(&mut self, end: Instant) {
+        self.outage_ends = end;
     }
 
     /// Tells the other machines that this one's ranks have ended, so that losing it is no fault.
@@ -349,7 +356,7 @@ impl ControlPlane {
             return None;
         }
         let deadline = self.split_deadline.unwrap_or(now + UNREACHABLE_AFTER);
-        self.split_deadline = self.split().map(|_| deadline);
+        self.split_deadline = self.split().map(|_| deadline.max(self.outage_ends));
         Some(self.epoch)
     }
 

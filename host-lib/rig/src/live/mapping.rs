@@ -31,6 +31,15 @@ impl RigMapper {
         Ok(Self(live))
     }
 
+    /// Opens every serial port, for servicing the boards, and waits for nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the file has a mistake, or a port cannot be opened.
+    pub fn gateway(rig_file: &Path) -> Result<LiveNetwork, Error> {
+        open(rig_file)
+    }
+
     /// A line for each serial port that is not wired as the rig file says.
     ///
     /// # Errors

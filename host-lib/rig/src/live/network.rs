@@ -1,6 +1,8 @@
 //! Runs a managed network on the real clock, and does its I/O with boards.
 
+use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
 use std::time::{self, Duration};
 
 use mio::{Events, Poll};
@@ -9,11 +11,12 @@ use pioneer_fabric::discovery::{DiscoveryError, Nics};
 use pioneer_fabric::managed::{Alert, Boards, Config, Error, ManagedNetwork, Output};
 use pioneer_protocol::datagram::Path;
 use pioneer_protocol::management::{Query, Reply};
+use pioneer_protocol::service::{BoardQuery, UpdateStep};
 use pioneer_protocol::{HostId, Instant, PortId};
 
 use super::capture::Capture;
 use super::streams::BoardStreams;
-use crate::{Board, BoardSource};
+use crate::{Board, BoardError, BoardSource, Gateway};
 
 /// The longest sleep of a step, after which its caller gets to look at the network again.
 const STEP: Duration = Duration::from_millis(20);
@@ -23,6 +26,10 @@ const CHECK_PERIOD: Duration = Duration::from_millis(400);
 const WRITE_RETRY: Duration = Duration::from_millis(2);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
+/// Replies wait for whoever asked, who may have gone.
+const MOST_REPLIES: usize = 256;
+/// How long a board may take to try an update and to roll back, before a job gives its hosts up.
+const UPDATE_OUTAGE: Duration = Duration::from_secs(60);
 
 /// A managed network in real time.
 ///
@@ -35,6 +42,7 @@ pub struct LiveNetwork {
     /// One for each switch, or none if the switches are not boards.
     boards: Vec<BoardStreams>,
     capture: Option<Capture>,
+    replies: VecDeque<(u32, Reply)>,
     poll: Poll,
     start: time::Instant,
     check_at: Instant,
@@ -51,6 +59,7 @@ impl LiveNetwork {
         let lanes = config.settle()?;
         let source = match &config.boards {
             Boards::Qemu => Some(BoardSource::qemu().map(|source| source.with_lanes(lanes))),
+            Boards::Renode => Some(BoardSource::renode().map(|source| source.with_lanes(lanes))),
             Boards::Rig(path) => Some(BoardSource::rig(path)),
             Boards::Crosspoint | Boards::Relay => None,
         };
@@ -63,6 +72,9 @@ impl LiveNetwork {
                     poll.registry(),
                 )?);
             }
+        }
+        for streams in &mut boards {
+            streams.board.wait().map_err(Error::new)?;
         }
         Self::with_boards(config, boards, poll)
     }
@@ -81,6 +93,7 @@ impl LiveNetwork {
             network: ManagedNetwork::new(config)?,
             boards,
             capture: capture.as_deref().map(Capture::create).transpose()?,
+            replies: VecDeque::new(),
             poll,
             start: time::Instant::now(),
             check_at: Instant::ZERO,
@@ -120,7 +133,7 @@ impl LiveNetwork {
         }
     }
 
-    /// The network's next output, other than captured frames and resets, which are dealt with here.
+    /// The network's next output, other than captured frames, resets and replies, which are dealt with here.
     pub fn next_output(&mut self) -> Option<Output> {
         loop {
             match (self.network.next_output()?, &mut self.capture) {
@@ -130,6 +143,12 @@ impl LiveNetwork {
                     if let Err(error) = streams.board.reset() {
                         streams.fail(&mut self.network, error.to_string());
                     }
+                }
+                (Output::Reply { number, reply, .. }, _) => {
+                    if self.replies.len() == MOST_REPLIES {
+                        self.replies.pop_front();
+                    }
+                    self.replies.push_back((number, *reply));
                 }
                 (output, _) => return Some(output),
             }
@@ -151,27 +170,40 @@ impl LiveNetwork {
         self.poll.registry().as_fd()
     }
 
-    /// Waits briefly for work, and does it. It gives the replies to management queries, and drops
-    /// the other outputs.
+    /// Waits briefly for work, and does it. It drops the outputs.
     ///
     /// # Errors
     ///
     /// If a board has failed.
-    pub fn step(&mut self) -> Result<Vec<(u32, Reply)>, DiscoveryError> {
+    pub fn step(&mut self) -> Result<(), DiscoveryError> {
         let has_input = self.wait_for_input(self.timeout().min(STEP));
         self.advance_with(has_input, self.now());
-        let mut replies = Vec::new();
-        while let Some(output) = self.next_output() {
-            if let Output::Reply { number, reply, .. } = output {
-                replies.push((number, *reply));
-            }
-        }
+        while self.next_output().is_some() {}
         while let Some(alert) = self.network.next_alert() {
             if let Alert::Failed(cause) = alert {
                 return Err(DiscoveryError::Failed(cause));
             }
         }
-        Ok(replies)
+        Ok(())
+    }
+
+    /// Sends management queries from a NIC, and gives the numbers that their replies will have.
+    pub fn send_queries(&mut self, nic: usize, path: &Path, queries: &[Query]) -> Vec<u32> {
+        if queries.contains(&Query::Board(BoardQuery::Update(UpdateStep::Restart))) {
+            let end = self.now() + UPDATE_OUTAGE;
+            self.network.control_mut().allow_outage(end);
+        }
+        let send = |&query| self.network.query(HostId(nic as u32), path.clone(), query);
+        queries.iter().map(send).collect()
+    }
+
+    /// Takes the replies with these numbers that have come.
+    pub fn take_replies(&mut self, numbers: &[u32]) -> Vec<(u32, Reply)> {
+        let replies = self.replies.drain(..);
+        let (wanted, others): (VecDeque<_>, _) =
+            replies.partition(|(number, _)| numbers.contains(number));
+        self.replies = others;
+        wanted.into()
     }
 
     /// Steps until `is_done` or for `limit`, and says whether it is done.
@@ -194,6 +226,14 @@ impl LiveNetwork {
     /// The board that runs `switch`, for its log and its power.
     pub fn board(&mut self, switch: SwitchId) -> Option<&mut Board> {
         (self.boards.get_mut(switch.index())).map(|streams| &mut streams.board)
+    }
+
+    /// The serial devices of all the boards.
+    pub fn devices(&self) -> Vec<PathBuf> {
+        self.boards
+            .iter()
+            .flat_map(|streams| streams.board.devices())
+            .collect()
     }
 
     /// Sends raw bytes into a port of a board, whether or not it is cabled.
@@ -228,6 +268,21 @@ pub(super) fn new_poll() -> Result<Poll, Error> {
     Poll::new().map_err(|cause| Error::new(format!("cannot make an epoll descriptor: {cause}")))
 }
 
+impl Gateway for LiveNetwork {
+    fn connected(&mut self) -> Result<Vec<usize>, BoardError> {
+        Ok(Nics::connected(self))
+    }
+
+    fn send(&mut self, nic: usize, path: &Path, queries: &[Query]) -> Result<Vec<u32>, BoardError> {
+        Ok(self.send_queries(nic, path, queries))
+    }
+
+    fn receive(&mut self, numbers: &[u32]) -> Result<Vec<(u32, Reply)>, BoardError> {
+        (self.step()).map_err(|error| BoardError::new("the fabric has failed", error))?;
+        Ok(self.take_replies(numbers))
+    }
+}
+
 impl Nics for LiveNetwork {
     fn connected(&self) -> Vec<usize> {
         let nics = self.network.nics().iter().enumerate();
@@ -247,8 +302,8 @@ impl Nics for LiveNetwork {
                 again_at = self.now() + ASK_AGAIN_AFTER;
                 tries.push(self.network.query(HostId(nic as u32), path.clone(), query));
             }
-            let mut replies = self.step()?.into_iter();
-            if let Some((_, reply)) = replies.find(|(number, _)| tries.contains(number)) {
+            self.step()?;
+            if let Some((_, reply)) = self.take_replies(&tries).pop() {
                 return Ok(Some(reply));
             }
         }

@@ -1,9 +1,10 @@
 //! A board's log: `defmt` frames in an RTT ring in its memory.
 //!
 //! The firmware overwrites the oldest frames and never waits for a reader. So reading needs no
-//! write to the board, takes nothing away, and is the same through a probe and through QEMU.
+//! write to the board, takes nothing away, and is the same through a probe and through an emulator.
 
 mod ring;
+mod source;
 
 use std::io;
 
@@ -11,6 +12,7 @@ use defmt_decoder::{DecodeError, Table};
 
 use super::{BoardError, Image};
 use ring::Cursor;
+pub use source::describe_crash;
 
 const RTT_SYMBOL: &str = "_SEGGER_RTT";
 
@@ -57,8 +59,13 @@ impl LogReader {
         let frames = self.cursor.advance(memory);
         let frames =
             frames.map_err(|error| BoardError::new("cannot read the board's log", error))?;
+        Ok(self.decode(&frames))
+    }
+
+    /// The lines in whole frames that were read some other way.
+    pub fn decode(&self, frames: &[u8]) -> Vec<String> {
         let mut decoder = self.table.new_stream_decoder();
-        decoder.received(&frames);
+        decoder.received(frames);
         let mut lines = Vec::new();
         loop {
             match decoder.decode() {
@@ -66,7 +73,7 @@ impl LogReader {
                 Err(DecodeError::Malformed) => {
                     lines.push("(an unreadable line: does the board run this image?)".to_owned());
                 }
-                Err(DecodeError::UnexpectedEof) => return Ok(lines),
+                Err(DecodeError::UnexpectedEof) => return lines,
             }
         }
     }

@@ -5,7 +5,7 @@ use std::env;
 use crate::support::{Mpi, pioneer};
 
 #[test]
-fn doctor_finds_both_mpis_and_qemu() {
+fn doctor_finds_both_mpis_and_both_emulators() {
     let mpich = Mpi::Mpich.program("mpiexec");
     let path = format!(
         "{}:{}",
@@ -14,7 +14,7 @@ fn doctor_finds_both_mpis_and_qemu() {
     );
     let output = pioneer().arg("doctor").env("PATH", path).output().unwrap();
     let report = String::from_utf8(output.stdout).unwrap();
-    for found in ["MPICH 4.3", "Open MPI", "QEMU"] {
+    for found in ["MPICH 4.3", "Open MPI", "QEMU", "Renode"] {
         let is_ok = |line: &str| line.starts_with("ok") && line.contains(found);
         assert!(report.lines().any(is_ok), "{report}");
     }
