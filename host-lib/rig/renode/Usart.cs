@@ -15,6 +15,8 @@ namespace Antmicro.Renode.Peripherals.Pioneer {
             timer = new LimitTimer(machine.ClockSource, clock(), this, "frame", 1,
                                    Direction.Ascending, eventEnabled: true);
             timer.LimitReached += EndFrame;
+            alarm = new LimitTimer(machine.ClockSource, 1, this, "alarm", 1,
+                                   workMode: WorkMode.OneShot, eventEnabled: true);
             rcc.Gate(this, bus, gate);
             Reset();
         }
@@ -145,6 +147,13 @@ namespace Antmicro.Renode.Peripherals.Pioneer {
                 timer.Enabled = isRunning = false;
             }
             Update();
+            // Renode sleeps through WFI until the next timer even if an interrupt is pending. Were
+            // that the next byte's, it would be an overrun that no chip has.
+            if (IRQ.IsSet && Has(status, Received)) {
+                (alarm.Frequency, alarm.Limit) = (timer.Frequency, timer.Limit / 4);
+                alarm.ResetValue();
+                alarm.Enabled = true;
+            }
         }
 
         private void Update() {
@@ -172,7 +181,7 @@ namespace Antmicro.Renode.Peripherals.Pioneer {
         private const uint ErrorInterrupt = 1, DmaReceive = 1 << 6, DmaTransmit = 1 << 7;
 
         private readonly Func<ulong> clock;
-        private readonly LimitTimer timer;
+        private readonly LimitTimer timer, alarm;
         // `seen` is the status as software last read it.
         private uint status, seen, divider, cr1, cr2, cr3;
         private byte received, toSend;
