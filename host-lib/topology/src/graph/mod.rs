@@ -217,7 +217,7 @@ pub struct Host {
     pub lid: Option<u16>,
 }
 
-/// A fabric's cabling. Make one with a [`TopologyBuilder`], from a [`Builtin`], or from a file.
+/// A fabric's cabling. Make one with a [`TopologyBuilder`], from a [`Builtin`](crate::Builtin), or from a file.
 ///
 /// Hosts are numbered switch by switch, and by port within a switch. Methods that take an id panic
 /// if it comes from another topology and is out of range.
