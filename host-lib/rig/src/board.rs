@@ -83,7 +83,7 @@ impl BoardSource {
 }
 
 /// What runs a board. [`Board`] describes each method.
-pub(crate) trait Backend: Debug + Send {
+pub(crate) trait Backend: Debug + Send + Sync {
     fn reset(&mut self) -> Result<(), BoardError>;
 
     fn power_off(&mut self) -> Result<(), BoardError>;
