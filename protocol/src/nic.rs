@@ -247,11 +247,16 @@ impl Descriptor {
     }
 
     /// Sets the body to a payload of at most [`INLINE_BYTES`].
+    #[inline(always)]
     #[doc(hidden)]
     pub fn set_inline(&mut self, payload: &[u8]) {
-        for (word, bytes) in self.body.iter_mut().zip(payload.chunks(8)) {
-            *word = pack(bytes);
+        if payload.len() <= 8 {
+            self.body[0] = pack(payload);
+            return;
         }
+        // With constant indexes, the words stay in registers.
+        let word = |index: usize| payload.get(8 * index..).map_or(0, pack);
+        self.body = [word(0), word(1), word(2), word(3), word(4)];
     }
 
     /// The words of a slot that holds this descriptor.

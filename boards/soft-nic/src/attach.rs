@@ -17,11 +17,13 @@ use rustix::net::{
 };
 
 use crate::shared::Memory;
-use crate::shared::layout::{Inbox, NicMemory, Pair, PeerState};
+use crate::shared::layout::{Inbox, NicMemory, Outgoing, PeerState, Row};
+use crate::shared::mapping::Mapping;
+use crate::shared::memory::{Dimensions, MOST_FILES};
 use crate::shared::sync::Fences;
 
 /// Raise this whenever the meaning of the shared memory changes.
-const LAYOUT_VERSION: usize = 2;
+const LAYOUT_VERSION: usize = 3;
 /// Both sides must agree on this. The offsets catch most changes that forgot the version.
 const LAYOUT: u32 = digest(&[
     LAYOUT_VERSION,
@@ -30,10 +32,10 @@ const LAYOUT: u32 = digest(&[
     offset_of!(NicMemory, bar),
     offset_of!(Inbox, losses),
     offset_of!(PeerState, rejected_destination),
-    offset_of!(Pair, arrivals.ring),
-    offset_of!(Pair, queues),
+    Row::bytes(1),
+    offset_of!(Outgoing, queues),
     size_of::<NicMemory>(),
-    size_of::<Pair>(),
+    size_of::<Outgoing>(),
 ]);
 
 const fn digest(numbers: &[usize]) -> u32 {
@@ -43,6 +45,10 @@ const fn digest(numbers: &[usize]) -> u32 {
     }
 }
 
+/// The verdict, the number of hosts, and the length of the longest file.
+const ANSWER_BYTES: usize = 13;
+/// A rank of any version reads at least this much of an answer, and a refusal's reason follows it.
+const REFUSAL_BYTES: usize = 5;
 const REFUSED: u8 = 0;
 const SYMMETRIC_FENCES: u8 = 1;
 const ASYMMETRIC_FENCES: u8 = 2;
@@ -92,9 +98,10 @@ impl AttachRequest {
         })
     }
 
-    /// Asks the fabric at `socket`, and maps what it answers with.
-    pub(crate) fn send(self, socket: &Path) -> io::Result<(UnixStream, Memory)> {
-        let mut stream = UnixStream::connect(socket)?;
+    /// Asks the fabric at `socket`, and maps what it answers with: the memory, and for a NIC that
+    /// the fabric steps its registered memory.
+    pub(crate) fn send(self, socket: &Path) -> io::Result<(UnixStream, Memory, Option<Mapping>)> {
+        let stream = UnixStream::connect(socket)?;
         let inline = [u8::from(self.stepping == Stepping::Inline)];
         let request = [
             &LAYOUT.to_le_bytes()[..],
@@ -105,49 +112,63 @@ impl AttachRequest {
         .concat();
         retry_on_intr(|| send(&stream, &request, SendFlags::NOSIGNAL))?;
 
-        let mut answer = [0; 5];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+        let mut answer = [0; ANSWER_BYTES];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_FILES))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::WAITALL;
         let received = retry_on_intr(|| {
             let buffers = &mut [IoSliceMut::new(&mut answer)];
             recvmsg(&stream, buffers, &mut control, flags)
         })?;
-        if received.bytes < answer.len() {
+        let [verdict, a, b, c, d, longest_file @ ..] = answer;
+        if verdict == REFUSED && received.bytes > REFUSAL_BYTES {
+            let start = &answer[REFUSAL_BYTES..received.bytes];
+            return Err(io::Error::other(io::read_to_string(start.chain(&stream))?));
+        } else if received.bytes < answer.len() {
             return Err(io::Error::other("it closed the connection"));
-        }
-        let [verdict, hosts @ ..] = answer;
-        if verdict == REFUSED {
-            let mut reason = String::new();
-            stream.read_to_string(&mut reason)?;
-            return Err(io::Error::other(reason));
         }
         let files: Vec<OwnedFd> = match control.drain().next() {
             Some(RecvAncillaryMessage::ScmRights(files)) => files.collect(),
             _ => Vec::new(),
         };
-        let files = files.try_into().map_err(|_| {
-            io::Error::other("its shared memory did not arrive; raise the limit on open files")
-        })?;
         let fences = match verdict {
             ASYMMETRIC_FENCES => Fences::among_asymmetric(),
             _ => Fences::SYMMETRIC,
         };
-        let memory = Memory::open(files, u32::from_le_bytes(hosts) as usize, fences)?;
-        Ok((stream, memory))
+        let dimensions = Dimensions {
+            hosts: u32::from_le_bytes([a, b, c, d]) as usize,
+            longest_file: u64::from_le_bytes(longest_file) as usize,
+        };
+        if self.host.index() >= dimensions.hosts {
+            return Err(io::Error::other("it has no such host"));
+        }
+        let files = &mut files.into_iter();
+        let memory = Memory::open(files, dimensions, self.host, fences)?;
+        let registered = files.next().map(|file| Mapping::whole(&file.into()));
+        Ok((stream, memory, registered.transpose()?))
     }
 }
 
-/// Answers a request with the shared memory.
-pub(crate) fn admit(rank: impl AsFd, memory: &Memory) -> io::Result<()> {
-    let shared = memory.shared();
-    let verdict = match shared.fences.are_asymmetric() {
+/// Answers the request of `host`'s rank with the shared memory.
+pub(crate) fn admit(
+    rank: impl AsFd,
+    memory: &Memory,
+    host: HostId,
+    registered: Option<BorrowedFd<'_>>,
+) -> io::Result<()> {
+    let verdict = match memory.shared().fences.are_asymmetric() {
         true => ASYMMETRIC_FENCES,
         false => SYMMETRIC_FENCES,
     };
-    let answer = [&[verdict][..], &(shared.hosts.len() as u32).to_le_bytes()].concat();
-    let files = memory.files();
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+    let answer = [
+        &[verdict][..],
+        &(memory.dimensions.hosts as u32).to_le_bytes(),
+        &(memory.dimensions.longest_file as u64).to_le_bytes(),
+    ]
+    .concat();
+    let mut files = memory.files(host);
+    files.extend(registered);
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_FILES))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&files));
     let answer = [IoSlice::new(&answer)];
@@ -157,7 +178,7 @@ pub(crate) fn admit(rank: impl AsFd, memory: &Memory) -> io::Result<()> {
 
 /// Answers a request with the reason why it is refused, and hangs up.
 pub fn refuse(rank: impl AsFd, reason: &str) {
-    let answer = [&[REFUSED; 5], reason.as_bytes()].concat();
+    let answer = [&[REFUSED; REFUSAL_BYTES], reason.as_bytes()].concat();
     // A rank that has gone needs no reason.
     let _ = send(rank, &answer, SendFlags::NOSIGNAL);
 }

@@ -1,5 +1,6 @@
 //! The NICs of one machine as the fabric's process sees them.
 
+use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -13,10 +14,14 @@ use crate::attach::{self, AttachRequest, Stepping};
 use crate::bridge::Bridge;
 use crate::engine::Engine;
 use crate::remote::{Remote, RemotePeers, Sent};
-use crate::shared::Memory;
 use crate::shared::crosspoints::{Channel, Crosspoints};
 use crate::shared::layout::{NicMemory, PeerPath, PeerState};
+use crate::shared::mapping::{Mapping, memory_file};
 use crate::shared::wire::waiter;
+use crate::shared::{Memory, mapped};
+
+/// The memory that transfers can name on a NIC which only the fabric steps.
+const REGISTERED_BYTES: usize = 64 << 20;
 
 /// What an engine tells the fabric.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +63,8 @@ pub struct Backplane {
     /// The last channel on each lane of each host's link, which outlives its gate.
     channels: Vec<Vec<(Channel, ChannelId)>>,
     remote: Vec<RemotePeers>,
+    /// The registered memory of each NIC that only the fabric steps.
+    registered: HashMap<HostId, Mapping>,
 }
 
 impl Backplane {
@@ -69,6 +76,7 @@ impl Backplane {
             memory: Memory::create(hosts, ports)?,
             channels: vec![Vec::new(); hosts],
             remote: (0..hosts).map(|_| RemotePeers::default()).collect(),
+            registered: HashMap::new(),
         })
     }
 
@@ -90,15 +98,23 @@ impl Backplane {
         let peers = (0..self.channels.len() as u32).map(HostId);
         (peers.clone().zip(&inbox.0.paths))
             .for_each(|(peer, entry)| entry.write(path(peer) as u32));
+        self.memory.trim();
         self.memory.prefault(request);
         if peers.into_iter().any(|peer| path(peer) == PeerPath::Tcp) {
             self.remote[request.host.index()].rank = Some(rank.as_fd().try_clone_to_owned()?);
         }
-        attach::admit(rank, &self.memory)
+        let create = || memory_file("pioneer-registered", REGISTERED_BYTES);
+        let registered = by_fabric.then(create).transpose()?;
+        if let Some(file) = &registered {
+            self.registered.insert(request.host, Mapping::whole(file)?);
+        }
+        let registered = registered.as_ref().map(AsFd::as_fd);
+        attach::admit(rank, &self.memory, request.host, registered)
     }
 
     /// The connections of `host` to other machines.
     pub fn remote(&mut self, host: HostId) -> Remote<'_> {
+        self.memory.trim();
         Remote {
             shared: self.memory.shared(),
             host,
@@ -120,14 +136,13 @@ impl Backplane {
         Ok(())
     }
 
-    /// Tells ranks whether they outnumber the cores, and so should yield instead of spinning.
-    pub fn set_crowded(&self, crowded: bool) {
-        self.memory
-            .shared()
-            .common
-            .oversubscribed
-            .0
-            .write(crowded.into());
+    /// Tells ranks how far they outnumber the cores. If they do, they yield instead of spinning.
+    pub fn set_ranks_per_core(&self, ranks: usize) {
+        let register = &self.memory.shared().common.ranks_per_core.0;
+        // Every rank reads this line, so it is left alone unless it changes.
+        if register.read() != ranks as u32 {
+            register.write(ranks as u32);
+        }
     }
 
     /// Becomes readable when an engine calls after [`Backplane::arm_bell`].
@@ -144,7 +159,8 @@ impl Backplane {
     }
 
     /// Collects what the engines have to say. Each host's used channels come before its requests.
-    pub fn take_calls(&self, calls: &mut Vec<(HostId, Call)>) {
+    pub fn take_calls(&mut self, calls: &mut Vec<(HostId, Call)>) {
+        self.memory.trim();
         let shared = self.memory.shared();
         shared.common.fabric_asleep.disarm();
         for index in shared.common.attention.take() {
@@ -155,7 +171,7 @@ impl Backplane {
             let mailbox = &host.mailbox.0;
             let mut call = |call: Call| calls.push((id, call));
             for peer in mailbox.used.take() {
-                let channel = Channel(host.engine.peers[peer].used_channel.get() as u32);
+                let channel = Channel(shared.peer_states(id)[peer].used_channel.get() as u32);
                 if shared.crosspoints.gates(id).is_open(channel) {
                     call(Call::Used(self.channels[index][channel.lane().index()].1));
                 }
@@ -167,7 +183,9 @@ impl Backplane {
                 call(Call::Rejected {
                     frames: mailbox.rejected_frames.swap(0, Relaxed),
                     source: HostId(source as u32),
-                    destination: HostId(host.engine.peers[source].rejected_destination.get() as u32),
+                    destination: HostId(
+                        shared.peer_states(id)[source].rejected_destination.get() as u32
+                    ),
                 });
             }
             if mailbox.wants_step.disarm() {
@@ -220,7 +238,9 @@ impl Backplane {
     /// Tells an engine that the channel whose gate last opened on `lane` leads to `peer`.
     pub fn grant(&self, host: HostId, peer: HostId, lane: LaneId) {
         if let Some((channel, _)) = self.channels[host.index()].get(lane.index()) {
-            self.host(host).inbox.0.grants[peer.index()].write(channel.0);
+            let inbox = &self.host(host).inbox.0;
+            inbox.grants[peer.index()].write(channel.0);
+            inbox.granted.raise(peer.index());
         }
     }
 
@@ -229,21 +249,19 @@ impl Backplane {
         self.memory.shared().lose(host, peer, loss);
     }
 
-    /// Ends the sleep of `host`'s rank.
-    pub fn wake(&self, host: HostId) {
-        self.memory.shared().fence_and_wake(host);
-    }
-
-    /// Steps a NIC for its rank, unless the rank is doing that itself.
+    /// Steps a NIC for its rank, unless the rank is doing that itself. Says whether it has sent for
+    /// a rank that steps its own NIC.
     ///
     /// `rank_is_idle` says that the rank has made no library call lately, or has ended. If messages
     /// are then left for lack of credit, the next credit brings a [`Call::Step`].
-    pub fn serve(&self, host: HostId, rank_is_idle: bool) {
+    pub fn serve(&mut self, host: HostId, rank_is_idle: bool) -> bool {
+        self.memory.trim();
         let shared = self.memory.shared();
         let NicMemory { inbox, engine, .. } = self.host(host);
         let nic = Engine::in_fabric(shared, host);
         if inbox.0.stepped_by_fabric.read() != 0 {
             // The rank never steps this NIC, so no lock is needed, and the fabric receives too.
+            let nic = nic.receiving(mapped(shared.row(host)), self.registered[&host].all());
             nic.request_credit(waiter::FABRIC);
             shared.fences.heavy();
             let backlog = engine.backlog.len();
@@ -251,9 +269,9 @@ impl Backplane {
                 shared.ask_for_step(host);
                 inbox.0.interrupt.fire();
             }
-            return;
+            return false;
         }
-        engine.lock.try_as_fabric(shared.fences, || {
+        let served = engine.lock.try_as_fabric(shared.fences, || {
             nic.transmit();
             self.remote[host.index()].connections.transmit(&nic);
             if rank_is_idle && !engine.backlog.is_empty() {
@@ -262,13 +280,30 @@ impl Backplane {
                 nic.transmit();
             }
         });
+        served.is_some()
+    }
+
+    /// Steps a NIC that has been granted channels, and wakes its rank if that leaves it work.
+    pub fn serve_grants(&mut self, host: HostId, rank_is_idle: bool) {
+        let is_served = self.serve(host, rank_is_idle);
+        let shared = self.memory.shared();
+        let NicMemory { bar, engine, .. } = shared.host(host);
+        let is_done = is_served
+            && engine.backlog.is_empty()
+            && engine.tcp_backlog.is_empty()
+            && bar.events.waiting() == 0;
+        if !is_done {
+            shared.fence_and_wake(host);
+        }
     }
 
     /// Takes over from a rank that has ended.
     ///
     /// If it was killed in the middle of a step, it is unknown which messages were sent. All that
     /// are queued are then dropped, so that none arrives twice.
-    pub fn evict_rank(&self, host: HostId) {
+    pub fn evict_rank(&mut self, host: HostId) {
+        self.memory.trim();
+        self.host(host).process.0.close();
         let nic = Engine::in_fabric(self.memory.shared(), host);
         let was_stepping = self.host(host).engine.lock.evict_rank();
         if was_stepping {
@@ -289,6 +324,7 @@ impl Backplane {
         let NicMemory { inbox, engine, .. } = self.host(host);
         // Held messages are left to `Remote::look`.
         (engine.backlog.iter()).any(|peer| self.has_queued(host, peer))
+            || inbox.0.granted.any()
             || inbox.0.tcp_changed.any()
             || !(engine.tcp_backlog.is_empty()
                 || (engine.holds_messages.is_set() && inbox.0.fabric_watches.read() != 0))
@@ -312,12 +348,13 @@ impl Backplane {
     }
 
     /// What `host` has taken from `peer`.
-    pub fn received(&self, host: HostId, peer: HostId) -> Received {
+    pub fn received(&mut self, host: HostId, peer: HostId) -> Received {
+        self.memory.trim();
         let PeerState {
             frames_received,
             bytes_received,
             ..
-        } = &self.host(host).engine.peers[peer.index()];
+        } = &self.memory.shared().peer_states(host)[peer.index()];
         Received {
             frames: frames_received.get(),
             payload_bytes: bytes_received.get(),
@@ -325,10 +362,12 @@ impl Backplane {
     }
 
     /// What `host` has written to `peer`, which is on another machine.
-    pub fn sent(&self, host: HostId, peer: HostId) -> Sent {
-        let tcp = &self.memory.shared().pair(host, peer).tcp;
+    pub fn sent(&mut self, host: HostId, peer: HostId) -> Sent {
+        self.memory.trim();
+        let shared = self.memory.shared();
+        let tcp = &shared.outgoing(host, peer).tcp;
         Sent {
-            frames: self.host(host).engine.peers[peer.index()].frames_sent.get(),
+            frames: shared.peer_states(host)[peer.index()].frames_sent.get(),
             resent: tcp.resent.get(),
             payload_bytes: tcp.payload_bytes.get(),
         }
@@ -340,7 +379,8 @@ impl Backplane {
     }
 
     /// The rings between the engines and the ports, for framed pairs.
-    pub fn bridge(&self) -> Bridge<'_> {
+    pub fn bridge(&mut self) -> Bridge<'_> {
+        self.memory.trim();
         Bridge(self.memory.shared())
     }
 
@@ -364,14 +404,14 @@ mod tests {
     /// A NIC whose rank has queued a message to itself, and has not rung the doorbell.
     fn with_unrung_message() -> Backplane {
         let backplane = Backplane::new(1, 0).unwrap();
-        let queues = &backplane.memory.shared().pair(HOST, HOST).queues;
+        let queues = &backplane.memory.shared().outgoing(HOST, HOST).queues;
         queues.messages[0].write_message(Header::new(Kind::Message, HOST, 1), [0; 2], &[7]);
         backplane.host(HOST).bar.peers[0].messages.tail.write(1);
         backplane
     }
 
     /// Evicts the rank, and says whether its message was sent.
-    fn is_sent_after_eviction(backplane: &Backplane) -> bool {
+    fn is_sent_after_eviction(backplane: &mut Backplane) -> bool {
         backplane.evict_rank(HOST);
         backplane.serve(HOST, true);
         assert!(!backplane.has_queued(HOST, HOST));
@@ -380,7 +420,7 @@ mod tests {
 
     #[test]
     fn message_of_a_rank_that_ended_before_its_doorbell_is_sent() {
-        assert!(is_sent_after_eviction(&with_unrung_message()));
+        assert!(is_sent_after_eviction(&mut with_unrung_message()));
     }
 
     #[test]
@@ -394,7 +434,7 @@ mod tests {
             };
             backplane.memory.peers_to_prefault(request).len()
         };
-        assert_eq!([2, 64, 65, 0, u32::MAX].map(prepared), [2, 64, 0, 0, 0]);
+        assert_eq!([2, 32, 33, 0, u32::MAX].map(prepared), [2, 32, 0, 0, 0]);
         let elsewhere = &backplane.host(HOST).inbox.0.paths[10..];
         elsewhere
             .iter()
@@ -404,25 +444,29 @@ mod tests {
 
     #[test]
     fn doorbell_rings_until_a_step_answers_it() {
-        let backplane = with_unrung_message();
+        let mut backplane = with_unrung_message();
         (backplane.host(HOST).bar.doorbell).write(Doorbell(0).next(HOST).0);
         assert!(backplane.is_ringing(HOST) && !backplane.has_backlog(HOST));
         backplane.serve(HOST, true);
         assert!(!backplane.is_ringing(HOST) && backplane.has_arrivals(HOST));
     }
 
-    fn lock(backplane: &Backplane) -> (&EngineLock, Fences) {
-        let fences = backplane.memory.shared().fences;
-        (&backplane.host(HOST).engine.lock, fences)
+    fn lock(memory: &Memory) -> (&EngineLock, Fences) {
+        let shared = memory.shared();
+        (&shared.host(HOST).engine.lock, shared.fences)
     }
 
     #[test]
     fn rank_killed_inside_a_step_loses_the_lock_and_sends_nothing_twice() {
-        let backplane = with_unrung_message();
-        let (lock, fences) = lock(&backplane);
+        let mut backplane = with_unrung_message();
+        let files = backplane.memory.files(HOST).into_iter();
+        let files: Vec<_> = files.map(|it| it.try_clone_to_owned().unwrap()).collect();
+        let (dimensions, fences) = (backplane.memory.dimensions, Fences::cheapest());
+        let ranks_view = Memory::open(&mut files.into_iter(), dimensions, HOST, fences).unwrap();
+        let (lock, fences) = lock(&ranks_view);
         let as_if_killed_here = || {
             assert_eq!(lock.try_as_fabric(fences, || ()), None);
-            assert!(!is_sent_after_eviction(&backplane));
+            assert!(!is_sent_after_eviction(&mut backplane));
             lock.try_as_fabric(fences, || ())
         };
         let afterwards = lock.try_as_rank(fences, || false, as_if_killed_here);
@@ -432,7 +476,7 @@ mod tests {
     #[test]
     fn lock_still_excludes_the_fabric_after_a_caught_panic() {
         let backplane = with_unrung_message();
-        let (lock, fences) = lock(&backplane);
+        let (lock, fences) = lock(&backplane.memory);
         let panics = || lock.try_as_rank::<()>(fences, || false, || resume_unwind(Box::new(())));
         assert!(catch_unwind(AssertUnwindSafe(panics)).is_err());
         let fabric_enters = || lock.try_as_fabric(fences, || ()).is_some();

@@ -25,12 +25,12 @@ impl Bridge<'_> {
     /// Hands `stream` the record of the next frame that leaves `from` for `to`, in pieces. Says
     /// whether there was one.
     pub fn depart(&self, from: HostId, to: HostId, mut stream: impl FnMut(&[u8])) -> bool {
-        let wire = &self.0.pair(from, to).departures;
+        let wire = &self.0.outgoing(from, to).departures;
         let Some(frame) = wire.peek() else {
             return false;
         };
         stream(&head(&frame));
-        wire.with_payload(&frame, stream);
+        wire.with_payload(&frame, |number| self.0.wide_buffer(from, number), stream);
         wire.ring.pop(1);
         if holds_credit(wire, &frame) {
             return true;
@@ -49,7 +49,7 @@ impl Bridge<'_> {
 
     /// Whether a frame waits to leave `from` for `to`.
     pub fn has_departures(&self, from: HostId, to: HostId) -> bool {
-        self.0.pair(from, to).departures.peek().is_some()
+        self.0.outgoing(from, to).departures.peek().is_some()
     }
 
     /// How many bytes the record at the start of `stream` has, or if `stream` is too short to tell,
@@ -80,20 +80,24 @@ impl Bridge<'_> {
         if payload.len() <= INLINE_BYTES {
             frame.set_inline(payload);
         }
-        let wire = &self.0.pair(from, to).arrivals;
-        let window = match frame.header.kind() {
-            Kind::Burst => BURST_WINDOW,
-            _ => NARROW,
-        };
-        let credit = wire.credit(frame.header, window).or_else(|| {
+        let wire = self.0.wire(from, to);
+        if frame.header.kind() == Kind::Burst
+            && !wire.is_wide()
+            && let Some(buffer) = self.0.claim_wide_buffer(to, Kind::Burst)
+        {
+            wire.widen(buffer, BURST_WINDOW);
+        }
+        let credit = wire.credit(frame.header).or_else(|| {
             wire.ring.request_credit(waiter::PORT);
             self.0.fences.heavy();
-            wire.credit(frame.header, window)
+            wire.credit(frame.header)
         });
         let Some(credit) = credit else {
             return false;
         };
-        wire.send(credit, frame, payload);
+        wire.send(credit, frame, payload, |number| {
+            self.0.wide_buffer(to, number)
+        });
         self.0.announce_frames(wire, from, to);
         true
     }

@@ -18,7 +18,7 @@ mod shared;
 pub use attach::{AttachRequest, Stepping, refuse};
 pub use backplane::{Backplane, Call, Received};
 pub use bridge::{Bridge, BrokenRecord};
-pub use engine::tcp::TCP_MESSAGE_BYTES;
+pub use engine::tcp::{TCP_MESSAGE_BYTES, TCP_RETAINED_BYTES};
 pub use rank::SoftNic;
 pub use remote::{Remote, Sent};
 pub use shared::crosspoints::{Crosspoints, FarEnd, GlobalPort};

@@ -1,10 +1,11 @@
 //! A NIC as its rank sees it: registers, queues, and the steps that stand in for hardware.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::io;
 use std::mem::transmute;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::panic::UnwindSafe;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -12,12 +13,16 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use pioneer_protocol::HostId;
-use pioneer_protocol::nic::{Bar, PeerQueues, Slot};
+use pioneer_protocol::nic::{Bar, Descriptor, PeerQueues, Slot};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::sockopt::socket_peercred;
+use rustix::process::{PTracer, set_ptracer};
 
 use crate::attach::AttachRequest;
-use crate::engine::Engine;
 use crate::engine::tcp::RankTcp;
+use crate::engine::{Engine, MappedPeer};
+use crate::shared::layout::PeerPath;
+use crate::shared::mapping::{Mapping, prefault};
 use crate::shared::signal::Interrupt;
 use crate::shared::sleep::{Sleeper, Steppable};
 use crate::shared::wake_socket::send_wakeup;
@@ -26,13 +31,28 @@ use crate::shared::{Memory, current_core};
 
 /// One host's NIC, mapped into this process. Its memory stays in place until it is dropped.
 pub struct SoftNic {
-    /// Borrows from `mapped`, and is handed out only with the lifetime of `self`.
+    /// Borrows from the next three, and is handed out only with the lifetime of `self`.
     engine: Engine<'static>,
     mapped: Arc<Mapped>,
+    _peers: Vec<MappedPeer>,
+    _registered: Option<Mapping>,
+    /// By which peers know this process, once they may copy its memory.
+    cookie: OnceCell<Box<u64>>,
     socket: UnixStream,
     /// Present if it has peers on other machines. The cell also keeps a NIC from being `Sync`: the
     /// engine's lock tells the rank from the fabric, but not one thread from another.
     tcp: Option<Box<RefCell<RankTcp>>>,
+}
+
+// SAFETY: what keeps the engine from being `Send` is its reference to `_peers`, which moves with it.
+unsafe impl Send for SoftNic {}
+
+impl UnwindSafe for SoftNic {}
+
+impl Drop for SoftNic {
+    fn drop(&mut self) {
+        self.end_single_copy();
+    }
 }
 
 /// What a NIC shares with its wakers, which may outlive it.
@@ -65,19 +85,23 @@ impl SoftNic {
     /// cannot be mapped.
     pub fn attach(socket: &Path, request: AttachRequest) -> io::Result<Self> {
         let id = request.host;
-        let (socket, memory) = request.send(socket)?;
-        if id.index() >= memory.shared().hosts.len() {
-            return Err(io::Error::other("it has no such host"));
-        }
-        memory.prefault(request);
+        let (socket, memory, registered) = request.send(socket)?;
         let woken = AtomicBool::new(false);
         let mapped = Arc::new(Mapped { memory, id, woken });
-        // SAFETY: the NIC keeps `mapped`, which stays where it is. The engine runs only in the
-        // unsafe methods below, whose callers vouch for the transfers.
+        let shared = mapped.memory.shared();
+        let row = shared.row(id)?;
+        let peers: Vec<_> = (shared.hosts.iter().map(|_| MappedPeer::default())).collect();
+        // SAFETY: the NIC keeps all three, whose contents stay where they are. The engine runs only
+        // in the unsafe methods below, whose callers vouch for the transfers.
         let engine = unsafe {
-            let engine = Engine::in_rank(mapped.memory.shared(), id);
+            let registered = registered.as_ref().map_or(&[][..], Mapping::all);
+            let engine = Engine::in_rank(shared, id, &peers).receiving(row, registered);
             transmute::<Engine<'_>, Engine<'static>>(engine)
         };
+        mapped.memory.prefault(request);
+        for peer in mapped.memory.peers_to_prefault(request) {
+            prefault(std::slice::from_ref(row.wires[peer.index()].first_page()));
+        }
         let has_remote_peers = engine.peers().any(|peer| engine.is_remote(peer));
         let tcp = has_remote_peers
             .then(|| RankTcp::new(&engine))
@@ -85,9 +109,37 @@ impl SoftNic {
         Ok(Self {
             engine,
             mapped,
+            _peers: peers,
+            _registered: registered,
+            cookie: OnceCell::new(),
             socket,
             tcp: tcp.map(|tcp| Box::new(RefCell::new(tcp))),
         })
+    }
+
+    /// Lets peers on this machine read and write the memory of this NIC's transfers, and this NIC
+    /// theirs, where that is faster than the rings or else wherever it is possible, if `always`.
+    ///
+    /// # Safety
+    /// Until [`SoftNic::end_single_copy`], the condition of [`SoftNic::step`] holds at all times.
+    pub unsafe fn allow_single_copy(&self, always: bool) {
+        // Where Yama is on, a process can be copied only by one that it names, and their offspring.
+        if let Ok(fabric) = socket_peercred(&self.socket) {
+            let _ = set_ptracer(PTracer::ProcessID(fabric.pid));
+        }
+        let process = &self.engine.host.process.0;
+        process.insists.write(always.into());
+        self.cookie.get_or_init(|| process.open());
+    }
+
+    /// Once this returns, no other process touches this one's memory.
+    pub fn end_single_copy(&self) {
+        self.engine.close_memory();
+    }
+
+    /// Whether `peer` is another host, and is reached through a ring in shared memory.
+    pub fn is_near(&self, peer: HostId) -> bool {
+        peer != self.id() && self.engine.host.inbox.0.reaches(peer, PeerPath::Shared)
     }
 
     /// Whether `peer` is reached over TCP. Its messages may then be as long as
@@ -103,7 +155,7 @@ impl SoftNic {
 
     /// How many hosts the fabric has.
     pub fn hosts(&self) -> usize {
-        self.engine.outgoing.len()
+        self.engine.shared.hosts.len()
     }
 
     /// The registers.
@@ -111,43 +163,49 @@ impl SoftNic {
         &self.engine.host.bar
     }
 
-    /// The entries of the queues for `peer`. Panics if the fabric has no such host.
+    /// The entries of the queues for `peer`, which are mapped now. Panics if there is no such host.
     pub fn queues(&self, peer: HostId) -> &PeerQueues {
-        &self.engine.outgoing[peer.index()].queues
+        &self.engine.outgoing(peer).queues
     }
 
     /// The buffers in which `peer`'s messages arrive. Panics if the fabric has no such host.
     #[inline]
     pub fn receive_buffers(&self, peer: HostId) -> &[Slot] {
-        let Engine { shared, id, .. } = self.engine;
-        &shared.pair(peer, id).arrivals.payloads
-    }
-
-    /// The memory that transfers can name whichever process steps the NIC.
-    pub fn registered_memory(&self) -> &[Slot] {
-        &self.engine.host.registered
-    }
-
-    /// Starts to fetch the cache line that the next frame to `peer` will take.
-    #[inline]
-    pub fn prefetch_ring(&self, peer: HostId) {
-        if let Some(pair) = self.engine.outgoing.get(peer.index()) {
-            pair.arrivals.ring.prefetch_next_cell();
+        match self.tcp.is_some() && self.is_remote(peer) {
+            true => self.engine.tcp_buffers(peer),
+            false => self.engine.row.buffers,
         }
+    }
+
+    /// The memory that transfers can name if the fabric steps the NIC. Otherwise there is none.
+    pub fn registered_memory(&self) -> &[Slot] {
+        self.engine.registered
+    }
+
+    /// Sends a message at once, past its queue, if that keeps the order and nothing has to be waited
+    /// for. Says whether it went. `payload` is empty if it is inline, and so already in `message`.
+    ///
+    /// # Safety
+    /// The NIC was attached with [`Stepping::Inline`](crate::Stepping::Inline).
+    #[inline(always)]
+    pub unsafe fn send_unqueued(&self, peer: HostId, message: Descriptor, payload: &[u8]) -> bool {
+        let Some(wire) = self.engine.mapped_wire_to(peer) else {
+            return false;
+        };
+        wire.ring.prefetch_next_cell();
+        let sent = self.try_lock(
+            #[inline(always)]
+            || self.engine.send_unqueued(peer, wire, message, payload),
+        );
+        sent == Some(true)
     }
 
     /// Sends what the doorbell was just rung for, which was for `peer`.
     ///
     /// # Safety
     /// As for [`SoftNic::step`].
-    #[inline(always)]
     pub unsafe fn answer_doorbell(&self, peer: HostId) {
-        let engine = &self.engine;
-        let answered = self.try_lock(
-            #[inline(always)]
-            || engine.send_single_message(peer) || self.send(peer),
-        );
-        if answered.is_none() {
+        if self.try_lock(|| self.send(peer)).is_none() {
             // The fabric is stepping the NIC, and may have read the doorbell before this ring.
             self.request_step();
         }
@@ -218,13 +276,17 @@ impl SoftNic {
         self.engine.shared.is_oversubscribed()
     }
 
+    /// How many ranks this machine runs for each of its cores, rounded up.
+    pub fn ranks_per_core(&self) -> u32 {
+        self.engine.shared.common.ranks_per_core.0.read()
+    }
+
     /// Whether the fabric's process still runs. This is a system call.
     pub fn fabric_is_alive(&self) -> bool {
         let socket = &mut [PollFd::new(&self.socket, PollFlags::RDHUP)];
         poll(socket, Some(&Timespec::default())) != Ok(1)
     }
 
-    #[inline(never)]
     fn send(&self, peer: HostId) -> bool {
         let sent = self.engine.answer_doorbell();
         if let Some(tcp) = &self.tcp {

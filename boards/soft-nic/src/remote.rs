@@ -40,7 +40,7 @@ impl RemotePeers {
         }
         for peer in engine.peers().filter(|&peer| engine.is_remote(peer)) {
             if was_stepping {
-                engine.host.engine.peers[peer.index()].in_backlog.set(0);
+                engine.peer(peer).1.in_backlog.set(0);
                 engine.forget_channel(peer);
             }
             let sends = &engine.host.bar.peers[peer.index()].sends;
@@ -78,7 +78,7 @@ impl Remote<'_> {
     /// Gives the pair a connection that has proved the job's key, in place of any other.
     pub fn connect(&mut self, peer: HostId, socket: OwnedFd) {
         self.disconnect(peer);
-        let generation = &self.shared.pair(self.host, peer).tcp.generation;
+        let generation = &self.shared.outgoing(self.host, peer).tcp.generation;
         let new = generation.read() + 1;
         self.peers.connections.set(peer, Some((new, socket)));
         generation.write(new);
@@ -99,9 +99,7 @@ impl Remote<'_> {
     pub fn close(&mut self, peer: HostId) {
         self.disconnect(peer);
         self.peers.rank = None;
-        self.shared.host(self.host).engine.peers[peer.index()]
-            .lost
-            .set(1);
+        self.shared.peer_states(self.host)[peer.index()].lost.set(1);
     }
 
     /// Sends the rank its new connections, as far as its socket takes them. Call it again later.
@@ -121,7 +119,7 @@ impl Remote<'_> {
     pub fn awaits_first_connection(&self) -> bool {
         let engine = Engine::in_fabric(self.shared, self.host);
         let mut backlog = engine.host.engine.tcp_backlog.iter();
-        backlog.any(|peer| engine.outgoing[peer.index()].tcp.generation.read() == 0)
+        backlog.any(|peer| engine.outgoing(peer).tcp.generation.read() == 0)
     }
 
     /// Lets the rank hold messages back. From now on call [`Remote::look`] at short intervals.

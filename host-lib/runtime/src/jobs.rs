@@ -42,13 +42,13 @@ impl Jobs {
         self.note_exits(nics, network);
         self.announce_exits(nics, network);
         self.attach_pending(nics, network)?;
-        let mut attached = 0;
+        let mut attached = 0_usize;
         for host in self.ranks.hosts_in(RankState::Attached) {
             attached += 1;
             nics.backplane.remote(host).hand_over();
-            let backplane = &nics.backplane;
+            let (is_away, backplane) = (nics.is_away(host), &mut nics.backplane);
             // A rank that only sends to other peers is away from its backlog too.
-            if backplane.has_backlog(host) || (nics.is_away(host) && backplane.is_ringing(host)) {
+            if backplane.has_backlog(host) || (is_away && backplane.is_ringing(host)) {
                 backplane.serve(host, true);
             }
             nics.activity[host.index()] = Some(backplane.rank_activity(host));
@@ -58,7 +58,8 @@ impl Jobs {
                 nics.backplane.serve(host, true);
             }
         }
-        nics.backplane.set_crowded(attached > self.cores);
+        nics.backplane
+            .set_ranks_per_core(attached.div_ceil(self.cores));
         self.warn_of_absent_ranks(network, attached > 0);
         Ok(())
     }
@@ -102,7 +103,7 @@ impl Jobs {
                     }
                     return !is_connected;
                 }
-                let has_undelivered = || {
+                let mut has_undelivered = || {
                     nics.backplane.has_queued(host, peer)
                         || !(network.control().is_direct(host, peer)
                             || nics.is_drained(network, host, peer))

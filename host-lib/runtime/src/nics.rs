@@ -27,6 +27,7 @@ pub(crate) struct Nics {
     /// The ranks that may hold messages back.
     watched: Vec<HostId>,
     calls: Vec<(HostId, Call)>,
+    granted: Vec<HostId>,
     most_memory: u64,
 }
 
@@ -51,6 +52,7 @@ impl Nics {
             wanted_connections: Vec::new(),
             watched: Vec::new(),
             calls: Vec::new(),
+            granted: Vec::new(),
             most_memory: 0,
         })
     }
@@ -90,7 +92,7 @@ impl Nics {
                 self.send_stream(network, host, peer);
                 self.receive_stream(network, peer, host);
             }
-            Call::Step => self.backplane.serve(host, self.is_away(host)),
+            Call::Step => _ = self.backplane.serve(host, self.is_away(host)),
             Call::Watch => {
                 self.backplane.remote(host).watch();
                 self.watched
@@ -141,17 +143,19 @@ impl Nics {
         self.backplane.crosspoints().end_changes();
         for output in outputs {
             match *output {
-                Output::Granted { host, .. } => {
-                    network.start_fault_clock();
-                    // The rank may be away for long, and the channel is its for a moment only.
-                    self.backplane.serve(host, self.is_away(host));
-                    self.backplane.wake(host);
-                }
+                Output::Granted { host, .. } => self.granted.push(host),
                 Output::Incoming { host, peer } => self.want_connection(network, host, peer),
                 Output::Readable { host, peer } => self.receive_stream(network, peer, host),
                 Output::Writable { host, peer } => self.send_stream(network, host, peer),
                 _ => {}
             }
+        }
+        self.granted.sort_unstable();
+        self.granted.dedup();
+        while let Some(host) = self.granted.pop() {
+            network.start_fault_clock();
+            // The rank may be away for long, and the channel is its for a moment only.
+            self.backplane.serve_grants(host, self.is_away(host));
         }
     }
 
@@ -197,7 +201,12 @@ impl Nics {
     }
 
     /// Whether all that `from` has given its NIC for a framed `to` has been delivered.
-    pub(crate) fn is_drained(&self, network: &ManagedNetwork, from: HostId, to: HostId) -> bool {
+    pub(crate) fn is_drained(
+        &mut self,
+        network: &ManagedNetwork,
+        from: HostId,
+        to: HostId,
+    ) -> bool {
         (self.streams).is_drained(network, self.backplane.bridge(), from, to)
     }
 
@@ -223,7 +232,7 @@ impl Nics {
 
     /// Reads the engines' counters, and books direct traffic to the links of its present route.
     pub(crate) fn book_traffic(&mut self, network: &mut ManagedNetwork) {
-        self.traffic.read(&self.backplane, network);
+        self.traffic.read(&mut self.backplane, network);
     }
 
     /// The counters of the network and of the engines, over all jobs so far.

@@ -1,5 +1,6 @@
 //! The loop of the fabric's thread: it waits for input, and gives each part its turn.
 
+use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::time::Duration;
@@ -53,8 +54,12 @@ impl Server {
         let tcp = machines.map(|machines| TcpCables::new(machines, &mut config));
         let mut tcp = tcp.transpose()?;
         let nics = Nics::new(&config).map_err(|error| {
+            let advice = match error.kind() {
+                ErrorKind::OutOfMemory => "; raise `ulimit -v`",
+                _ => "",
+            };
             Error::new(format!(
-                "cannot map the memory of {hosts} NICs: {error}; is `ulimit -v` or `ulimit -f` set?"
+                "cannot map the memory of {hosts} NICs: {error}{advice}"
             ))
         })?;
         let ranks = Ranks::listen(socket, hosts).map_err(|error| {

@@ -37,16 +37,18 @@ impl Traffic {
     }
 
     /// Reads the engines' counters, and books direct traffic to the links of its present route.
-    pub(crate) fn read(&mut self, backplane: &Backplane, network: &mut ManagedNetwork) {
+    pub(crate) fn read(&mut self, backplane: &mut Backplane, network: &mut ManagedNetwork) {
         for (&(from, to), last) in &mut self.pairs {
             // A pair is counted at its receiver, unless that is on another machine.
-            let received = backplane.received(to, from);
             let now = match network.control().is_local(to) {
-                true => Sent {
-                    frames: received.frames,
-                    resent: 0,
-                    payload_bytes: received.payload_bytes,
-                },
+                true => {
+                    let received = backplane.received(to, from);
+                    Sent {
+                        frames: received.frames,
+                        resent: 0,
+                        payload_bytes: received.payload_bytes,
+                    }
+                }
                 false => backplane.sent(from, to),
             };
             self.totals[from.index()].resent_frames += now.resent.saturating_sub(last.resent);

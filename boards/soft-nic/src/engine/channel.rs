@@ -3,7 +3,6 @@
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Header, Kind, MAX_HOSTS};
 
-use super::window::window;
 use super::{Engine, Reach};
 use crate::shared::crosspoints::{ANOTHER_MACHINE, Channel};
 use crate::shared::layout::{PeerPath, PeerState};
@@ -43,10 +42,19 @@ impl<'a> Engine<'a> {
         let wire = self.wire(path, exit_host);
         Some(SendPermit {
             wire,
-            credit: wire.credit(header, window(state))?,
+            credit: self.credit(wire, header)?,
             path,
             exit_host,
         })
+    }
+
+    #[inline(always)]
+    pub(super) fn credit(&self, wire: &Wire, header: Header) -> Option<Credit> {
+        if header.payload_slots() > 0 && self.shared.is_oversubscribed() {
+            // Ranks that share a core share its cache, and many ranks' pages add up.
+            wire.ring.rewind_payload_if_drained();
+        }
+        wire.credit(header)
     }
 
     /// Tells the far end of the frame just sent.
@@ -80,7 +88,7 @@ impl<'a> Engine<'a> {
         self.gates.is_open(Channel(state.channel.get() as u32))
     }
 
-    fn path(&self, peer: HostId) -> Path {
+    pub(super) fn path(&self, peer: HostId) -> Path {
         if peer == self.id {
             Path::Loopback
         } else if self.host.inbox.0.reaches(peer, PeerPath::Framed) {
@@ -92,10 +100,9 @@ impl<'a> Engine<'a> {
 
     #[inline]
     fn wire(&self, path: Path, exit_host: HostId) -> &'a Wire {
-        let pair = &self.outgoing[exit_host.index()];
         match path {
-            Path::Port => &pair.departures,
-            Path::Channel | Path::Loopback => &pair.arrivals,
+            Path::Port => &self.outgoing(exit_host).departures,
+            Path::Channel | Path::Loopback => self.wire_to(exit_host),
         }
     }
 
@@ -105,8 +112,7 @@ impl<'a> Engine<'a> {
         if path != Path::Channel {
             return Some((path, peer));
         }
-        let (_, state) = self.peer(peer);
-        let has_credit = || (self.wire(path, peer).credit(header, window(state))).is_some();
+        let has_credit = || self.wire(path, peer).credit(header).is_some();
         Some((path, self.find_channel(peer, has_credit)?))
     }
 

@@ -4,17 +4,22 @@
 //! run it.
 
 mod channel;
+mod direct;
 mod receive;
 pub(crate) mod tcp;
+mod transfer;
 mod transmit;
-mod window;
+
+use std::cell::OnceCell;
 
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Descriptor, EVENT_SLOTS, MAX_HOSTS, PeerRegisters, Slot, Transfer};
 
-use crate::shared::Shared;
 use crate::shared::crosspoints::Gates;
-use crate::shared::layout::{NicMemory, Pair, PeerPath, PeerState};
+use crate::shared::layout::{NicMemory, Outgoing, PeerPath, PeerState, Row};
+use crate::shared::mapping::Mapping;
+use crate::shared::wire::Wire;
+use crate::shared::{Shared, mapped};
 
 /// Which memory a step can touch.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,43 +30,121 @@ enum Reach {
     Registered,
 }
 
+/// Where a rank has mapped the memory for one peer. This spares it a search for each frame.
+#[derive(Default)]
+pub(crate) struct MappedPeer {
+    wire: OnceCell<&'static Wire>,
+    outgoing: OnceCell<&'static Outgoing>,
+    /// A pair uses one wide buffer, unless a crosspoint is set wrongly.
+    wide_buffer: OnceCell<(HostId, usize, &'static [Slot])>,
+    /// Only the rank reads a connection, so these receive buffers are its own.
+    tcp_buffers: OnceCell<Mapping>,
+}
+
 /// One NIC's engine. Whoever calls its methods holds its lock.
 #[derive(Clone, Copy)]
 pub(crate) struct Engine<'a> {
     pub(crate) shared: &'a Shared<'a>,
     pub(crate) id: HostId,
     pub(crate) host: &'a NicMemory,
-    /// What leaves this NIC, by destination.
-    pub(crate) outgoing: &'a [Pair],
+    states: &'a [PeerState; MAX_HOSTS],
+    /// Empty if this engine only sends.
+    pub(crate) row: Row<'a>,
+    /// Empty unless the NIC is stepped by the fabric alone.
+    pub(crate) registered: &'a [Slot],
+    /// By peer. It is empty in the fabric, whose mappings come and go.
+    mapped: &'a [MappedPeer],
     gates: Gates<'a>,
     reach: Reach,
 }
 
 impl<'a> Engine<'a> {
-    /// The engine as the fabric runs it.
+    /// The engine as the fabric runs it, to send.
     #[inline]
     pub(crate) fn in_fabric(shared: &'a Shared<'a>, id: HostId) -> Self {
         Self {
             shared,
             id,
             host: shared.host(id),
-            outgoing: shared.pairs_from(id),
+            states: shared.peer_states(id),
+            row: Row::default(),
+            registered: &[],
+            mapped: &[],
             gates: shared.crosspoints.gates(id),
             reach: Reach::Registered,
         }
     }
 
-    /// The engine as its rank runs it.
+    /// The engine as its rank runs it. `mapped` has an entry for each host.
     ///
     /// # Safety
     /// Whenever it runs, every transfer in the NIC's queues names memory of this process that the
-    /// NIC may use.
+    /// NIC may use. `mapped` is used with this engine alone, and `shared` is never trimmed.
     #[inline]
-    pub(crate) unsafe fn in_rank(shared: &'a Shared<'a>, id: HostId) -> Self {
+    pub(crate) unsafe fn in_rank(
+        shared: &'a Shared<'a>,
+        id: HostId,
+        mapped: &'a [MappedPeer],
+    ) -> Self {
         Self {
+            mapped,
             reach: Reach::Process,
             ..Self::in_fabric(shared, id)
         }
+    }
+
+    /// The same engine, able to receive too.
+    pub(crate) fn receiving(self, row: Row<'a>, registered: &'a [Slot]) -> Self {
+        Self {
+            row,
+            registered,
+            ..self
+        }
+    }
+
+    /// What this NIC keeps for sending to `peer`.
+    #[inline]
+    pub(crate) fn outgoing(&self, peer: HostId) -> &'a Outgoing {
+        let find = || self.shared.outgoing(self.id, peer);
+        let kept = |it: &'a MappedPeer| *it.outgoing.get_or_init(|| self.keep(find()));
+        self.mapped.get(peer.index()).map_or_else(find, kept)
+    }
+
+    /// The wire from this NIC to `host`'s.
+    #[inline]
+    fn wire_to(&self, host: HostId) -> &'a Wire {
+        let find = || self.shared.wire(self.id, host);
+        let kept = |it: &'a MappedPeer| *it.wire.get_or_init(|| self.keep(find()));
+        self.mapped.get(host.index()).map_or_else(find, kept)
+    }
+
+    /// The same, if that takes no search.
+    #[inline]
+    pub(crate) fn mapped_wire_to(&self, host: HostId) -> Option<&'a Wire> {
+        self.mapped.get(host.index())?.wire.get().copied()
+    }
+
+    /// A wide buffer of `owner`, into which this NIC writes for `peer`.
+    #[inline]
+    fn wide_buffer(&self, peer: HostId, owner: HostId, number: usize) -> &'a [Slot] {
+        let find = || self.shared.wide_buffer(owner, number);
+        let first = || (owner, number, self.keep(find()));
+        match (self.mapped.get(peer.index())).map(|it| *it.wide_buffer.get_or_init(first)) {
+            Some((host, known, buffer)) if (host, known) == (owner, number) => buffer,
+            _ => find(),
+        }
+    }
+
+    /// For `mapped` alone, from which it comes back with the engine's lifetime.
+    fn keep<T: ?Sized>(&self, part: &'a T) -> &'static T {
+        // SAFETY: by the promise of `in_rank`, the part stays mapped as long as the engine lives.
+        unsafe { &*std::ptr::from_ref(part) }
+    }
+
+    /// The receive buffers for a peer on another machine. Panics in the fabric.
+    pub(crate) fn tcp_buffers(&self, peer: HostId) -> &'a [Slot] {
+        let buffers = &self.mapped[peer.index()].tcp_buffers;
+        (buffers.get_or_init(|| mapped(Mapping::private(tcp::RECEIVE_BYTES)))).all()
     }
 
     /// Sends and receives a bounded amount. Says whether anything moved.
@@ -71,9 +154,9 @@ impl<'a> Engine<'a> {
     }
 
     #[inline]
-    fn peer(&self, peer: HostId) -> (&'a PeerRegisters, &'a PeerState) {
+    pub(crate) fn peer(&self, peer: HostId) -> (&'a PeerRegisters, &'a PeerState) {
         let index = peer.index() % MAX_HOSTS;
-        (&self.host.bar.peers[index], &self.host.engine.peers[index])
+        (&self.host.bar.peers[index], &self.states[index])
     }
 
     /// Whether `peer` is reached over TCP, and so is left to [`tcp`].
@@ -108,7 +191,7 @@ impl<'a> Engine<'a> {
         if transfer.address & Transfer::REGISTERED != 0 {
             let offset = (transfer.address - Transfer::REGISTERED) as usize;
             let length = transfer.length as usize;
-            return Some(Slot::bytes(&self.host.registered, offset, length).cast());
+            return Some(Slot::bytes(self.registered, offset, length).cast());
         }
         (self.reach == Reach::Process)
             .then(|| std::ptr::with_exposed_provenance_mut(transfer.address as usize))

@@ -3,26 +3,29 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use pioneer_protocol::HostId;
-use pioneer_protocol::nic::{Descriptor, EVENT_SLOTS, Header, Kind, TRANSFER_SLOTS};
+use pioneer_protocol::nic::{Descriptor, EVENT_SLOTS, Header, Kind};
 
 use super::Engine;
-use crate::shared::cache::{Stores, copy};
 use crate::shared::layout::PeerState;
 use crate::shared::ring::Frame;
-use crate::shared::wire::{WIDE, Wire, is_expected, payload_end};
+use crate::shared::wire::{Wire, is_expected, payload_end, prefetch_payload};
 
 /// A step takes no more long frames than this from one peer, so that it delays the others little.
 const FRAMES_PER_STEP: u32 = 16;
+/// A look for a second frame that finds none costs a cache miss, and takes that line from the writer
+/// just before it needs it. So this many steps after it take one frame each.
+const SINGLE_TAKES: u64 = 15;
 /// A ring that stays empty while this many are polled, a few milliseconds, is no longer watched.
 const POLLS_PER_SWEEP: u64 = 1 << 18;
+/// No more rings than this are polled. Each frame on another raises a flag, which costs its sender
+/// more, but a step nothing until then. Ranks that share a core find their caches cold at each turn.
+const MOST_WATCHED: usize = 32;
+const MOST_WATCHED_IF_OVERSUBSCRIBED: usize = 8;
 /// Up to this many rings stay watched even if idle: polling them costs less than the heavy fence.
 const ALWAYS_WATCHED: usize = 1;
-/// With more than this still to come, a burst would leave the cache before anybody read it. So it
-/// goes straight to memory, which saves fetching the lines that it overwrites.
-const CACHED_BYTES: u64 = 4 << 20;
 
 /// What became of a frame.
-enum Outcome {
+pub(super) enum Outcome {
     Taken,
     /// It stays in the ring for a later step.
     Postponed,
@@ -52,7 +55,7 @@ impl Engine<'_> {
 
     #[inline]
     fn wire_from(&self, peer: HostId) -> &Wire {
-        &self.shared.pair(peer, self.id).arrivals
+        &self.row.wires[peer.index()]
     }
 
     #[inline(always)]
@@ -62,19 +65,24 @@ impl Engine<'_> {
         if state.payload_owed.is_set() {
             self.return_payload(peer, state, wire);
         }
-        let streaming = state.streaming.is_set();
         let Some(frame) = wire.ring.peek() else {
-            state.streaming.set(0);
             return false;
         };
-        // Reading the following cell is a cache miss, so it is done only in a stream of frames.
-        let short = match streaming {
+        let (first, more) = (
+            wire.ring.next_to_read(),
+            !state.single_takes.is_set() || self.shared.is_oversubscribed(),
+        );
+        let short = match more {
             true => self.take_short_messages(peer, state, wire, frame, true),
             false => self.take_short_messages(peer, state, wire, frame, false),
         };
-        let taken = short || self.take_other_frames(peer, wire, streaming);
+        let taken = short || self.take_other_frames(peer, wire, more);
         if taken {
-            state.streaming.set(1);
+            state.single_takes.set(match more {
+                true if wire.ring.next_to_read() == first.wrapping_add(1) => SINGLE_TAKES,
+                true => 0,
+                false => state.single_takes.get() - 1,
+            });
             self.shared.announce_credit(wire, peer, self.id);
         }
         taken
@@ -140,10 +148,7 @@ impl Engine<'_> {
         let outcome = match frame.header.kind() {
             // The driver has been told that nothing more comes, and has its transfers back.
             _ if state.lost.is_set() => Outcome::Taken,
-            Kind::Message | Kind::Control if expected => {
-                wire.prefetch_payload(&frame);
-                self.take_message(peer, frame)
-            }
+            Kind::Message | Kind::Control if expected => self.take_message(peer, wire, frame),
             Kind::Burst if expected => self.take_burst(peer, wire, &frame),
             _ => Outcome::Rejected,
         };
@@ -162,57 +167,19 @@ impl Engine<'_> {
     }
 
     /// Passes a message to the driver, which reads its payload where it lies.
-    fn take_message(&self, peer: HostId, mut frame: Descriptor) -> Outcome {
+    fn take_message(&self, peer: HostId, wire: &Wire, mut frame: Descriptor) -> Outcome {
         let (_, state) = self.peer(peer);
         state.bytes_received.add(payload_bytes(frame.header));
         frame.header = from_peer(frame.header, peer);
         if frame.header.payload_slots() == 0 {
             self.post(&frame);
         } else {
-            frame.body[0] %= WIDE as u64;
+            let slots = wire.slots(&frame, |number| self.row.wide(number));
+            prefetch_payload(slots, frame.header);
+            frame.body[0] = self.row.index_of(slots) as u64;
             // One more than the position, since zero means that nothing is held.
             let until = u64::from(self.post(&frame)) + 1;
             state.payload_held_until.set(until);
-        }
-        Outcome::Taken
-    }
-
-    /// Copies a burst straight into the memory that the peer's oldest receive transfer names.
-    #[inline(never)]
-    fn take_burst(&self, peer: HostId, wire: &Wire, frame: &Descriptor) -> Outcome {
-        let (registers, state) = self.peer(peer);
-        if registers.receives.waiting() == 0 {
-            return Outcome::Postponed;
-        }
-        let head = registers.receives.head.read();
-        let transfers = &self.outgoing[peer.index()].queues.receives;
-        let transfer = transfers[head as usize % TRANSFER_SLOTS].read();
-        let (offset, length) = (state.receive_offset.get(), frame.header.length() as u64);
-        if length > transfer.length - offset {
-            return Outcome::Rejected;
-        }
-        let Some(start) = self.locate(transfer) else {
-            return Outcome::Postponed;
-        };
-        let queued = (0..registers.receives.waiting()).map(|later| {
-            transfers[(head as usize + later) % TRANSFER_SLOTS]
-                .read()
-                .length
-        });
-        let stores = match queued.sum::<u64>() - offset > CACHED_BYTES {
-            true => Stores::Uncached,
-            false => Stores::Cached,
-        };
-        wire.with_payload(frame, |payload| {
-            // SAFETY: the range lies inside the transfer, which `locate` found to be within reach.
-            unsafe { copy(payload, start.add(offset as usize), stores) };
-        });
-        state.bytes_received.add(length);
-        state.receive_offset.add(length);
-        if offset + length == transfer.length {
-            state.receive_offset.set(0);
-            registers.receives.head.write(head.wrapping_add(1));
-            self.post(&Descriptor::bare(Kind::Filled, peer));
         }
         Outcome::Taken
     }
@@ -240,30 +207,56 @@ impl Engine<'_> {
         self.shared.call_fabric(self.id);
     }
 
-    /// Starts watching the rings that have frames, and reports lost peers. Says whether it reported any.
-    #[cold]
+    /// Starts to watch the ring of a peer that has raised its flag, or else takes its frames now.
+    /// Says whether it took any.
+    fn answer_flag(&self, peer: HostId) -> bool {
+        let ((_, state), wire) = (self.peer(peer), self.wire_from(peer));
+        let most_watched = match self.shared.is_oversubscribed() {
+            true => MOST_WATCHED_IF_OVERSUBSCRIBED,
+            false => MOST_WATCHED,
+        };
+        state.has_sent.set(1);
+        if state.watched.is_set() {
+            return false;
+        } else if self.host.engine.watched.len() < most_watched {
+            state.watched.set(1);
+            wire.ring.set_watched(true);
+            self.host.engine.watched.push(peer);
+            return false;
+        }
+        state.single_takes.set(0);
+        let received = self.receive_from(peer);
+        if state.payload_owed.is_set() || wire.ring.peek().is_some() {
+            self.host.inbox.0.arrivals.raise(peer.index());
+        }
+        received
+    }
+
+    /// Looks at the rings whose flags are raised, and reports lost peers. Says whether anything came.
+    #[inline(never)]
     fn read_inbox(&self) -> bool {
-        let inbox = &self.host.inbox.0;
+        let (inbox, engine) = (&self.host.inbox.0, &self.host.engine);
         // Losses first: a peer's last frame is announced before its loss.
         let lost: Vec<usize> = inbox.lost.take().collect();
-        for peer in inbox.arrivals.take().map(|peer| HostId(peer as u32)) {
-            let (_, state) = self.peer(peer);
-            if !state.watched.is_set() {
-                state.watched.set(1);
-                self.wire_from(peer).ring.set_watched(true);
-                self.host.engine.watched.push(peer);
+        let mut reported = false;
+        // The event queue may fill, so the peers take turns to be first.
+        let first = engine.first_flag.get() as usize;
+        for index in inbox.arrivals.take_from(first) {
+            if self.answer_flag(HostId(index as u32)) {
+                engine.first_flag.set(index as u64 + 1);
+                reported = true;
             }
         }
-        let mut reported = false;
         for index in lost {
             let peer = HostId(index as u32);
             let (_, state) = self.peer(peer);
-            let drained = !state.watched.is_set() || self.wire_from(peer).peek().is_none();
-            if !drained || !self.can_post() {
+            let drained = !state.has_sent.is_set() || self.wire_from(peer).peek().is_none();
+            if !drained || !self.can_post() || self.shared.is_visiting(peer, self.id) {
                 inbox.lost.raise(index);
             } else if !state.lost.is_set() {
                 state.lost.set(1);
                 state.warm_channel.set(0);
+                self.retry(peer);
                 let mut event = Descriptor::bare(Kind::Lost, peer);
                 event.immediate[0] = inbox.losses[index].read().into();
                 self.post(&event);

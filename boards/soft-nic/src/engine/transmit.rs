@@ -1,18 +1,12 @@
 //! The sending half of a step.
 
 use pioneer_protocol::HostId;
-use pioneer_protocol::nic::{
-    Descriptor, Doorbell, Header, INLINE_BYTES, Kind, MESSAGE_SLOTS, Slot, TRANSFER_SLOTS,
-};
+use pioneer_protocol::nic::{Descriptor, Doorbell, INLINE_BYTES, Kind, MESSAGE_SLOTS, Slot};
 
 use super::Engine;
-use super::channel::SendPermit;
+use super::channel::{Path, SendPermit};
 use crate::shared::crosspoints::Channel;
-use crate::shared::layout::PeerState;
-use crate::shared::wire::{BURST_BYTES, numbered};
-
-/// A step sends no more bursts than this to one peer, so that it delays other peers little.
-const BURSTS_PER_STEP: usize = 8;
+use crate::shared::wire::{Wire, numbered};
 
 impl<'a> Engine<'a> {
     /// Answers the doorbell and retries the backlog. Says whether anything was sent.
@@ -20,48 +14,50 @@ impl<'a> Engine<'a> {
     pub(crate) fn transmit(&self) -> bool {
         let engine = &self.host.engine;
         let rung = u64::from(self.host.bar.doorbell.read()) != engine.doorbell_seen.get();
-        (rung || !engine.backlog.is_empty()) && self.transmit_all(rung)
+        (rung || !engine.backlog.is_empty() || self.host.inbox.0.granted.any())
+            && self.transmit_all(rung)
     }
 
     #[inline(never)]
     fn transmit_all(&self, rung: bool) -> bool {
         let mut sent = rung && self.answer_doorbell();
+        let granted = self.host.inbox.0.granted.take();
+        (granted.map(|peer| HostId(peer as u32))).for_each(|peer| self.retry(peer));
         self.host.engine.backlog.retain(|peer| {
             sent |= self.send_to(peer);
-            let waiting = self.has_work_for(peer);
+            let waiting = self.has_work_for(peer) && !self.needs_only_grant(peer);
             self.peer(peer).1.in_backlog.set(waiting.into());
             waiting
         });
         sent
     }
 
-    /// The fast path of [`Engine::answer_doorbell`]: the doorbell was rung once, for one short
-    /// message to `peer`, whose channel is open and has been used. Otherwise it changes nothing
-    /// and gives false.
+    /// Sends a message that has not been queued, if none is queued before it, its peer's channel is
+    /// open and has been used, and there is credit. Otherwise it changes nothing and gives false.
+    /// `wire` leads to `peer`, and an inline payload is already in `message`.
     #[inline(always)]
-    pub(crate) fn send_single_message(&self, peer: HostId) -> bool {
-        let (host, pair) = (self.host, &self.outgoing[peer.index()]);
+    pub(crate) fn send_unqueued(
+        &self,
+        peer: HostId,
+        wire: &'a Wire,
+        message: Descriptor,
+        payload: &[u8],
+    ) -> bool {
         let (registers, state) = self.peer(peer);
-        let (queue, wire) = (&registers.messages, &pair.arrivals);
-        let doorbell = Doorbell(host.engine.doorbell_seen.get() as u32).next(peer);
-        let head = queue.head.read();
-        if host.bar.doorbell.read() != doorbell.0 || queue.tail.read() != head.wrapping_add(1) {
-            return false;
-        }
-        let message = &pair.queues.messages[head as usize % MESSAGE_SLOTS];
-        let header = Header(message.word(0));
-        let may_go = header.short_length().is_some()
+        if registers.messages.waiting() == 0
             && self.gates.is_open(Channel(state.warm_channel.get() as u32))
-            && wire.ring.has_room();
-        if may_go {
-            let header = numbered(header, state.frames_sent.get());
-            wire.ring.push(header.0, |index| message.word(index));
-            state.frames_sent.add(1);
-            queue.head.write(head.wrapping_add(1));
-            host.engine.doorbell_seen.set(doorbell.0.into());
-            self.shared.announce_frames(wire, self.id, peer);
+            && let Some(credit) = self.credit(wire, message.header)
+        {
+            let permit = SendPermit {
+                wire,
+                credit,
+                path: Path::Channel,
+                exit_host: peer,
+            };
+            self.send_frame(peer, permit, message, payload);
+            return true;
         }
-        may_go
+        false
     }
 
     /// Sends what the doorbell was rung for. Says whether anything was sent.
@@ -76,18 +72,31 @@ impl<'a> Engine<'a> {
             self.find_missed_work();
         }
         let sent = self.send_to(peer);
-        if self.has_work_for(peer) {
-            self.add_to_backlog(peer);
-        }
+        self.retry(peer);
         sent
     }
 
     /// Adds every peer with something to send to the backlog.
     #[cold]
     pub(crate) fn find_missed_work(&self) {
-        self.peers()
-            .filter(|&peer| self.has_work_for(peer))
-            .for_each(|peer| self.add_to_backlog(peer));
+        self.peers().for_each(|peer| self.retry(peer));
+    }
+
+    /// Has the next step try `peer`, if anything waits for it.
+    #[inline]
+    pub(super) fn retry(&self, peer: HostId) {
+        if self.has_work_for(peer) {
+            self.add_to_backlog(peer);
+        }
+    }
+
+    /// Such a peer leaves the backlog until its grant, so that a waiting rank's steps stay short.
+    fn needs_only_grant(&self, peer: HostId) -> bool {
+        let (_, state) = self.peer(peer);
+        let newest = self.host.inbox.0.grants[peer.index()].read();
+        state.token_pending.is_set()
+            && u64::from(newest) == state.channel.get()
+            && !state.transfers_gone.is_set()
     }
 
     /// Drops everything that waits to be sent on this machine or as frames.
@@ -127,14 +136,15 @@ impl<'a> Engine<'a> {
         } else if self.is_remote(peer) {
             return false;
         }
-        let mut sent = self.send_messages(peer);
-        if registers.sends.waiting() != 0 {
+        let has_transfers = registers.sends.waiting() != 0;
+        let mut sent = registers.messages.waiting() != 0 && self.send_messages(peer);
+        if has_transfers {
             sent |= self.send_bursts(peer);
         }
         if sent {
             self.report_use(peer);
         }
-        sent
+        sent | (has_transfers && self.give_back_transfers(peer))
     }
 
     #[cold]
@@ -143,13 +153,14 @@ impl<'a> Engine<'a> {
         for queue in [&registers.messages, &registers.sends] {
             queue.head.write(queue.tail.read());
         }
+        state.transfers_gone.set(0);
         self.set_token_pending(state, false);
     }
 
     #[inline(always)]
     fn send_messages(&self, peer: HostId) -> bool {
-        let (registers, state) = self.peer(peer);
-        let slots = &self.outgoing[peer.index()].queues.messages;
+        let (registers, _) = self.peer(peer);
+        let slots = &self.outgoing(peer).queues.messages;
         let (mut head, tail) = (
             registers.messages.head.read(),
             registers.messages.tail.read(),
@@ -170,7 +181,7 @@ impl<'a> Engine<'a> {
                 // SAFETY: slots between head and tail are the NIC's.
                 length => unsafe { &*Slot::bytes(&slots[index + 1..], 0, length) },
             };
-            self.send_frame(peer, state, permit, message, payload);
+            self.send_frame(peer, permit, message, payload);
             head = head.wrapping_add(1 + message.header.payload_slots() as u32);
             // At once, so that a panic over a later message does not have this one sent again.
             registers.messages.head.write(head);
@@ -180,56 +191,27 @@ impl<'a> Engine<'a> {
         sent
     }
 
-    /// Streams the peer's oldest transfers straight from the memory that they name.
-    #[inline(never)]
-    fn send_bursts(&self, peer: HostId) -> bool {
-        let (registers, state) = self.peer(peer);
-        let transfers = &self.outgoing[peer.index()].queues.sends;
-        for burst in 0..BURSTS_PER_STEP {
-            if registers.sends.waiting() == 0 || !self.can_post() {
-                return burst > 0;
-            }
-            let head = registers.sends.head.read();
-            let transfer = transfers[head as usize % TRANSFER_SLOTS].read();
-            let offset = state.send_offset.get();
-            let length = BURST_BYTES.min((transfer.length - offset) as usize);
-            let mut frame = Descriptor::bare(Kind::Burst, peer);
-            frame.header = Header::new(Kind::Burst, peer, length);
-            let Some((start, permit)) = self
-                .locate(transfer)
-                .and_then(|start| Some((start, self.permit(peer, frame.header)?)))
-            else {
-                return burst > 0;
-            };
-            // SAFETY: the range lies inside the transfer, which `locate` found to be within reach.
-            let payload = unsafe { std::slice::from_raw_parts(start.add(offset as usize), length) };
-            if length <= INLINE_BYTES {
-                frame.set_inline(payload);
-            }
-            self.send_frame(peer, state, permit, frame, payload);
-            state.send_offset.add(length as u64);
-            if state.send_offset.get() == transfer.length {
-                state.send_offset.set(0);
-                registers.sends.head.write(head.wrapping_add(1));
-                self.post(&Descriptor::bare(Kind::Sent, peer));
-            }
-        }
-        true
-    }
-
     #[inline(always)]
-    fn send_frame(
+    pub(super) fn send_frame(
         &self,
         peer: HostId,
-        state: &PeerState,
         permit: SendPermit<'a>,
         mut frame: Descriptor,
         payload: &[u8],
     ) {
+        let (_, state) = self.peer(peer);
+        // A wire to the port widens into a buffer of this NIC's own.
+        let owner = match permit.path {
+            Path::Port => self.id,
+            Path::Channel | Path::Loopback => permit.exit_host,
+        };
+        let wide = |number: usize| self.wide_buffer(peer, owner, number);
         frame.header = numbered(frame.header, state.frames_sent.get());
-        permit.wire.send(permit.credit, frame, payload);
+        permit.wire.send(permit.credit, frame, payload, wide);
         state.frames_sent.add(1);
         self.announce(peer, permit);
-        self.widen_if_busy(state, frame.header);
+        if payload.len() > INLINE_BYTES {
+            self.shared.widen_if_busy(permit.wire, owner, frame.header);
+        }
     }
 }

@@ -59,7 +59,7 @@ impl Copier {
 }
 
 /// A page fault or a preemption only ever makes a copy slower, so estimates fall fast and rise slowly.
-fn smoothed(estimate: u64, cost: u64) -> u64 {
+pub(super) fn smoothed(estimate: u64, cost: u64) -> u64 {
     match estimate {
         0 => cost,
         _ if cost < estimate => (estimate + 3 * cost) / 4,

@@ -2,6 +2,12 @@
 //!
 //! Zeros are the reset state of everything, and only touched pages exist, so a pair's queues and
 //! rings are allocated as it talks.
+//!
+//! | Part | One for each | Who maps it, besides the fabric |
+//! |---|---|---|
+//! | [`NicMemory`] | Host | Every rank |
+//! | [`Row`] | Host | Its rank, and a sender its own wire there |
+//! | [`Outgoing`] | Pair | The sender, when it first needs it |
 
 use std::mem::offset_of;
 use std::slice;
@@ -10,15 +16,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Bar, MAX_HOSTS, PeerQueues, Register, SLOT_BYTES, Slot};
 
+use super::direct::DirectWriter;
 use super::lock::EngineLock;
-use super::mapping::{Atomics, Mapping};
+use super::mapping::{Atomics, prefault};
+use super::process::Process;
 use super::ring::CachePadded;
 use super::signal::{Flags, Interrupt};
-use super::sync::AtomicU64;
+use super::sync::{AtomicU32, AtomicU64};
 use super::tcp::TcpState;
-use super::wire::Wire;
-
-const REGISTERED_BYTES: usize = 64 << 20;
+use super::window::WIDE_BUFFERS;
+use super::wire::{WIDE, Wire};
 
 /// A flag for each host.
 pub(crate) type HostFlags = Flags<{ MAX_HOSTS / 64 }>;
@@ -101,8 +108,8 @@ impl PeerList {
 /// The first page, which is the fabric's.
 #[repr(C, align(4096))]
 pub(crate) struct Common {
-    /// Set while the machine has more ranks than cores.
-    pub(crate) oversubscribed: CachePadded<Register>,
+    /// The machine's ranks for each of its cores, rounded up.
+    pub(crate) ranks_per_core: CachePadded<Register>,
     /// The hosts whose mailbox has something for the fabric.
     pub(crate) attention: HostFlags,
     /// Armed while the fabric waits on its event descriptor.
@@ -116,12 +123,12 @@ pub(crate) struct NicMemory {
     pub(crate) mailbox: CachePadded<Mailbox>,
     pub(crate) engine: EngineState,
     pub(crate) bar: Bar,
-    pub(crate) registered: [Slot; REGISTERED_BYTES / SLOT_BYTES],
+    pub(crate) process: CachePadded<Process>,
 }
 
 impl NicMemory {
     /// Faults in the pages that its first message needs, on a fabric of `hosts`.
-    pub(crate) fn prefault(&self, mapping: &Mapping, hosts: usize) {
+    pub(crate) fn prefault(&self, hosts: usize) {
         let (inbox, engine) = (&self.inbox.0, &self.engine);
         for registers in [
             &inbox.grants,
@@ -129,13 +136,12 @@ impl NicMemory {
             &engine.backlog.peers,
             &engine.watched.peers,
         ] {
-            mapping.prefault(&registers[..hosts]);
+            prefault(&registers[..hosts]);
         }
-        mapping.prefault(slice::from_ref(&inbox.interrupt));
-        mapping.prefault(slice::from_ref(&self.mailbox));
-        mapping.prefault(&engine.peers[..hosts]);
-        mapping.prefault(&self.bar.event_slots);
-        mapping.prefault(&self.bar.peers[..hosts]);
+        prefault(slice::from_ref(&inbox.interrupt));
+        prefault(slice::from_ref(&self.mailbox));
+        prefault(&self.bar.event_slots);
+        prefault(&self.bar.peers[..hosts]);
     }
 }
 
@@ -149,6 +155,8 @@ pub(crate) struct Inbox {
     pub(crate) woken_from: Register,
     /// Peers that have written to a ring that the engine does not watch.
     pub(crate) arrivals: HostFlags,
+    /// Peers that have a new entry in `grants`.
+    pub(crate) granted: HostFlags,
     /// Peers that have an entry in `losses`.
     pub(crate) lost: HostFlags,
     pub(crate) losses: [Register; MAX_HOSTS],
@@ -168,6 +176,9 @@ pub(crate) struct Inbox {
     pub(crate) has_exited: Register,
     /// The name of the rank's [`WakeSocket`](super::wake_socket::WakeSocket), if it has one. The rank writes this.
     pub(crate) wake_socket: RelaxedU64,
+    /// How many of its wide buffers have been claimed, of each kind.
+    pub(crate) wide_for_transfers: AtomicU32,
+    pub(crate) wide_for_messages: AtomicU32,
 }
 
 impl Inbox {
@@ -216,14 +227,13 @@ pub(crate) struct EngineState {
     pub(crate) doorbell_seen: RelaxedU64,
     /// How many peers have `token_pending` set.
     pub(crate) tokens_pending: RelaxedU64,
-    pub(crate) widened_by_bursts: RelaxedU64,
-    pub(crate) widened_by_messages: RelaxedU64,
     pub(crate) polls_since_sweep: RelaxedU64,
-    /// Peers with something that could not be sent yet.
+    /// The peer whose flag is answered first.
+    pub(crate) first_flag: RelaxedU64,
+    /// Peers with something that could not be sent yet, but for those that only await a grant.
     pub(crate) backlog: PeerList,
     /// Peers whose rings each step polls.
     pub(crate) watched: PeerList,
-    pub(crate) peers: [PeerState; MAX_HOSTS],
     /// As `backlog`, for peers on other machines.
     pub(crate) tcp_backlog: PeerList,
     /// How many messages the rank has held back to share a write, and whether any still is.
@@ -248,15 +258,15 @@ pub(crate) struct PeerState {
     pub(crate) in_backlog: RelaxedU64,
     pub(crate) lost: RelaxedU64,
     pub(crate) frames_sent: RelaxedU64,
-    pub(crate) narrow_slots_sent: RelaxedU64,
-    /// How many payload slots its ring uses beyond those of a narrow ring.
-    pub(crate) extra_slots: RelaxedU64,
-    /// How much of the oldest send transfer has gone.
+    /// How many send transfers have gone whole and are still queued, and how much of the next has.
+    pub(crate) transfers_gone: RelaxedU64,
     pub(crate) send_offset: RelaxedU64,
 
+    /// Set once its ring has had a frame. Until then that ring's page need not exist.
+    pub(crate) has_sent: RelaxedU64,
     pub(crate) watched: RelaxedU64,
-    /// Set if the last step took a frame.
-    pub(crate) streaming: RelaxedU64,
+    /// How many more steps take only one frame from it.
+    pub(crate) single_takes: RelaxedU64,
     pub(crate) frames_received: RelaxedU64,
     pub(crate) bytes_received: RelaxedU64,
     pub(crate) frames_at_sweep: RelaxedU64,
@@ -273,32 +283,80 @@ pub(crate) struct PeerState {
     pub(crate) rejected_destination: RelaxedU64,
 }
 
-/// Everything that goes from one host to another.
-///
-/// Its first short messages touch one page, where the ring ends and the queues begin: a page fault
-/// costs as much as opening the channel.
-#[repr(C, align(4096))]
-pub(crate) struct Pair {
-    /// Ends at the receiver's engine. The sender's engine writes it, or the receiver's port.
-    pub(crate) arrivals: Wire,
-    pub(crate) queues: PeerQueues,
-    /// From the sender's engine to its port, for a peer behind a byte link.
-    pub(crate) departures: Wire,
-    pub(crate) tcp: TcpState,
+/// What arrives at one host. In its record the states of the host's peers come first, then its wide
+/// buffers, then a wire from each host.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Row<'a> {
+    /// The wide buffers and the wires, as one array. An event gives its payload's place in this.
+    pub(crate) buffers: &'a [Slot],
+    /// By sender.
+    pub(crate) wires: &'a [Wire],
 }
 
-impl Pair {
-    /// Faults in the page that its first short messages need.
-    pub(crate) fn prefault(&self, mapping: &Mapping) {
-        mapping.prefault(&self.queues.messages[..1]);
+impl<'a> Row<'a> {
+    const WIRE_SLOTS: usize = size_of::<Wire>() / SLOT_BYTES;
+
+    /// `buffers` has [`Row::buffer_slots`] slots, and starts a page.
+    pub(super) fn over(buffers: &'a [Slot]) -> Self {
+        // SAFETY: a wire is made of atomics, and nothing reaches it as slots but for its payloads.
+        let (_, wires, _) = unsafe { buffers[WIDE_BUFFERS * WIDE..].align_to() };
+        Self { buffers, wires }
+    }
+
+    pub(super) const fn buffer_slots(hosts: usize) -> usize {
+        WIDE_BUFFERS * WIDE + hosts * Self::WIRE_SLOTS
+    }
+
+    /// The length of a record.
+    pub(crate) const fn bytes(hosts: usize) -> usize {
+        Self::wide_buffer(0) + Self::buffer_slots(hosts) * SLOT_BYTES
+    }
+
+    /// Where in a record a wide buffer starts.
+    pub(super) const fn wide_buffer(number: usize) -> usize {
+        size_of::<[PeerState; MAX_HOSTS]>() + number * WIDE * SLOT_BYTES
+    }
+
+    /// Where in a record the wire from a host starts.
+    pub(super) fn wire(from: HostId) -> usize {
+        Self::bytes(from.index())
+    }
+
+    /// Panics if a NIC has no such buffer.
+    #[inline]
+    pub(crate) fn wide(self, number: usize) -> &'a [Slot] {
+        &self.buffers[..WIDE_BUFFERS * WIDE][number * WIDE..][..WIDE]
+    }
+
+    /// Where in `buffers` the first of `slots` lies.
+    #[inline]
+    pub(crate) fn index_of(self, slots: &[Slot]) -> usize {
+        (slots.as_ptr().addr() - self.buffers.as_ptr().addr()) / SLOT_BYTES
     }
 }
 
-const _: () = assert!(offset_of!(Pair, queues) % 4096 + offset_of!(PeerQueues, messages) < 3072);
+/// What one host keeps for sending to another.
+#[repr(C, align(4096))]
+pub(crate) struct Outgoing {
+    /// From the sender's engine to its port, for a peer behind a byte link.
+    pub(crate) departures: Wire,
+    /// Shares a page with the transfers and the first messages: a page fault costs as much as
+    /// opening the channel.
+    pub(crate) direct: DirectWriter,
+    pub(crate) queues: PeerQueues,
+    pub(crate) tcp: TcpState,
+}
 
-// SAFETY: each of the three is made of atomics and padding, as the definitions above show.
+const _: () =
+    assert!(offset_of!(Outgoing, queues) % 4096 + offset_of!(PeerQueues, messages) < 3072);
+
+// SAFETY: each is made of atomics and padding, as its definition shows.
 unsafe impl Atomics for Common {}
 // SAFETY: as above.
 unsafe impl Atomics for NicMemory {}
 // SAFETY: as above.
-unsafe impl Atomics for Pair {}
+unsafe impl Atomics for PeerState {}
+// SAFETY: as above.
+unsafe impl Atomics for Wire {}
+// SAFETY: as above.
+unsafe impl Atomics for Outgoing {}

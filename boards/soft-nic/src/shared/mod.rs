@@ -3,146 +3,35 @@
 pub(crate) mod cache;
 mod copier;
 pub(crate) mod crosspoints;
+pub(crate) mod direct;
 pub(crate) mod layout;
 pub(crate) mod lock;
-mod mapping;
+pub(crate) mod mapping;
+pub(crate) mod memory;
+pub(crate) mod process;
 pub(crate) mod ring;
 pub(crate) mod signal;
 pub(crate) mod sleep;
 pub(crate) mod sync;
+mod table;
 pub(crate) mod tcp;
 pub(crate) mod wake_socket;
+mod window;
 pub(crate) mod wire;
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 
 use pioneer_protocol::HostId;
-use pioneer_protocol::nic::Loss;
-use rustix::event::{EventfdFlags, eventfd};
+use pioneer_protocol::nic::{Loss, MAX_HOSTS, Slot};
 
-use crate::attach::AttachRequest;
 use crosspoints::Crosspoints;
-use layout::{Common, NicMemory, Pair, PeerPath};
-use mapping::Mapping;
+use layout::{Common, NicMemory, Outgoing, PeerState, Row};
+pub(crate) use memory::Memory;
 use sleep::{flag_if_unwatched, is_polled};
 use sync::Fences;
-use wire::{Wire, waiter};
-
-const HOSTS_OFFSET: usize = size_of::<Common>();
-/// In a job with no more ranks than this on the machine, every pair has its first page from the
-/// start. That is up to 16 MiB, and thrice that in page tables, and it grows with the square.
-const MOST_PREFAULTED_RANKS: usize = 64;
-
-/// Owns the mappings, and so keeps a [`Shared`] valid.
-pub(crate) struct Memory {
-    /// Borrows the fields below. Only [`Memory::shared`] hands it out, with their lifetime.
-    shared: Shared<'static>,
-    nics: Mapping,
-    crosspoints: Mapping,
-    bell: OwnedFd,
-}
-
-impl Memory {
-    /// The fabric's side: new memory for `hosts` NICs and switches with `ports` ports in all.
-    pub(crate) fn create(hosts: usize, ports: usize) -> io::Result<Self> {
-        let nics = pairs_offset(hosts) + hosts * hosts * size_of::<Pair>();
-        let nics = Mapping::create("pioneer-nics", nics)?;
-        let tables = Crosspoints::words_for(hosts, ports) * size_of::<u64>();
-        let crosspoints = Mapping::create("pioneer-crosspoints", tables)?;
-        crosspoints.seal()?;
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Self::over(nics, crosspoints, bell, hosts, Fences::cheapest())
-    }
-
-    /// A rank's side: maps what [`Memory::files`] gave.
-    pub(crate) fn open(files: [OwnedFd; 3], hosts: usize, fences: Fences) -> io::Result<Self> {
-        let [nics, crosspoints, bell] = files;
-        let nics = Mapping::open(nics, true)?;
-        Self::over(
-            nics,
-            Mapping::open(crosspoints, false)?,
-            bell,
-            hosts,
-            fences,
-        )
-    }
-
-    fn over(
-        nics: Mapping,
-        crosspoints: Mapping,
-        bell: OwnedFd,
-        hosts: usize,
-        fences: Fences,
-    ) -> io::Result<Self> {
-        let shared = || {
-            Some(Shared {
-                common: nics.slice(0, 1)?.first()?,
-                hosts: nics.slice(HOSTS_OFFSET, hosts)?,
-                pairs: nics.slice(pairs_offset(hosts), hosts * hosts)?,
-                crosspoints: Crosspoints::over(crosspoints.whole(), hosts)?,
-                bell: bell.as_fd(),
-                fences,
-            })
-        };
-        let shared = shared().ok_or_else(|| io::Error::other("its shared memory is too small"))?;
-        Ok(Self {
-            // SAFETY: it points into the mappings and names the descriptor, none of which move or
-            // end before `Memory` does.
-            shared: unsafe { std::mem::transmute::<Shared<'_>, Shared<'static>>(shared) },
-            nics,
-            crosspoints,
-            bell,
-        })
-    }
-
-    #[inline]
-    pub(crate) fn shared(&self) -> &Shared<'_> {
-        &self.shared
-    }
-
-    pub(crate) fn files(&self) -> [BorrowedFd<'_>; 3] {
-        [self.nics.file(), self.crosspoints.file(), self.bell.as_fd()]
-    }
-
-    /// Faults in the pages that the first messages of a new rank need.
-    ///
-    /// The faults of sender, fabric and receiver on a pair's first page cost as much as its channel.
-    pub(crate) fn prefault(&self, request: AttachRequest) {
-        let (shared, host) = (self.shared(), request.host);
-        shared.host(host).prefault(&self.nics, shared.hosts.len());
-        for peer in self.peers_to_prefault(request) {
-            shared.pair(host, peer).prefault(&self.nics);
-            shared.pair(peer, host).prefault(&self.nics);
-        }
-    }
-
-    /// The job's ranks on this machine, or none if there are too many.
-    pub(crate) fn peers_to_prefault(&self, request: AttachRequest) -> Vec<HostId> {
-        let hosts = self.shared.hosts.len();
-        let ranks = match request.ranks as usize {
-            0 => hosts,
-            ranks => ranks.min(hosts),
-        };
-        let inbox = &self.shared.host(request.host).inbox.0;
-        let peers = (0..ranks as u32).map(HostId);
-        let peers: Vec<_> = peers
-            .filter(|&peer| inbox.reaches(peer, PeerPath::Shared))
-            .collect();
-        match peers.len() <= MOST_PREFAULTED_RANKS {
-            true => peers,
-            false => Vec::new(),
-        }
-    }
-
-    pub(crate) fn reset_nics(&self) -> io::Result<()> {
-        self.nics.wipe_from(HOSTS_OFFSET)
-    }
-
-    pub(crate) fn touched_bytes(&self) -> u64 {
-        self.nics.touched_bytes() + self.crosspoints.touched_bytes()
-    }
-}
+use table::Table;
+use wire::{WIDE, Wire, waiter};
 
 /// The core that this thread is on. rustix's call reads the vDSO, which crashes under Valgrind.
 pub(crate) fn current_core() -> u32 {
@@ -150,15 +39,25 @@ pub(crate) fn current_core() -> u32 {
     unsafe { libc::sched_getcpu() }.cast_unsigned()
 }
 
-fn pairs_offset(hosts: usize) -> usize {
-    HOSTS_OFFSET + hosts * size_of::<NicMemory>()
+/// A process that cannot map a peer's memory ends as one does that cannot allocate.
+pub(crate) fn mapped<T>(outcome: io::Result<T>) -> T {
+    outcome.unwrap_or_else(|error| {
+        eprintln!(
+            "pioneer: cannot map the memory for one more peer: {error}; each takes up to 5 MiB of \
+             address space, so raise `ulimit -v`"
+        );
+        std::process::abort()
+    })
 }
 
 /// The shared memory, typed, and the ways to wake whoever waits on it.
 pub(crate) struct Shared<'a> {
     pub(crate) common: &'a Common,
     pub(crate) hosts: &'a [NicMemory],
-    pairs: &'a [Pair],
+    /// A [`Row`] for each host.
+    rows: Table,
+    /// An [`Outgoing`] for each pair, by sender and then receiver.
+    outgoing: Table,
     pub(crate) crosspoints: Crosspoints<'a>,
     pub(crate) bell: BorrowedFd<'a>,
     pub(crate) fences: Fences,
@@ -170,19 +69,39 @@ impl<'a> Shared<'a> {
         &self.hosts[host.index()]
     }
 
-    #[inline]
-    pub(crate) fn pair(&self, from: HostId, to: HostId) -> &'a Pair {
-        &self.pairs[from.index() * self.hosts.len() + to.index()]
+    /// What `host`'s engine knows of its peers.
+    pub(crate) fn peer_states(&self, host: HostId) -> &[PeerState; MAX_HOSTS] {
+        let states = mapped(self.rows.get(host.index(), 0, MAX_HOSTS));
+        states.try_into().expect("that many were asked for")
+    }
+
+    /// One of `host`'s wide buffers.
+    pub(crate) fn wide_buffer(&self, host: HostId, number: usize) -> &[Slot] {
+        mapped(self.rows.get(host.index(), Row::wide_buffer(number), WIDE))
+    }
+
+    /// The wire that ends at the engine of `to`. The engine of `from` writes it, or the port of `to`.
+    pub(crate) fn wire(&self, from: HostId, to: HostId) -> &Wire {
+        &mapped(self.rows.get(to.index(), Row::wire(from), 1))[0]
+    }
+
+    /// All that arrives at `host`, for the process that receives for it.
+    pub(crate) fn row(&self, host: HostId) -> io::Result<Row<'_>> {
+        let slots = Row::buffer_slots(self.hosts.len());
+        let buffers = self.rows.get(host.index(), Row::wide_buffer(0), slots)?;
+        Ok(Row::over(buffers))
+    }
+
+    /// What `from` keeps for sending to `to`. A rank can reach only its own.
+    pub(crate) fn outgoing(&self, from: HostId, to: HostId) -> &Outgoing {
+        assert!(to.index() < self.hosts.len());
+        let record = from.index() * self.hosts.len() + to.index();
+        &mapped(self.outgoing.get(record, 0, 1))[0]
     }
 
     #[inline]
     pub(crate) fn is_oversubscribed(&self) -> bool {
-        self.common.oversubscribed.0.read() != 0
-    }
-
-    /// The pairs that start at `from`, by the host that they lead to.
-    pub(crate) fn pairs_from(&self, from: HostId) -> &'a [Pair] {
-        &self.pairs[from.index() * self.hosts.len()..][..self.hosts.len()]
+        self.common.ranks_per_core.0.read() > 1
     }
 
     /// Has the fabric read `host`'s mailbox now.

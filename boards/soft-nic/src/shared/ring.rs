@@ -97,6 +97,17 @@ impl<const FRAMES: usize, const PAYLOAD: usize> Ring<FRAMES, PAYLOAD> {
         covered(end, PAYLOAD, &credit.payload, &self.read.0.payload).then_some(start)
     }
 
+    /// Writer: has the next payload start the ring again, if the reader has given all back.
+    pub(crate) fn rewind_payload_if_drained(&self) {
+        let Writer { written, credit } = &self.writer.0;
+        let end = written.payload.load(Relaxed);
+        if self.read.0.payload.load(Acquire) == end {
+            let start = end.wrapping_add(end.wrapping_neg() % PAYLOAD as u32);
+            written.payload.store(start, Relaxed);
+            credit.payload.store(start, Relaxed);
+        }
+    }
+
     /// Writer: marks the payload ring as written up to position `end`.
     #[inline]
     pub(crate) fn commit_payload(&self, end: u32) {

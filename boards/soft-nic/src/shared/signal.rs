@@ -26,8 +26,22 @@ impl<const WORDS: usize> Flags<WORDS> {
 
     /// Lowers every flag and gives its number.
     pub(crate) fn take(&self) -> impl Iterator<Item = usize> {
-        ones(self.summary.swap(0, AcqRel))
-            .flat_map(|word| ones(self.words[word].swap(0, AcqRel)).map(move |bit| word * 64 + bit))
+        self.take_from(0)
+    }
+
+    /// As [`Flags::take`], but the numbers below `first` come last.
+    pub(crate) fn take_from(&self, first: usize) -> impl Iterator<Item = usize> {
+        let mut words = [0; WORDS];
+        let summary = match self.any() {
+            true => self.summary.swap(0, AcqRel),
+            false => 0,
+        };
+        ones(summary).for_each(|word| words[word] = self.words[word].swap(0, AcqRel));
+        let all = move || {
+            ones(summary).flat_map(move |word| ones(words[word]).map(move |bit| word * 64 + bit))
+        };
+        let later = all().filter(move |&number| number >= first);
+        later.chain(all().take_while(move |&number| number < first))
     }
 }
 

@@ -56,6 +56,8 @@ pub(crate) const RETAINED_TRANSFERS: usize = 32;
 /// The transfers of which the engine has kept a copy.
 #[repr(C)]
 pub(crate) struct RetainedList {
+    /// One more than the number of the wide buffer that holds them, or zero if there is none.
+    pub(crate) buffer: RelaxedU64,
     pub(crate) head: RelaxedU64,
     pub(crate) tail: RelaxedU64,
     /// Where each starts in the stream, and where its copy lies.

@@ -86,22 +86,24 @@ fn frames_and_payloads_arrive_whole_and_are_never_overwritten_unread() {
         spawn(move || {
             let (ring, payloads) = &*writer;
             for number in 1..=3 {
+                ring.rewind_payload_if_drained();
                 let start = spin(|| ring.has_room().then(|| ring.place_payload(1, 2))?);
                 // SAFETY: loom checks that nothing else uses the slot.
                 payloads[start as usize % 2].with_mut(|slot| unsafe { *slot = number });
                 ring.commit_payload(start + 1);
                 ring.prefetch_next_cell();
-                ring.push(number, |_| number);
+                ring.push(number, |index| [number, start.into()][index % 2]);
             }
         });
         let (ring, payloads) = &*shared;
         for number in 1..=3 {
-            assert_eq!(spin(|| ring.peek()).words(), [number; 8]);
+            let words @ [_, start, ..] = spin(|| ring.peek()).words();
+            assert_eq!(words, from_fn(|index| [number, start][index % 2]));
             ring.pop(1);
             // SAFETY: as above.
-            let payload = payloads[(number as usize - 1) % 2].with(|slot| unsafe { *slot });
+            let payload = payloads[start as usize % 2].with(|slot| unsafe { *slot });
             assert_eq!(payload, number);
-            ring.release_payload(number as u32);
+            ring.release_payload(start as u32 + 1);
         }
     });
 }

@@ -4,7 +4,7 @@ use std::hint::cold_path;
 use std::ops::Deref;
 
 use pioneer_protocol::HostId;
-use pioneer_protocol::nic::Slot;
+use pioneer_protocol::nic::{Descriptor, Slot};
 
 use super::Device;
 use super::inline::InlineNic;
@@ -45,14 +45,13 @@ impl DeviceBox {
         dispatch!(self, |device| device.receive_buffers(peer))
     }
 
-    #[inline]
-    pub(crate) fn prefetch(&self, peer: HostId) {
-        dispatch!(self, |device| device.prefetch(peer));
+    #[inline(always)]
+    pub(crate) fn send_unqueued(&self, peer: HostId, message: Descriptor, payload: &[u8]) -> bool {
+        dispatch!(self, |device| device.send_unqueued(peer, message, payload))
     }
 
     /// # Safety
     /// See [`Device`].
-    #[inline(always)]
     pub(crate) unsafe fn ring_doorbell(&self, peer: HostId) {
         // SAFETY: the caller's promise.
         unsafe { dispatch!(self, |device| device.ring_doorbell(peer)) }

@@ -1,16 +1,46 @@
 //! The soft NIC, stepped inside the driver's own calls. Every job uses this device.
 
 use std::cell::Cell;
-use std::io;
 use std::path::Path;
 use std::task::Waker;
 use std::time::Duration;
+use std::{env, io};
 
 use pioneer_protocol::HostId;
-use pioneer_protocol::nic::{Bar, PeerQueues, Slot};
-use pioneer_soft_nic::{AttachRequest, SoftNic, Stepping, TCP_MESSAGE_BYTES};
+use pioneer_protocol::nic::{Bar, Descriptor, PeerQueues, Slot};
+use pioneer_soft_nic::{AttachRequest, SoftNic, Stepping, TCP_MESSAGE_BYTES, TCP_RETAINED_BYTES};
 
 use super::{Access, Device, Unmappable, forward_to_soft_nic};
+
+/// Up to this length, a rendezvous on one machine costs a message a good part of its time.
+const UNASKED_NEAR_BYTES: usize = 128 << 10;
+
+/// When a long message on this machine is copied once, by the kernel, and not through a ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SingleCopy {
+    Never,
+    WhereFaster,
+    Always,
+}
+
+impl SingleCopy {
+    /// Fails if the variable has a value that means nothing.
+    fn from_environment() -> io::Result<Self> {
+        const VARIABLE: &str = "PIONEER_SINGLE_COPY";
+        // Memcheck does not see another process write a buffer, and would call it uninitialised.
+        let preloaded = env::var("LD_PRELOAD").unwrap_or_default();
+        let value = env::var_os(VARIABLE).unwrap_or_default();
+        match value.to_string_lossy().trim().to_lowercase().as_str() {
+            "" if preloaded.contains("vgpreload_memcheck") => Ok(Self::Never),
+            "" | "auto" => Ok(Self::WhereFaster),
+            "never" => Ok(Self::Never),
+            "always" => Ok(Self::Always),
+            _ => Err(io::Error::other(format!(
+                "{VARIABLE} is {value:?}; use auto, always or never"
+            ))),
+        }
+    }
+}
 
 /// Its engine runs in this process, and so reaches any buffer at that buffer's own address.
 pub(crate) struct InlineNic {
@@ -22,24 +52,46 @@ pub(crate) struct InlineNic {
 impl InlineNic {
     /// Fails as [`SoftNic::attach`] does. `ranks` is the job's size, or zero if that is unknown.
     pub(crate) fn open(socket: &Path, host: HostId, ranks: u32) -> io::Result<Self> {
+        Self::copying(SingleCopy::from_environment()?, socket, host, ranks)
+    }
+
+    /// As [`InlineNic::open`], whatever the environment says of single copies.
+    pub(crate) fn copying(
+        when: SingleCopy,
+        socket: &Path,
+        host: HostId,
+        ranks: u32,
+    ) -> io::Result<Self> {
         let request = AttachRequest {
             host,
             stepping: Stepping::Inline,
             ranks,
         };
+        let nic = SoftNic::attach(socket, request)?;
+        if when != SingleCopy::Never {
+            // SAFETY: a transfer is mapped for as long as it is queued, or until `stop` ends this.
+            unsafe { nic.allow_single_copy(when == SingleCopy::Always) };
+        }
         Ok(Self {
-            nic: SoftNic::attach(socket, request)?,
+            nic,
             stopped: Cell::new(false),
         })
     }
 }
 
-// SAFETY: a soft NIC's memory stays in place, and only steps in this process reach mapped memory.
+// SAFETY: a soft NIC's memory stays in place, and `stop` ends both its steps and its peers' copies.
 unsafe impl Device for InlineNic {
     forward_to_soft_nic!();
 
     fn long_messages(&self, peer: HostId) -> Option<usize> {
         self.nic.is_remote(peer).then_some(TCP_MESSAGE_BYTES)
+    }
+
+    fn unasked_transfers(&self, peer: HostId) -> Option<usize> {
+        match self.nic.is_remote(peer) {
+            true => Some(TCP_RETAINED_BYTES),
+            false => self.nic.is_near(peer).then_some(UNASKED_NEAR_BYTES),
+        }
     }
 
     unsafe fn map(&self, memory: *mut [u8], _: Access) -> Result<u64, Unmappable> {
@@ -48,12 +100,12 @@ unsafe impl Device for InlineNic {
 
     fn unmap(&self, _: u64, _: bool) {}
 
-    #[inline]
-    fn prefetch(&self, peer: HostId) {
-        self.nic.prefetch_ring(peer);
+    #[inline(always)]
+    fn send_unqueued(&self, peer: HostId, message: Descriptor, payload: &[u8]) -> bool {
+        // SAFETY: the NIC was attached for inline steps.
+        !self.stopped.get() && unsafe { self.nic.send_unqueued(peer, message, payload) }
     }
 
-    #[inline(always)]
     unsafe fn ring_doorbell(&self, peer: HostId) {
         if !self.stopped.get() {
             // SAFETY: the NIC was attached for inline steps, and transfers name mapped memory.
@@ -81,11 +133,16 @@ unsafe impl Device for InlineNic {
         self.nic.is_oversubscribed() || self.nic.awaits_channel()
     }
 
+    fn ranks_per_core(&self) -> u32 {
+        self.nic.ranks_per_core()
+    }
+
     fn shares_core_with_waker(&self) -> bool {
         self.nic.shares_core_with_waker()
     }
 
     fn stop(&self) {
         self.stopped.set(true);
+        self.nic.end_single_copy();
     }
 }

@@ -9,7 +9,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use pioneer_protocol::HostId;
-use pioneer_protocol::nic::{Bar, PeerQueues, Slot};
+use pioneer_protocol::nic::{Bar, Descriptor, PeerQueues, Slot};
 
 /// What a NIC does with mapped memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +52,11 @@ pub(crate) unsafe trait Device: Send + UnwindSafe {
         None
     }
 
+    /// How long a transfer to `peer` may be that is better started unasked, if any is.
+    fn unasked_transfers(&self, _peer: HostId) -> Option<usize> {
+        None
+    }
+
     /// Gives the address under which the NIC reaches `memory`, or a copy of it, in a transfer.
     ///
     /// # Safety
@@ -63,8 +68,11 @@ pub(crate) unsafe trait Device: Send + UnwindSafe {
     /// wrote is in the mapped memory afterwards.
     fn unmap(&self, address: u64, is_complete: bool);
 
-    /// A hint that the doorbell is about to be rung for `peer`.
-    fn prefetch(&self, _peer: HostId) {}
+    /// Hands the NIC a message past its queue and the doorbell, and says whether it took it. It does
+    /// so only if no message to `peer` is queued. `payload` is empty if it is inline in `message`.
+    fn send_unqueued(&self, _peer: HostId, _message: Descriptor, _payload: &[u8]) -> bool {
+        false
+    }
 
     /// Tells the NIC that the driver has just written the doorbell register, for `peer`.
     ///
@@ -92,6 +100,11 @@ pub(crate) unsafe trait Device: Send + UnwindSafe {
     /// Whether a waiting caller should yield its core instead of spinning.
     fn should_yield(&self) -> bool {
         false
+    }
+
+    /// How many ranks the machine has for each of its cores, rounded up.
+    fn ranks_per_core(&self) -> u32 {
+        1
     }
 
     /// Whether the last wait was ended from this core, so that spinning keeps a peer from running.

@@ -98,7 +98,12 @@ impl Driver {
         self.device.long_messages(peer)
     }
 
-    /// The fast path of [`Driver::send_message`], for an inline payload and an empty queue.
+    /// As [`Device::unasked_transfers`](crate::device::Device::unasked_transfers).
+    pub(crate) fn unasked_transfers(&self, peer: HostId) -> Option<usize> {
+        self.device.unasked_transfers(peer)
+    }
+
+    /// The fast path of [`Driver::send_message`], for an inline payload that the NIC takes at once.
     /// Otherwise it changes nothing and gives false.
     #[inline(always)]
     pub(crate) fn send_short_message(
@@ -108,23 +113,15 @@ impl Driver {
         immediate: [u64; 2],
         payload: &[u8],
     ) -> bool {
-        let Some(queues) = self.peers[to.index()].queues.get() else {
-            return false;
-        };
-        self.device.prefetch(to);
-        let (queue, slots) = (&self.registers(to).messages, &queues.messages);
-        let tail = queue.tail.read();
-        let index = tail as usize % MESSAGE_SLOTS;
-        if payload.len() > INLINE_BYTES || queue.head.read() != tail || index >= REWIND_AFTER {
+        if payload.len() > INLINE_BYTES {
             return false;
         }
-        slots[index].write_message(Header::new(kind, to, payload.len()), immediate, payload);
-        queue.tail.write(tail.wrapping_add(1));
-        self.ring_doorbell(to);
-        true
+        let mut message = descriptor(to, kind, immediate, payload);
+        message.set_inline(payload);
+        self.device.send_unqueued(to, message, &[])
     }
 
-    /// Copies a message into the registered buffers. From there it arrives whatever the caller does.
+    /// Gives the NIC a copy of a message, which from then on arrives whatever the caller does.
     ///
     /// Fails if the peer's queue has no room for it. Panics if it exceeds [`MESSAGE_BYTES`] and
     /// [`Driver::long_messages`].
@@ -136,8 +133,17 @@ impl Driver {
         immediate: [u64; 2],
         payload: &[u8],
     ) -> Result<(), QueueFull> {
-        self.queue_message(to, kind, immediate, payload)?;
-        self.ring_doorbell(to);
+        let is_sent = match payload.len() {
+            0..=INLINE_BYTES => self.send_short_message(to, kind, immediate, payload),
+            length => {
+                let message = descriptor(to, kind, immediate, payload);
+                length <= MESSAGE_BYTES && self.device.send_unqueued(to, message, payload)
+            }
+        };
+        if !is_sent {
+            self.queue_message(to, kind, immediate, payload)?;
+            self.ring_doorbell(to);
+        }
         Ok(())
     }
 
@@ -254,6 +260,10 @@ impl Driver {
         self.device.should_yield()
     }
 
+    pub(crate) fn ranks_per_core(&self) -> u32 {
+        self.device.ranks_per_core()
+    }
+
     pub(crate) fn shares_core_with_waker(&self) -> bool {
         self.device.shares_core_with_waker()
     }
@@ -274,7 +284,6 @@ impl Driver {
         self.peers[peer.index()].queues.get_or_init(from_device)
     }
 
-    #[inline(always)]
     fn ring_doorbell(&self, peer: HostId) {
         let doorbell = &self.bar.doorbell;
         doorbell.write(Doorbell(doorbell.read()).next(peer).0);
@@ -345,5 +354,15 @@ impl Driver {
             // SAFETY: the NIC leaves an event's buffers alone until the head has passed it.
             unsafe { &*Slot::bytes(buffers, 0, header.length()) }
         })
+    }
+}
+
+/// The descriptor of a message, with nothing in its body.
+#[inline(always)]
+fn descriptor(to: HostId, kind: Kind, immediate: [u64; 2], payload: &[u8]) -> Descriptor {
+    Descriptor {
+        header: Header::new(kind, to, payload.len()),
+        immediate,
+        body: [0; _],
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! The fabric is another process, so a NIC that it steps cannot reach the test's memory by luck.
 
+mod single_copy;
+
 use std::env;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
@@ -14,11 +16,14 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use super::*;
 use crate::device::fabric_stepped::FabricSteppedNic;
-use crate::device::inline::InlineNic;
+use crate::device::inline::{InlineNic, SingleCopy};
 
 type Open = fn(&Path, HostId) -> io::Result<DeviceBox>;
 
-const DEVICES: [(&str, Open); 2] = [
+const DEVICES: [(&str, Open); 3] = [
+    ("stepped inline, and copies once", |socket, host| {
+        InlineNic::copying(SingleCopy::Always, socket, host, 3).map(DeviceBox::inline)
+    }),
     ("stepped inline", |socket, host| {
         InlineNic::open(socket, host, 3).map(DeviceBox::inline)
     }),

@@ -14,8 +14,10 @@ const BACK_TO_BACK: Duration = Duration::from_nanos(1500);
 const SPIN: Duration = Duration::from_millis(2);
 /// The same, when other programs have pushed this rank and its peer onto one core.
 const SHARED_CORE_SPIN: Duration = Duration::from_micros(5);
-/// A caller that should yield does so this many times instead of spinning.
+/// A caller that should yield does so instead of spinning, at most this often and for at least this
+/// long. The ranks of a core share twice that many: each of their yields delays those that have work.
 const YIELDS_BEFORE_SLEEP: u32 = 32;
+const LEAST_YIELDING: Duration = Duration::from_micros(50);
 /// With more ranks than cores, a caller that computes between empty polls yields after this long:
 /// it may only be waiting in a slow language, such as Python.
 const COMPUTING_SLICE: Duration = Duration::from_micros(100);
@@ -23,6 +25,11 @@ const COMPUTING_SLICE: Duration = Duration::from_micros(100);
 const FUTILE_YIELD: Duration = Duration::from_nanos(1500);
 /// After this many in a row, the other ranks are asleep or on other cores.
 const FUTILE_YIELDS: u32 = 16;
+/// A yield that takes this long has given a whole time slice to a process that computes. A sleeper
+/// gets the core back when it is woken, so for a while the caller sleeps instead.
+const COSTLY_YIELD: Duration = Duration::from_millis(1);
+const SHUNNING: Duration = Duration::from_millis(100);
+/// This is for each rank that shares the core, or their time-outs alone would keep it busy.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
 const LONGEST_SLEEP: Duration = Duration::from_millis(10);
 /// How often a waiting endpoint asks whether its fabric still runs.
@@ -72,6 +79,8 @@ pub(super) struct Backoff {
     fabric_checked: Instant,
     spin: Duration,
     futile_yields: u32,
+    /// Until when yields are avoided, since one has lost the core for a whole time slice.
+    shuns_yields_until: Instant,
 }
 
 impl Backoff {
@@ -82,6 +91,7 @@ impl Backoff {
             fabric_checked: now,
             spin: SPIN,
             futile_yields: 0,
+            shuns_yields_until: now,
         }
     }
 
@@ -95,6 +105,12 @@ impl Backoff {
     /// A sleep has been ended by a wake-up.
     pub(super) fn woken(&mut self, shares_core: bool) {
         self.spin = if shares_core { SHARED_CORE_SPIN } else { SPIN };
+        self.reset();
+    }
+
+    /// The caller may not sleep, so it spins or yields as at the start of a wait.
+    pub(super) fn stay_awake(&mut self) {
+        (self.spin, self.shuns_yields_until) = (SPIN, self.fabric_checked);
         self.reset();
     }
 
@@ -129,17 +145,22 @@ impl Backoff {
             true => self.futile_yields.saturating_add(1),
             false => 0,
         };
+        if now - began > COSTLY_YIELD {
+            self.shuns_yields_until = now + SHUNNING;
+        }
         self.resume(now, false);
     }
 
-    /// Chooses the next pause. `spin_time` is how long the library itself spins at each poll, which
-    /// does not count as the caller's computing.
+    /// Chooses the next pause. If the caller should yield, `sharing` has the ranks for each core.
+    /// `spin_time` is how long the library itself spins at each poll, which does not count as the
+    /// caller's computing.
     pub(super) fn decide(
         &mut self,
         now: Instant,
-        should_yield: bool,
+        sharing: Option<u32>,
         spin_time: Duration,
     ) -> Pause {
+        let (should_yield, ranks) = (sharing.is_some(), sharing.unwrap_or(1));
         let polls = std::mem::take(&mut self.polls);
         if now - self.fabric_checked >= FABRIC_CHECK {
             self.fabric_checked = now;
@@ -157,10 +178,14 @@ impl Backoff {
         }
         period.decisions += 1;
         // The longer nothing has happened, the longer the sleeps.
-        let sleep = ((now - period.began) / 32).clamp(SHORTEST_SLEEP, LONGEST_SLEEP);
+        let sleep = LONGEST_SLEEP.min(((now - period.began) / 32).max(SHORTEST_SLEEP * ranks));
+        let yields = (2 * YIELDS_BEFORE_SLEEP / ranks).clamp(2, YIELDS_BEFORE_SLEEP);
         let spun = now - period.spinning_since;
         let has_spun_enough = match (should_yield, period.has_slept) {
-            (true, false) => period.decisions > YIELDS_BEFORE_SLEEP,
+            (true, false) => {
+                (period.decisions > yields && spun >= LEAST_YIELDING)
+                    || now < self.shuns_yields_until
+            }
             (true, true) => spun >= sleep / 256,
             (false, false) => spun >= self.spin,
             (false, true) => spun >= sleep / 32,
@@ -205,7 +230,7 @@ mod tests {
                 now += poll_every;
                 backoff
                     .count(should_yield)
-                    .then(|| backoff.decide(now, should_yield, spin_time))
+                    .then(|| backoff.decide(now, should_yield.then_some(1), spin_time))
             })
             .collect()
     }
@@ -250,6 +275,35 @@ mod tests {
         assert!(!backoff.core_is_wanted());
         backoff.yielded(now, now + FUTILE_YIELD * 2);
         assert!(backoff.core_is_wanted());
+    }
+
+    /// How often a wait that begins at `now` yields, and what it does next.
+    fn first_pauses(backoff: &mut Backoff, now: Instant, ranks: u32) -> (u32, Pause) {
+        backoff.reset();
+        let mut pauses = (0..).map(|turn| {
+            let now = now + Duration::from_micros(30) * turn;
+            backoff.yielded(now - Duration::from_micros(29), now);
+            backoff.count(true);
+            (turn, backoff.decide(now, Some(ranks), Duration::ZERO))
+        });
+        pauses.find(|(_, pause)| *pause != Pause::Yield).unwrap()
+    }
+
+    #[test]
+    fn the_more_ranks_share_a_core_the_sooner_and_longer_each_sleeps() {
+        let now = Instant::now();
+        let pauses = [1, 4, 56].map(|ranks| first_pauses(&mut Backoff::new(now), now, ranks));
+        let sleep = |turn, micros| (turn, Pause::Sleep(Duration::from_micros(micros)));
+        assert_eq!(pauses, [sleep(32, 200), sleep(16, 800), sleep(2, 10_000)]);
+    }
+
+    #[test]
+    fn after_a_yield_that_lost_a_time_slice_the_caller_sleeps_instead_for_a_while() {
+        let began = Instant::now();
+        let (mut backoff, now) = (Backoff::new(began), began + 3 * COSTLY_YIELD);
+        backoff.yielded(began, now);
+        assert_eq!(first_pauses(&mut backoff, now, 4).0, 0);
+        assert_eq!(first_pauses(&mut backoff, now + SHUNNING, 4).0, 16);
     }
 
     #[test]

@@ -295,6 +295,13 @@ impl Endpoint {
     /// 10 ms. One that computes between polls is not.
     #[inline]
     pub fn idle(&mut self) {
+        self.idle_and_sleep_if(|| true);
+    }
+
+    /// As [`Endpoint::idle`], but it asks before each sleep.
+    #[doc(hidden)]
+    #[inline]
+    pub fn idle_and_sleep_if(&mut self, may_sleep: impl Fn() -> bool) {
         let should_yield = self.driver.should_yield();
         // The first empty poll may only be Open MPI making sure that it has every completion.
         let waiting = self.backoff.is_waiting();
@@ -307,7 +314,7 @@ impl Endpoint {
             }
         }
         if self.backoff.count(at_once) {
-            self.pause(should_yield, spin_began);
+            self.pause(should_yield, spin_began, &may_sleep);
         }
     }
 
@@ -357,17 +364,27 @@ impl Endpoint {
     }
 
     #[inline(never)]
-    fn pause(&mut self, should_yield: bool, spin_began: Option<Instant>) {
+    fn pause(
+        &mut self,
+        should_yield: bool,
+        spin_began: Option<Instant>,
+        may_sleep: &dyn Fn() -> bool,
+    ) {
         let now = Instant::now();
         let spin_time = spin_began.map_or(Duration::ZERO, |began| now - began);
-        match self.backoff.decide(now, should_yield, spin_time) {
+        let sharing = should_yield.then(|| self.driver.ranks_per_core().max(1));
+        match self.backoff.decide(now, sharing, spin_time) {
             Pause::Spin => {}
             Pause::Yield => {
                 std::thread::yield_now();
                 self.backoff.yielded(now, Instant::now());
-                self.step();
+                // The caches are cold now, so this step is slow. That is not the caller's computing.
+                if !self.step() {
+                    self.backoff.resume(Instant::now(), false);
+                }
             }
             Pause::Sleep(_) if !self.protocol.completions.is_empty() => {}
+            Pause::Sleep(_) if !may_sleep() => self.backoff.stay_awake(),
             Pause::Sleep(timeout) => match self.driver.wait(timeout) {
                 true => self.backoff.woken(self.driver.shares_core_with_waker()),
                 false => self.backoff.resume(Instant::now(), true),

@@ -7,7 +7,7 @@ use pioneer_protocol::nic::{INLINE_BYTES, MESSAGE_BYTES};
 
 use super::matching::Matcher;
 use super::packet::{Control, Packet};
-use super::push::{Landings, PUSH_BYTES};
+use super::push::Landings;
 use super::receive::{Filling, PendingTransfer};
 use super::send::{Offers, Queued};
 use super::{Completion, Envelope, Status};
@@ -78,13 +78,12 @@ impl Protocol {
     pub(super) fn new(driver: &Driver) -> Self {
         let hosts = driver.hosts();
         let allowance = LARGEST_ALLOWANCE.min(UNEXPECTED_BYTES / hosts);
-        let peer = |long_messages: Option<usize>| Peer {
-            eager_limit: long_messages.unwrap_or(MESSAGE_BYTES),
-            push_limit: long_messages.map_or(0, |_| PUSH_BYTES),
+        let peers = (0..hosts as u32).map(HostId).map(|id| Peer {
+            eager_limit: driver.long_messages(id).unwrap_or(MESSAGE_BYTES),
+            push_limit: driver.unasked_transfers(id).unwrap_or(0),
             allowance,
             ..Peer::default()
-        };
-        let peers = (0..hosts as u32).map(|id| peer(driver.long_messages(HostId(id))));
+        });
         Self {
             peers: peers.collect(),
             matcher: Matcher::new(hosts),

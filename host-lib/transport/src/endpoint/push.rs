@@ -1,6 +1,6 @@
 //! Pushed messages, whose payload follows their envelope without being asked for.
 //!
-//! Where a round trip is dear, a rendezvous would cost a message of middle size a good part of its
+//! The round trip of a rendezvous would cost a message of middle size a good part of its
 //! time. A pushed payload streams straight into its receive if that is posted. Otherwise it lands in
 //! memory of the endpoint's, against the sender's allowance, as an eager one would.
 
@@ -8,9 +8,6 @@ use slab::Slab;
 
 use super::Completion;
 use crate::{Failure, Region};
-
-/// The longest message that is pushed. Beyond it a round trip matters little.
-pub(super) const PUSH_BYTES: usize = 512 << 10;
 
 /// How many steps a payload that has no receive is left with the NIC. In an exchange its receive is
 /// often posted just after the polls that end the last turn.

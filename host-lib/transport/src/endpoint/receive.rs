@@ -1,11 +1,12 @@
 //! Receiving: gives each message its buffer, now or when the receive is posted.
 
 use pioneer_protocol::HostId;
+use pioneer_protocol::nic::MESSAGE_BYTES;
 
 use super::matching::{Payload, Posted, Unexpected};
 use super::packet::{self, Control, OfferId};
 use super::protocol::{Protocol, charge};
-use super::push::{LANDING_DELAY, LandingId, PUSH_BYTES, Received};
+use super::push::{LANDING_DELAY, LandingId, Received};
 use super::send::Queued;
 use super::{Completion, Envelope, Selector, Status};
 use crate::driver::{Driver, TransferError};
@@ -157,7 +158,7 @@ impl Protocol {
         envelope: Envelope,
         length: usize,
     ) {
-        if !(1..=PUSH_BYTES).contains(&length) {
+        if !(1..=self.full_allowance).contains(&length) {
             return self.stop(driver, Failure::Misdelivered(source));
         }
         let receive = match self.matcher.take_posted(source, &envelope) {
@@ -277,7 +278,7 @@ impl Protocol {
     fn return_allowance(&mut self, driver: &Driver, to: HostId, bytes: usize) {
         let peer = &mut self.peers[to.index()];
         peer.allowance_owed += bytes;
-        let batches = if peer.push_limit > 0 {
+        let batches = if peer.eager_limit > MESSAGE_BYTES {
             DISTANT_ALLOWANCE_BATCHES
         } else {
             ALLOWANCE_BATCHES

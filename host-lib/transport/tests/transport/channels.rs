@@ -17,7 +17,7 @@ fn one_lane() -> TestFabric {
 fn with_the_firmware_paused_open_channels_flow_and_no_new_one_opens() {
     let rig = TestFabric::new("ring:3", 1);
     let (mut a, mut b, mut c) = (rig.host(0), rig.host(1), rig.host(2));
-    transfer(&mut a, &mut b, 100_000);
+    transfer(&mut a, &mut b, 200_000);
     rig.set_paused(true);
 
     let blocked = c.receive(from(0, 1), 4);

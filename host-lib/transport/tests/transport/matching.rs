@@ -129,7 +129,7 @@ fn wildcard_takes_the_oldest_message_of_any_source() {
 fn claimed_message_is_hidden_from_other_receives() {
     let rig = TestFabric::new("switch:2", 2);
     let (mut a, mut b) = (rig.host(0), rig.host(1));
-    for size in [10, 100_000] {
+    for size in [10, 100_000, 200_000] {
         a.send(1, 1, pattern(3, size));
         wait_until("the message", || b.endpoint.probe(anything()).is_some());
         let (status, claim) = b.endpoint.claim(anything()).unwrap();
@@ -146,7 +146,7 @@ fn announced_message_can_be_discarded() {
     let rig = TestFabric::new("switch:2", 2);
     let (mut a, mut b) = (rig.host(0), rig.host(1));
     b.endpoint.announce(0);
-    let send = a.send(1, 1, pattern(0, 100_000));
+    let send = a.send(1, 1, pattern(0, 200_000));
     let (completion, _) = b.take(0, &mut []);
     let CompletionKind::Arrived(claim) = completion.kind else {
         panic!("{completion:?}");

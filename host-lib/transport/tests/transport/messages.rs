@@ -171,7 +171,7 @@ fn ranks_that_leave_with_unreceived_sends_do_not_wait_for_each_other() {
 fn wrong_lengths_types_and_ranks_are_named() {
     on_ranks(1, |world| {
         let me = world.this_process();
-        for length in [3, 100_000] {
+        for length in [3, 100_000, 200_000] {
             me.send(&vec![7_u32; length])?;
             let mut room = [0_u32; 2];
             let bytes = 4 * length;

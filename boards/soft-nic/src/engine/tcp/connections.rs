@@ -36,7 +36,7 @@ impl Connections {
         state.holds_messages.set(0);
         state.tcp_backlog.retain(|peer| {
             let (sender, (_, peer_state)) = (Sender::new(engine, peer), engine.peer(peer));
-            let newest = engine.outgoing[peer.index()].tcp.generation.read();
+            let newest = engine.outgoing(peer).tcp.generation.read();
             let has_work = if peer_state.lost.is_set() {
                 engine.discard_queues(peer);
                 false

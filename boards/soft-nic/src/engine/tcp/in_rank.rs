@@ -49,7 +49,7 @@ impl RankTcp {
     pub(crate) fn new(engine: &Engine<'_>) -> io::Result<Self> {
         Ok(Self {
             connections: Connections::default(),
-            peers: engine.outgoing.iter().map(|_| Peer::default()).collect(),
+            peers: engine.peers().map(|_| Peer::default()).collect(),
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
             open: 0,
             taken: 0,

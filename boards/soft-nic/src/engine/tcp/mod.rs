@@ -14,4 +14,6 @@ mod send;
 
 pub(crate) use connections::Connections;
 pub(crate) use in_rank::RankTcp;
+pub(crate) use receive::RECEIVE_BYTES;
 pub use record::TCP_MESSAGE_BYTES;
+pub use retained::TCP_RETAINED_BYTES;

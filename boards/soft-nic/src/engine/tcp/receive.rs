@@ -16,8 +16,8 @@ use super::send::{ACKNOWLEDGE_AFTER_SLOTS, Sender};
 use crate::engine::Engine;
 use crate::shared::tcp::TcpState;
 
-/// How much of the receive buffers is used. It fits the caches, and holds a few longest messages.
-const WINDOW: usize = 8 * TCP_MESSAGE_BYTES;
+/// The length of a peer's receive buffers. It fits the caches, and holds a few longest messages.
+pub(crate) const RECEIVE_BYTES: usize = 8 * TCP_MESSAGE_BYTES;
 /// A read that does not know what comes takes this much at least and at most. It starts small after
 /// a burst, since what it takes of a burst's payload has to be copied, and grows with messages.
 const LEAST_READ: usize = 4 * SLOT_BYTES;
@@ -82,8 +82,8 @@ impl Receiver {
         let step = Step {
             engine,
             peer,
-            tcp: &engine.outgoing[peer.index()].tcp,
-            buffers: &engine.shared.pair(peer, engine.id).arrivals.payloads,
+            tcp: &engine.outgoing(peer).tcp,
+            buffers: engine.tcp_buffers(peer),
         };
         let start = self.start;
         let outcome = self.take_records(&step);
@@ -99,7 +99,7 @@ impl Receiver {
 
     fn read(&mut self, step: &Step<'_>, socket: BorrowedFd<'_>) -> Result<(), Outcome> {
         self.reclaim(step);
-        if self.end + 4 * LEAST_READ > WINDOW {
+        if self.end + 4 * LEAST_READ > RECEIVE_BYTES {
             return Err(Outcome::Postponed);
         }
         let received = step.tcp.received.stream.get();
@@ -135,7 +135,7 @@ impl Receiver {
     }
 
     fn read_records(&mut self, step: &Step<'_>, socket: BorrowedFd<'_>) -> Result<usize, Errno> {
-        let size = self.read_size.max(LEAST_READ).min(WINDOW - self.end);
+        let size = self.read_size.max(LEAST_READ).min(RECEIVE_BYTES - self.end);
         // SAFETY: the buffers past `end` are the engine's.
         let room = unsafe { &mut *Slot::bytes(step.buffers, self.end, size) };
         let (count, _) = recv(socket, room, RecvFlags::DONTWAIT)?;
@@ -326,7 +326,7 @@ impl Receiver {
 impl Step<'_> {
     fn oldest_transfer(&self) -> Option<Transfer> {
         let receives = &self.engine.peer(self.peer).0.receives;
-        let slots = &self.engine.outgoing[self.peer.index()].queues.receives;
+        let slots = &self.engine.outgoing(self.peer).queues.receives;
         (receives.waiting() > 0)
             .then(|| slots[receives.head.read() as usize % TRANSFER_SLOTS].read())
     }

@@ -42,7 +42,7 @@ pub(super) struct Sender<'a> {
 
 impl<'a> Sender<'a> {
     pub(super) fn new(engine: &'a Engine<'a>, peer: HostId) -> Self {
-        let ((registers, state), pair) = (engine.peer(peer), &engine.outgoing[peer.index()]);
+        let ((registers, state), pair) = (engine.peer(peer), engine.outgoing(peer));
         Self {
             engine,
             peer,
@@ -50,10 +50,10 @@ impl<'a> Sender<'a> {
             state,
             queues: &pair.queues,
             tcp: &pair.tcp,
-            // A pair that uses TCP has no other use for its departures.
             retained: Retained {
+                engine,
+                peer,
                 list: &pair.tcp.retained,
-                memory: &pair.departures.payloads,
             },
         }
     }

@@ -1,0 +1,221 @@
+//! The shared state of a pair whose transfers can be copied once, from buffer to buffer.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use pioneer_protocol::nic::{Register, TRANSFER_SLOTS, Transfer, TransferSlot};
+
+use super::copier::smoothed;
+use super::layout::RelaxedU64;
+use super::sync::AtomicU64;
+
+/// A shorter transfer is not worth a system call.
+pub(crate) const LEAST_DIRECT_BYTES: u64 = 16 << 10;
+/// Each class holds lengths four times those of the last, and is timed by itself.
+const CLASSES: usize = 4;
+/// A trial of the way that seems slower is this many transfers in a row, since in a stream the
+/// first of them overlaps with those of the other way.
+const TRIAL_TRANSFERS: u64 = 4;
+/// Trials start at these counts, and then at each multiple of the last.
+const TRIALS_AT: [u64; 3] = [16, 64, 1024];
+
+/// How a transfer's bytes cross.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Way {
+    Ring = 0,
+    Direct = 1,
+}
+
+/// Whether one process can copy another's memory, once that has been tried.
+#[repr(transparent)]
+pub(crate) struct Reach(Register);
+
+impl Reach {
+    const YES: u32 = 1;
+    const NO: u32 = 2;
+
+    #[inline]
+    pub(crate) fn is_proved(&self) -> bool {
+        self.0.read() == Self::YES
+    }
+
+    #[inline]
+    pub(crate) fn prove_once(&self, reaches: impl FnOnce() -> bool) {
+        if self.0.read() == 0 {
+            self.0.write(if reaches() { Self::YES } else { Self::NO });
+        }
+    }
+
+    pub(crate) fn deny(&self) {
+        self.0.write(Self::NO);
+    }
+}
+
+/// What a wire's reader tells its writer.
+#[repr(C)]
+pub(crate) struct DirectReader {
+    pub(crate) reach: Reach,
+    /// How many lent bursts it has copied.
+    pub(crate) bursts_read: AtomicU64,
+    /// The place in the stream of a lent burst that it could not copy, or zero.
+    pub(crate) refused: AtomicU64,
+    /// Set once that has come again.
+    has_resumed: RelaxedU64,
+    /// A copy of its receive queue, up to this tail.
+    targets_tail: Register,
+    targets: [TransferSlot; TRANSFER_SLOTS],
+    pub(crate) costs: Costs,
+}
+
+impl DirectReader {
+    /// Reader: whether the burst at `place` is to be dropped, since one before it has to come again.
+    #[inline]
+    pub(crate) fn skips(&self, place: u64) -> bool {
+        let refused = self.refused.load(Relaxed);
+        if refused != 0 && refused == place {
+            self.has_resumed.set(1);
+        }
+        refused != 0 && !self.has_resumed.is_set()
+    }
+
+    /// Reader: shows the writer its receive transfers from `head` to `tail`.
+    pub(crate) fn publish_targets(&self, head: u32, tail: u32, transfer: impl Fn(u32) -> Transfer) {
+        let new = (tail.wrapping_sub(self.targets_tail.read())).min(tail.wrapping_sub(head));
+        for number in (1..=new).map(|back| tail.wrapping_sub(back)) {
+            self.targets[number as usize % TRANSFER_SLOTS].write(transfer(number));
+        }
+        self.targets_tail.write(tail);
+    }
+
+    /// Writer: the receive transfer with this number, which is not filled yet, if it has been shown.
+    pub(crate) fn target(&self, number: u32) -> Option<Transfer> {
+        let ahead = self.targets_tail.read().wrapping_sub(number) as usize;
+        (1..=TRANSFER_SLOTS)
+            .contains(&ahead)
+            .then(|| self.targets[number as usize % TRANSFER_SLOTS].read())
+    }
+}
+
+/// What only a wire's writer needs.
+#[repr(C)]
+pub(crate) struct DirectWriter {
+    pub(crate) reach: Reach,
+    /// How many bursts it has lent, and how many it had when each queued transfer's last had gone.
+    pub(crate) bursts_lent: RelaxedU64,
+    lent_at_end: [RelaxedU64; TRANSFER_SLOTS],
+    /// Set once it has gone back to a refused burst.
+    pub(crate) has_rewound: RelaxedU64,
+    /// The [`Stamp`] of the transfer that is going: its way, and when it began.
+    pub(crate) stamp: RelaxedU64,
+    transfers: [RelaxedU64; CLASSES],
+}
+
+/// What each way has cost lately, as the reader sees it. Which is faster depends on the processor,
+/// on the length, and on what else the two ranks do.
+#[repr(C)]
+pub(crate) struct Costs {
+    /// Nanoseconds for 64 KiB, by class and way.
+    recent: [[RelaxedU64; 2]; CLASSES],
+    /// The way of the last transfer, and when it ended.
+    last_end: RelaxedU64,
+}
+
+/// A way and a time in nanoseconds, in one word. Zero is none.
+#[derive(Clone, Copy)]
+pub(crate) struct Stamp(pub(crate) u64);
+
+impl Stamp {
+    pub(crate) fn new(way: Way, nanoseconds: u64) -> Self {
+        Self(nanoseconds << 1 | way as u64)
+    }
+
+    pub(crate) fn way(self) -> Way {
+        [Way::Ring, Way::Direct][self.0 as usize % 2]
+    }
+
+    fn time(self) -> u64 {
+        self.0 >> 1
+    }
+}
+
+fn class(length: u64) -> usize {
+    (((length / LEAST_DIRECT_BYTES).max(1).ilog2() / 2) as usize).min(CLASSES - 1)
+}
+
+impl Costs {
+    /// A transfer that its writer gave the stamp `began` has ended `now`.
+    pub(crate) fn record(&self, length: u64, began: Stamp, now: u64) {
+        let last = Stamp(self.last_end.get());
+        self.last_end.set(Stamp::new(began.way(), now).0);
+        if last.way() == began.way() {
+            let time = now.saturating_sub(began.time().max(last.time()));
+            let recent = &self.recent[class(length)][began.way() as usize];
+            let cost = time.saturating_mul(64 << 10) / length;
+            recent.set(smoothed(recent.get(), cost.min(u32::MAX.into())));
+        }
+    }
+
+    /// What a sender writes directly lies in the wrong core's cache, which no time here shows. So
+    /// that way must be clearly faster to be chosen.
+    fn faster(&self, class: usize) -> Way {
+        let [ring, direct] = self.recent[class].each_ref().map(RelaxedU64::get);
+        match direct > 0 && direct * 9 < ring * 8 {
+            true => Way::Direct,
+            false => Way::Ring,
+        }
+    }
+}
+
+impl DirectWriter {
+    /// The last burst of the transfer with this number has gone.
+    pub(crate) fn end_transfer(&self, number: u32) {
+        self.lent_at_end[number as usize % TRANSFER_SLOTS].set(self.bursts_lent.get());
+        self.stamp.set(0);
+    }
+
+    pub(crate) fn lent_at_end(&self, number: u32) -> u64 {
+        self.lent_at_end[number as usize % TRANSFER_SLOTS].get()
+    }
+
+    /// The way for the next transfer of this length: the faster one, but for a trial now and then.
+    pub(crate) fn choose(&self, costs: &Costs, length: u64) -> Way {
+        let (class, [.., period]) = (class(length), TRIALS_AT);
+        let count = self.transfers[class].get();
+        self.transfers[class].add(1);
+        let start = count / TRIAL_TRANSFERS * TRIAL_TRANSFERS;
+        let is_trial = start > 0 && (TRIALS_AT.contains(&start) || start.is_multiple_of(period));
+        match (costs.faster(class), is_trial) {
+            (Way::Ring, false) | (Way::Direct, true) => Way::Ring,
+            _ => Way::Direct,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pioneer_protocol::HostId;
+
+    use super::*;
+    use crate::shared::Memory;
+
+    #[test]
+    fn each_length_takes_its_faster_way_and_follows_a_change() {
+        let memory = Memory::create(2, 0).unwrap();
+        let (shared, from, to) = (memory.shared(), HostId(0), HostId(1));
+        let costs = &shared.wire(from, to).direct.0.costs;
+        let writer = &shared.outgoing(from, to).direct;
+        let mut now = 1;
+        let mut directly = |length, times: [u64; 2]| {
+            let ways = (0..3000).map(|_| {
+                let began = Stamp::new(writer.choose(costs, length), now);
+                now += times[began.way() as usize];
+                costs.record(length, began, now);
+                began.way()
+            });
+            ways.skip(2000).filter(|&way| way == Way::Direct).count()
+        };
+        assert_eq!(directly(1_500_000, [133_000, 72_000]), 996);
+        assert_eq!(directly(24_000, [2_200, 6_000]), 4);
+        assert_eq!(directly(1_500_000, [133_000, 400_000]), 4);
+        assert_eq!(directly(24_000, [6_000, 2_200]), 996);
+    }
+}
