@@ -17,7 +17,7 @@ use rustix::thread::{MembarrierCommand, membarrier};
 
 use crate::abi::{FI_EOPBADSTATE, FI_EOTHER};
 use crate::state::State;
-use crate::{Errno, Outcome};
+use crate::{Errno, Outcome, threads};
 
 /// Revoking the bias takes a system call, so it returns only after this many data calls in a row.
 const CALLS_BEFORE_BIAS: u32 = 1024;
@@ -60,6 +60,7 @@ static ATTACHMENT: OnceLock<Option<Attachment>> = OnceLock::new();
 pub(crate) fn attach() -> Option<&'static Attachment> {
     let attachment = ATTACHMENT.get_or_init(|| {
         let endpoint = Endpoint::open().inspect_err(explain).ok()?;
+        threads::note_start();
         let attachment = Attachment {
             host: endpoint.host(),
             link_bits_per_second: endpoint.link_bits_per_second(),
@@ -75,7 +76,7 @@ pub(crate) fn attach() -> Option<&'static Attachment> {
 /// An MPI says only that it found no provider. But libfabric asks every installed provider, so the
 /// reason is printed only for a user who chose this one.
 fn explain(error: &OpenError) {
-    if std::env::var("FI_PROVIDER").is_ok_and(|name| name == "pioneer") {
+    if crate::is_chosen() {
         crate::print_error(error);
     }
 }
@@ -117,6 +118,7 @@ pub(crate) fn wake() {
 
 /// Runs `wait`, which blocks until the thread inside has left, and keeps that thread awake.
 fn contend<T>(wait: impl FnOnce() -> T) -> T {
+    threads::note_meeting();
     GUARD.waiting.fetch_add(1, SeqCst);
     wake();
     let result = wait();

@@ -11,7 +11,9 @@ mod abi;
 mod buffer;
 mod calls;
 mod guard;
+mod kallsyms;
 mod state;
+mod threads;
 
 use std::ffi::{c_int, c_void};
 use std::fmt::Display;
@@ -28,8 +30,16 @@ fn print_error(problem: impl Display) {
     _ = io::stderr().write_all(format!("pioneer: {problem}\n").as_bytes());
 }
 
+/// Whether the user has chosen this provider, and no other.
+fn is_chosen() -> bool {
+    std::env::var("FI_PROVIDER").is_ok_and(|name| name == "pioneer")
+}
+
 /// libfabric calls this as it loads the library, and gets the `fi_provider`.
 #[unsafe(no_mangle)]
 pub extern "C" fn fi_prov_ini() -> *mut c_void {
+    if is_chosen() {
+        kallsyms::hide_from_libfabric();
+    }
     calls::provider().cast()
 }

@@ -5,6 +5,7 @@ use std::ffi::{c_int, c_void};
 use super::{Deadline, check_wait_object, info, object, status};
 use crate::abi::*;
 use crate::state::{Counter, Resource};
+use crate::threads::Call;
 use crate::{Errno, guard};
 
 static FID: fi_ops = object::closed_by(close);
@@ -84,7 +85,7 @@ unsafe extern "C" fn wait(counter: *mut fid_cntr, threshold: u64, milliseconds: 
             } else if *state.counters[id].value(true) != errors {
                 return Err(Errno(FI_EAVAIL));
             } else if !busy {
-                state.idle();
+                state.idle(Call::Wait);
             }
             Err(Errno(FI_ETIMEDOUT))
         });

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use super::{Deadline, check_wait_object, count, object, status};
 use crate::abi::*;
 use crate::state::{Queue, Resource};
+use crate::threads::Call;
 use crate::{Errno, guard};
 
 /// A queue as the caller holds it. Its signals are kept here, outside the guard, because
@@ -81,12 +82,23 @@ unsafe extern "C" fn read<const ENTRY_SIZE: usize>(
     entries: *mut c_void,
     room: usize,
 ) -> isize {
+    // SAFETY: libfabric's contract, passed on.
+    unsafe { read_once::<ENTRY_SIZE>(queue, entries, room, Call::Poll) }
+}
+
+#[inline(always)]
+unsafe fn read_once<const ENTRY_SIZE: usize>(
+    queue: *mut fid_cq,
+    entries: *mut c_void,
+    room: usize,
+    call: Call,
+) -> isize {
     // SAFETY: libfabric's contract.
     let id = unsafe { object::id(queue) };
     count(guard::enter(
         #[inline(always)]
         move |state| {
-            state.read_queue(id, room, move |index, entry| {
+            state.read_queue(id, room, call, move |index, entry| {
                 // SAFETY: libfabric's contract: there is room for `room` entries, and `index` is less.
                 unsafe {
                     let place = entries.byte_add(index * ENTRY_SIZE);
@@ -127,7 +139,7 @@ unsafe extern "C" fn wait<const ENTRY_SIZE: usize>(
     let deadline = Deadline::after(milliseconds);
     loop {
         // SAFETY: libfabric's contract, passed on.
-        let found = unsafe { read::<ENTRY_SIZE>(queue, entries, room) };
+        let found = unsafe { read_once::<ENTRY_SIZE>(queue, entries, room, Call::Wait) };
         if found != -FI_EAGAIN as isize || deadline.has_passed() {
             return found;
         }

@@ -15,6 +15,7 @@ use super::ep::NO_ID;
 use super::inbox::Placement;
 use super::one_sided::Step;
 use crate::abi::*;
+use crate::threads::{self, Call};
 use crate::{Errno, Outcome, guard};
 
 const PLAIN_RECEIVE: u64 = FI_TAGGED | FI_RECV | FI_COMPLETION;
@@ -217,11 +218,12 @@ impl State {
         &mut self,
         queue: usize,
         room: usize,
+        call: Call,
         mut deliver: impl FnMut(usize, fi_cq_tagged_entry),
     ) -> Outcome<usize> {
         if self.queues[queue].entries.is_empty() && room > 0 {
             if !self.endpoint.advance() {
-                self.idle();
+                self.idle(call);
                 if !self.endpoint.has_news() {
                     return Err(Errno(FI_EAGAIN));
                 }
@@ -280,11 +282,11 @@ impl State {
 
     /// Spins or sleeps after a poll that found nothing, unless another queue has entries to read or
     /// another thread waits to enter.
-    pub(crate) fn idle(&mut self) {
+    pub(crate) fn idle(&mut self, call: Call) {
         let has_entries = |(_, queue): (_, &Queue)| !queue.entries.is_empty();
         let unread = self.queues.len() > 1 && self.queues.iter().any(has_entries);
         if !unread && !guard::is_contended() {
-            self.endpoint.idle();
+            (self.endpoint).idle_and_sleep_if(|| call == Call::Wait || threads::is_alone());
         }
     }
 

@@ -7,6 +7,7 @@ use super::completion::Request;
 use super::{Name, State};
 use crate::abi::*;
 use crate::buffer::Buffer;
+use crate::threads::Call;
 use crate::{Errno, Outcome};
 
 /// A message to send.
@@ -196,7 +197,7 @@ impl State {
             None => {
                 // A blocking probe is a loop of peeks. Each adds an entry, so the reads of the queue
                 // never idle, and the loop would spin without this.
-                self.idle();
+                self.idle(Call::Poll);
                 request.empty_entry(Some(Errno(FI_ENOMSG)))
             }
         };

@@ -19,6 +19,7 @@ mod exchange;
 mod faults;
 mod hazards;
 mod provider;
+mod scale;
 mod system_calls;
 mod weather;
 
