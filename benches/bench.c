@@ -2,7 +2,7 @@
  *
  *     bench BOARD TEST SIZE...
  *
- * Rank 0 prints one figure for each SIZE: microseconds, million messages a second or GB/s.
+ * Rank 0 prints one figure for each SIZE: seconds, microseconds, million messages a second or GB/s.
  * Two-rank tests run between the first and the last rank, each pinned to a core. BOARD is an
  * empty file through which the ranks take turns without touching the transport under test.
  */
@@ -11,6 +11,7 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <mpi.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -160,6 +161,31 @@ static void alltoall(void) {
     MPI_Alltoall(outgoing, size, MPI_BYTE, incoming, size, MPI_BYTE, MPI_COMM_WORLD);
 }
 
+static void barrier(void) { MPI_Barrier(MPI_COMM_WORLD); }
+
+/* The root moves on, or it could run ahead of all others. */
+static void broadcast(void) {
+    int root = exchanges++ % ranks;
+    MPI_Bcast(rank == root ? outgoing : incoming, size, MPI_BYTE, root, MPI_COMM_WORLD);
+}
+
+/* A halo exchange with both neighbours in a ring of all ranks. */
+static void ring(void) {
+    MPI_Request requests[4];
+    MPI_Status *ignore = MPI_STATUSES_IGNORE;
+    int neighbours[] = {(rank + 1) % ranks, (rank + ranks - 1) % ranks};
+    exchanges++;
+    for (int i = 0; i < 2; i++)
+        MPI_Irecv(incoming + i * size, size, MPI_BYTE, neighbours[i], DATA_TAG, MPI_COMM_WORLD,
+                  &requests[i]);
+    produce();
+    for (int i = 0; i < 2; i++)
+        MPI_Isend(outgoing, size, MPI_BYTE, neighbours[i], DATA_TAG, MPI_COMM_WORLD,
+                  &requests[2 + i]);
+    MPI_Waitall(4, requests, ignore);
+    consume();
+}
+
 /* These give the ranks that take part rank 0's value. */
 static void agree_in_pair(double *value) {
     if (rank == 0)
@@ -261,6 +287,58 @@ static double alltoall_time(void) {
     return seconds * 1e6;
 }
 
+static double barrier_time(void) { return seconds_for(barrier, agree_among_all) * 1e6; }
+
+static double broadcast_time(void) {
+    double seconds = seconds_for(broadcast, agree_among_all);
+    for (int i = 0; i < ranks; i++) broadcast();
+    check_received(size);
+    return seconds * 1e6;
+}
+
+static double ring_time(void) { return seconds_for(ring, agree_among_all) * 1e6; }
+
+static double pair_time(void) { return alltoall_time() / (ranks * (ranks - 1)); }
+
+static void *wait_for_the_end(void *unused) {
+    receive_from(peer, NULL, 0, CONTROL_TAG);
+    return unused;
+}
+
+/* The time of a send, after a pause, while another thread of the rank waits in a receive. */
+static double threads(void) {
+    enum { SENDS = 51, PAUSE_MICROSECONDS = 5000 };
+    double seconds[SENDS] = {0};
+    pthread_t waiter;
+    peer = 1 - rank;
+    if (rank == 0 && pthread_create(&waiter, NULL, wait_for_the_end, NULL) != 0)
+        fail("cannot start a thread");
+    for (int i = 0; i < SENDS; i++)
+        if (rank == 0) {
+            usleep(PAUSE_MICROSECONDS);
+            double start = now();
+            send_to(peer, outgoing, size, DATA_TAG);
+            seconds[i] = now() - start;
+        } else {
+            receive_from(peer, incoming, size, DATA_TAG);
+        }
+    if (rank == 0)
+        pthread_join(waiter, NULL);
+    else
+        send_to(peer, NULL, 0, CONTROL_TAG);
+    return median(seconds, SENDS) * 1e6;
+}
+
+/* The seconds from the launch, whose time is in BENCH_LAUNCHED, until all have left MPI_Init. */
+static double start(void) {
+    const char *launched = getenv("BENCH_LAUNCHED");
+    struct timespec time;
+    if (!launched) fail("BENCH_LAUNCHED is not set");
+    allreduce();
+    clock_gettime(CLOCK_REALTIME, &time);
+    return time.tv_sec + 1e-9 * time.tv_nsec - atof(launched);
+}
+
 /* The one-way time of the very first message from rank 0 to each rank of the upper half. */
 static double cold(void) {
     int first = ranks / 2;
@@ -309,7 +387,10 @@ static const struct test {
     {"memcpy", copy_bandwidth, 1},    {"cold", cold, 0},
     {"allreduce", allreduce_time, 0}, {"alltoall", alltoall_time, 0},
     {"ping-pong", ping_pong_time, 1}, {"stream", stream_time, 1},
-    {"halo", halo_time, 1},
+    {"halo", halo_time, 1},           {"barrier", barrier_time, 0},
+    {"broadcast", broadcast_time, 0}, {"ring", ring_time, 0},
+    {"pair", pair_time, 0},           {"threads", threads, 0},
+    {"start", start, 0},
 };
 
 static const struct test *test_named(const char *name) {
@@ -341,7 +422,8 @@ static void measure_sizes(const struct test *test, char **sizes) {
 }
 
 int main(int argc, char **argv) {
-    MPI_Init(&argc, &argv);
+    int level = argc > 2 && strcmp(argv[2], "threads") == 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
+    MPI_Init_thread(&argc, &argv, level, &level);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     if (argc < 4 || ranks < 2 || ranks > MAX_RANKS) fail("usage: bench BOARD TEST SIZE...");
