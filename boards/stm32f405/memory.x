@@ -13,7 +13,8 @@ MEMORY
   /* Lowest, so that an overflow faults instead of overwriting variables. */
   STACK  : ORIGIN = 0x20000000, LENGTH = 40K
   RAM    : ORIGIN = 0x2000A000, LENGTH = 88K - 256
-  /* Outside RAM, which each start clears. Every image must have it here. */
+  /* Outside RAM, which each start clears. Every image must have it here. Its last word is the
+     boot loader's count of the watchdog's resets. */
   RECORD : ORIGIN = 0x2001FF00, LENGTH = 256
 }
 

@@ -90,7 +90,7 @@ pub enum Standing {
     Settled,
     /// It returns to the image before at its next start, unless it gets [`UpdateStep::Confirm`].
     OnTrial,
-    /// It will, having returned to it when this image failed its trial.
+    /// It will, having returned to it when this image failed its trial or kept crashing.
     RolledBack(BuildId),
 }
 
@@ -169,7 +169,7 @@ pub enum UpdateStep {
     Write(u32, Block),
     /// Has a board that is [`UpdateState::Ready`] restart, and try the image.
     Restart,
-    /// Has a board keep this image, if that is on trial.
+    /// Has a board keep this image, if that is on trial, has run for some seconds and has its key.
     Confirm(BuildId),
 }
 

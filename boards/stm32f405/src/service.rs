@@ -4,7 +4,7 @@ use pioneer_protocol::Instant;
 use pioneer_protocol::service::{
     Block, BoardQuery, BoardReply, ResetCause, Standing, Status, UpdateState,
 };
-use pioneer_update::{Updater, manifest};
+use pioneer_update::{Updater, WatchdogResets, manifest};
 
 use crate::chip::{self, ChipFlash};
 use crate::crash;
@@ -17,6 +17,7 @@ pub(crate) struct Service {
     reset: ResetCause,
     starts: u32,
     start_id: u32,
+    was_busy: bool,
 }
 
 impl Service {
@@ -50,7 +51,7 @@ impl Service {
         match updater.standing() {
             Standing::OnTrial => defmt::info!("this image is on trial"),
             Standing::RolledBack(failed) => {
-                defmt::warn!("build {=u32:08x} failed its trial", failed.0)
+                defmt::warn!("build {=u32:08x} failed, and was rolled back", failed.0)
             }
             _ => {}
         }
@@ -61,6 +62,7 @@ impl Service {
             reset,
             starts,
             start_id,
+            was_busy: false,
         }
     }
 
@@ -99,9 +101,15 @@ impl Service {
             crash::note_restart();
             chip::restart();
         }
+        if now >= Instant::ZERO + WatchdogResets::FORGOTTEN_AFTER {
+            chip::forget_watchdog_resets();
+        }
         let is_busy = self.updater.state() == UpdateState::Busy;
+        if core::mem::replace(&mut self.was_busy, is_busy) != is_busy {
+            chip::allow_erasing(is_busy);
+        }
         if is_busy {
-            chip::without_hurry(|| self.updater.work(&mut self.flash));
+            self.updater.work(&mut self.flash);
             if let UpdateState::Refused(refusal) = self.updater.state() {
                 defmt::warn!("an update is refused: {}", refusal);
             }

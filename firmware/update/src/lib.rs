@@ -4,11 +4,13 @@
 //! originals: the image that is known to work, and the next. The running firmware fills the spare
 //! slot. Then [`boot`] copies that in for one trial, and copies the other back unless the trial was
 //! confirmed. No step changes the slot that is known to work, so any step may be cut short.
+//! The old image stays until the next update, for [`WatchdogResets`] to return to.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 mod boot;
+mod fallback;
 mod flash;
 #[cfg(feature = "updater")]
 pub mod manifest;
@@ -17,6 +19,7 @@ mod slot;
 mod updater;
 
 pub use boot::boot;
+pub use fallback::WatchdogResets;
 pub use flash::{Area, Flash, FlashError};
 #[cfg(feature = "updater")]
 pub use updater::Updater;

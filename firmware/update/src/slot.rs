@@ -10,7 +10,7 @@
 //! | 12 | the CRC-32 of the 12 bytes before | likewise |
 //! | 16 | [`Mark::Tried`] | by the boot loader, just before the trial |
 //! | 20 | [`Mark::Confirmed`] | by the image on trial |
-//! | 24 | [`Mark::Failed`] | by the boot loader, at the start after an unconfirmed trial |
+//! | 24 | [`Mark::Failed`] | by the boot loader, after an unconfirmed trial or repeated crashes |
 //! | 32 | the image | |
 
 use crate::checksum;

@@ -53,6 +53,8 @@ impl From<FlashError> for Refusal {
 impl Updater {
     /// How long after its start an image on trial gives up waiting to be confirmed.
     pub const TRIAL: Duration = Duration::from_secs(10);
+    /// How long it must have run before it can be confirmed.
+    pub const LEAST_UPTIME: Duration = Duration::from_secs(3);
 
     /// For firmware that has just started, and fills `image_len` bytes of [`Area::Run`].
     ///
@@ -135,6 +137,8 @@ impl Updater {
     /// Takes a step that the manager asks for.
     pub fn step(&mut self, flash: &mut impl Flash, now: Instant, step: &UpdateStep) -> UpdateState {
         let is_on_trial = self.standing == Standing::OnTrial;
+        // Without its key it could never be replaced.
+        let has_passed = now >= Instant::ZERO + Self::LEAST_UPTIME && self.has_key();
         let next = match (step, self.phase) {
             (UpdateStep::Offer(_), _) if is_on_trial => Err(Refusal::OnTrial),
             (UpdateStep::Offer(offer), phase)
@@ -152,7 +156,9 @@ impl Updater {
                 self.restart_at.get_or_insert(now + RESTART_DELAY);
                 Ok(Phase::Ready)
             }
-            (UpdateStep::Confirm(build), _) if is_on_trial && *build == self.build => {
+            (UpdateStep::Confirm(build), _)
+                if is_on_trial && has_passed && *build == self.build =>
+            {
                 self.confirm(flash)
             }
             (_, phase) => Ok(phase),

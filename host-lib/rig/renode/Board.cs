@@ -77,6 +77,8 @@ namespace Antmicro.Renode.Peripherals.Pioneer {
         public bool HaltsOnReset { get; set; }
         public event Action CaughtReset;
 
+        public void BreakCrystal() => rcc.IsCrystalDead = true;
+
         public void PowerOff() {
             IsPowered = false;
             Restart(ResetCause.Power);

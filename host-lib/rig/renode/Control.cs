@@ -71,6 +71,9 @@ namespace Antmicro.Renode.Peripherals.Pioneer {
             case "cut_power_at":
                 board.Flash.StepsToPowerCut = numbers[0];
                 break;
+            case "break_crystal":
+                board.BreakCrystal();
+                break;
             case "step":
                 board.Step();
                 break;

@@ -25,6 +25,8 @@ namespace Antmicro.Renode.Peripherals.Pioneer {
 
         public event Action ClocksChanged;
 
+        public bool IsCrystalDead { get; set; }
+
         public ulong CoreClock {
             get {
                 var source = Field(Cfgr, 2, 2);
@@ -82,7 +84,7 @@ namespace Antmicro.Renode.Peripherals.Pioneer {
 
         private void Apply() {
             // Each ready flag is the bit above its switch.
-            var on = registers[Cr / 4] & Switches;
+            var on = registers[Cr / 4] & Switches & ~(IsCrystalDead ? HseOn : 0);
             var source = Has(registers[Pllcfgr / 4], PllFromCrystal) ? HseOn : HsiOn;
             var ready = Has(on, source) && PllClock != 0 ? on : on & ~PllOn;
             registers[Cr / 4] = registers[Cr / 4] & ~(Switches << 1) | ready << 1;

@@ -1,5 +1,5 @@
-// The independent watchdog. Only a reset stops it. Its oscillator runs at the typical 32 kHz, where
-// a chip's may run at anything from 17 to 47.
+// The independent watchdog. Only a reset stops it. Its oscillator runs at 47 kHz, the fastest that
+// a chip's may, so that firmware has the least time; 32 is typical.
 
 namespace Antmicro.Renode.Peripherals.Pioneer {
     using System;
@@ -12,7 +12,7 @@ namespace Antmicro.Renode.Peripherals.Pioneer {
             counter = new LimitTimer(machine.ClockSource, Lsi, this, "counter", 0x1000,
                                      eventEnabled: true, divider: 4);
             counter.LimitReached += () => Expired?.Invoke();
-            crossing = new LimitTimer(machine.ClockSource, Lsi, this, "crossing", CrossingCycles,
+            crossing = new LimitTimer(machine.ClockSource, Lsi, this, "crossing", CrossingCounts,
                                       eventEnabled: true);
             crossing.LimitReached += TakeSettings;
             Reset();
@@ -51,6 +51,7 @@ namespace Antmicro.Renode.Peripherals.Pioneer {
                     counter.Value = activeReload + 1;
                 } else if (value == 0xCCCC) {
                     counter.Enabled = isStarted = true;
+                    crossing.Enabled = updating != 0;
                 }
             } else if (offset == Pr && isUnlocked && !Has(updating, PrescalerUpdating)) {
                 prescaler = value & 7;
@@ -61,21 +62,25 @@ namespace Antmicro.Renode.Peripherals.Pioneer {
             }
         }
 
-        // A setting takes some of the slow oscillator's cycles to reach the counter.
+        // A setting takes five counts to reach the counter, as ST's own driver allows for, and the
+        // oscillator runs only once the watchdog does.
         private void Cross(uint flag) {
             updating |= flag;
-            crossing.Value = CrossingCycles;
-            crossing.Enabled = true;
+            crossing.Divider = Math.Max(counter.Divider, Divider);
+            crossing.Value = CrossingCounts;
+            crossing.Enabled = isStarted;
         }
 
         private void TakeSettings() {
             crossing.Enabled = false;
             updating = 0;
             activeReload = reload;
-            counter.Divider = 4u << (int)Math.Min(prescaler, 6);
+            counter.Divider = Divider;
         }
 
-        private const ulong Lsi = 32000, CrossingCycles = 5;
+        private ulong Divider => 4u << (int)Math.Min(prescaler, 6);
+
+        private const ulong Lsi = 47000, CrossingCounts = 5;
         private const long Kr = 0, Pr = 4, Rlr = 8, Sr = 12;
         private const uint PrescalerUpdating = 1, ReloadUpdating = 2;
 

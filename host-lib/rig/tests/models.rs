@@ -9,6 +9,7 @@ use pioneer_rig::{BoardPort, BoardSource, Control, Emulation, Emulator};
 const RCC: u32 = 0x4002_3800;
 const FLASH: u32 = 0x4002_3C00;
 const WATCHDOG: u32 = 0x4000_3000;
+const TIM7: u32 = 0x4000_1400;
 const USART2: u32 = 0x4000_4400;
 const DMA1: u32 = 0x4002_6000;
 const SRAM: u32 = 0x2000_0000;
@@ -48,6 +49,7 @@ fn flash_uart_dma_and_watchdog_keep_the_manuals_rules() {
     uart_needs_its_clock_and_overruns(chip, &mut port);
     dma_goes_round_its_ring_and_serves_only_its_own_channel(chip, &mut port);
     watchdog_resets_the_chip_and_leaves_its_flag_and_the_ram(chip);
+    watchdog_takes_a_setting_five_counts_after_it_has_started(chip);
 }
 
 fn flash_must_be_unlocked_only_clears_bits_and_erases_whole_sectors(chip: &mut Chip) {
@@ -144,12 +146,33 @@ fn watchdog_resets_the_chip_and_leaves_its_flag_and_the_ram(chip: &mut Chip) {
     chip.set(&[(causes, 1 << 24), (SRAM, 7), (WATCHDOG + 8, 1)]);
     assert_eq!(chip.get(WATCHDOG + 8), 0xFFF, "it is locked");
 
+    // A feed before the new reload value has reached the counter loads the old one.
+    chip.set(&[(WATCHDOG, 0x5555), (WATCHDOG + 8, 1), (WATCHDOG, 0xAAAA)]);
     let start = Instant::now();
     chip.set(&[(WATCHDOG, 0xCCCC)]);
     chip.wait_until("the watchdog bites", |chip| chip.get(causes) != 0);
-    assert!(start.elapsed() > Duration::from_millis(450));
+    assert!(start.elapsed() > Duration::from_millis(300));
     assert_eq!(
         [causes, SRAM, RCC + 0x40].map(|at| chip.get(at)),
         [0x2400_0000, 7, 0]
     );
+}
+
+fn watchdog_takes_a_setting_five_counts_after_it_has_started(chip: &mut Chip) {
+    let (status, milliseconds) = (WATCHDOG + 12, TIM7 + 0x24);
+    chip.set(&[
+        (RCC + 0x40, 1 << 5),
+        (TIM7 + 0x28, 15_999),
+        (TIM7 + 0x14, 1),
+        (TIM7, 1),
+    ]);
+    chip.set(&[(WATCHDOG, 0x5555), (WATCHDOG + 4, 6)]);
+    chip.wait_until("time passes", |chip| chip.get(milliseconds) > 100);
+    assert_eq!(chip.get(status), 1);
+
+    let start = chip.get(milliseconds);
+    chip.set(&[(WATCHDOG, 0xCCCC)]);
+    chip.wait_until("the setting is taken", |chip| chip.get(status) == 0);
+    // Five times 256 cycles of 47 kHz.
+    assert!(chip.get(milliseconds).wrapping_sub(start) as u16 >= 27);
 }

@@ -26,6 +26,7 @@ pub(crate) const LIBFABRIC_HEADERS: Package = File("libfabric-dev", "/usr/includ
 /// Each entry names a Debian package, and what shows that it is there.
 const FOR_TESTS: &[Package] = &[
     LIBFABRIC_HEADERS,
+    Program("bsdutils", "script"),
     Program("ectrans-utils", "ectrans-benchmark-dp"),
     Program("hpcc", "hpcc"),
     Program("ibsim-utils", "ibsim"),
@@ -36,6 +37,8 @@ const FOR_TESTS: &[Package] = &[
     File("libumad2sim0", "/usr/share/doc/libumad2sim0"),
     Program("munge", "munge"),
     File("opensm", "/usr/sbin/opensm"),
+    Program("openssl", "openssl"),
+    Program("python3", "python3"),
     Program("qemu-system-arm", "qemu-system-arm"),
     Program("slurm-client", "srun"),
     File("slurmctld", "/usr/sbin/slurmctld"),

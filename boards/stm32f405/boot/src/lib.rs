@@ -16,7 +16,7 @@ struct Register(usize);
 
 impl Register {
     fn read(self) -> u32 {
-        // SAFETY: every `Register` of this crate names one of the chip's.
+        // SAFETY: every `Register` of this crate names one of the chip's, or RAM that is set aside.
         unsafe { (self.0 as *const u32).read_volatile() }
     }
 

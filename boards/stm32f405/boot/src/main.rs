@@ -17,6 +17,10 @@ extern "C" fn reset() -> ! {
     watchdog::start(watchdog::Period::Long);
     // SAFETY: this is the only one, and nothing runs from the areas that it changes.
     let mut flash = unsafe { ChipFlash::steal() };
+    let mut resets = watchdog::resets();
+    // If the flash fails, the image gets as many chances again.
+    let _ = resets.count(&mut flash, watchdog::has_bitten());
+    watchdog::set_resets(resets);
     if pioneer_update::boot(&mut flash).is_err() {
         stall();
     }

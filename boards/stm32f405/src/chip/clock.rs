@@ -17,8 +17,8 @@ const CORE_MHZ: u32 = 168;
 /// Faster ticks would drift in QEMU. Finer time comes from the counter within a tick.
 const TICK_MICROS: u32 = 10_000;
 const TICK_CYCLES: u32 = CORE_MHZ * TICK_MICROS;
-/// A millisecond on the internal oscillator, which runs the chip until the PLL does.
-const STARTUP_MILLISECOND: u32 = 16_000;
+/// A millisecond of `delay`, whose loop takes three cycles, on the internal oscillator.
+const STARTUP_MILLISECOND: u32 = 16_000 / 3;
 const CRYSTAL_WAIT_MILLISECONDS: u32 = 100;
 const STUCK_TICKS: u32 = 10;
 
@@ -67,10 +67,13 @@ pub(super) fn start_pll(rcc: RCC, crystal_mhz: Option<u8>) -> Rcc {
 /// The HAL would wait for ever.
 fn crystal_starts(rcc: &RCC) -> bool {
     rcc.cr().modify(|_, w| w.hseon().set_bit());
-    (0..CRYSTAL_WAIT_MILLISECONDS).any(|_| {
+    let starts = (0..CRYSTAL_WAIT_MILLISECONDS).any(|_| {
+        super::feed_watchdog();
         cortex_m::asm::delay(STARTUP_MILLISECOND);
         rcc.cr().read().hserdy().bit_is_set()
-    })
+    });
+    rcc.cr().modify(|_, w| w.hseon().bit(starts));
+    starts
 }
 
 /// Time since start-up. Its tick also ends every sleep within 10 ms.

@@ -115,11 +115,19 @@ pub(crate) fn feed_watchdog() {
     clock::note_progress();
 }
 
-/// Gives `work` as long as an erase takes, before the watchdog bites.
-pub(crate) fn without_hurry(work: impl FnOnce()) {
-    watchdog::start(Period::Long);
-    work();
-    watchdog::start(Period::Short);
+/// Has the watchdog wait as long as an erase takes, or no longer. A change stalls the switch for
+/// some tens of milliseconds.
+pub(crate) fn allow_erasing(is_allowed: bool) {
+    watchdog::start(if is_allowed {
+        Period::Long
+    } else {
+        Period::Short
+    });
+}
+
+/// Has the boot loader forget the crashes before this start.
+pub(crate) fn forget_watchdog_resets() {
+    watchdog::set_resets(pioneer_update::WatchdogResets::NONE);
 }
 
 pub(crate) fn restart() -> ! {

@@ -82,7 +82,7 @@ impl Board {
 
     /// Takes a step, and lets the board finish the work that follows from it.
     pub(crate) fn ask(&mut self, updater: &mut Updater, step: UpdateStep) -> UpdateState {
-        updater.step(self, Instant::ZERO, &step);
+        updater.step(self, Instant::ZERO + Updater::LEAST_UPTIME, &step);
         while updater.state() == UpdateState::Busy {
             updater.work(self);
         }

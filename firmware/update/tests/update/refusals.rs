@@ -76,7 +76,7 @@ fn steps_that_are_repeated_or_early_do_no_harm() {
 }
 
 #[test]
-fn trial_ends_by_itself_unless_its_own_build_is_confirmed() {
+fn trial_ends_by_itself_unless_its_own_build_is_confirmed_after_a_while_and_has_its_key() {
     let (old, new) = (image(1, 200), image(2, 200));
     let (end, build) = (Instant::ZERO + Updater::TRIAL, BuildId(checksum(&new)));
     let mut board = Board::flashed(&old);
@@ -88,6 +88,11 @@ fn trial_ends_by_itself_unless_its_own_build_is_confirmed() {
         (Standing::OnTrial, build)
     );
     board.ask(&mut trial, UpdateStep::Confirm(updater.build()));
+    let too_early = Instant::ZERO + Updater::LEAST_UPTIME * 99 / 100;
+    trial.step(&mut board, too_early, &UpdateStep::Confirm(build));
+    let mut keyless = Updater::new(&board, STM32F405, None, new.len());
+    board.ask(&mut keyless, UpdateStep::Confirm(build));
+    assert_eq!(keyless.standing(), Standing::OnTrial);
     let state = board.send(&mut trial, signed(&old), &old);
     assert_eq!(state, UpdateState::Refused(Refusal::OnTrial));
     assert!(!trial.must_restart(Instant::ZERO) && trial.must_restart(end));

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use pioneer_protocol::{BoardConfig, ConfigError};
-use pioneer_rig::{Image, LANES, Memory, RigFile, UpdateKey};
-use pioneer_update::manifest::key_in;
+use pioneer_protocol::BoardConfig;
+use pioneer_rig::{Image, LANES, RigFile, UpdateKey};
 
-use super::plan::{KeyBlock, Plan, check_baud};
+use super::identity::{Identity, KeyBlock, Stored};
+use super::plan::{Plan, check_baud};
 use super::probe::{self, Target};
 
 /// Write the switch firmware and an identity to an STM32F405, through a debug probe
@@ -101,7 +101,8 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     for_each(&|order| {
         let mut out = io::stdout().lock();
         if args.dry_run {
-            let plan = Plan::new(image.segments(), config(&args, order, None)?, key)?;
+            let config = config(&args, order, None)?;
+            let plan = Plan::new(image.segments(), Identity { config, key }, &Stored::BLANK)?;
             return Ok(writeln!(
                 out,
                 "image     {}\n{plan}",
@@ -109,15 +110,16 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             )?);
         }
         let mut target = attach(order)?;
-        let (old, old_key) = match args.new_identity {
-            true => (None, None),
-            false => read_identity(&mut target)?,
+        let stored = Stored::read(&mut target)?;
+        let old = match args.new_identity {
+            true => None,
+            false => stored.identity()?,
         };
-        let plan = Plan::new(
-            image.segments(),
-            config(&args, order, old.as_ref())?,
-            key.or(old_key),
-        )?;
+        let identity = Identity {
+            config: config(&args, order, old.map(|old| &old.config))?,
+            key: key.or(old.and_then(|old| old.key)),
+        };
+        let plan = Plan::new(image.segments(), identity, &stored)?;
         target.write(&plan)?;
         target.reset()?;
         writeln!(out, "identity  {}", plan.identity())?;
@@ -195,25 +197,9 @@ fn key(path: &Path, image: &Image, is_dry_run: bool) -> Result<KeyBlock> {
     Ok(UpdateKey::read(path)?.block())
 }
 
-fn read_identity(board: &mut impl Memory) -> Result<(Option<BoardConfig>, Option<KeyBlock>)> {
-    let (mut block, mut key) = ([0; BoardConfig::LEN], [0; _]);
-    let read = (board.read(Image::CONFIG_ADDRESS, &mut block))
-        .and_then(|()| board.read(Image::KEY_ADDRESS, &mut key));
-    read.context("cannot read the board's identity; is its flash protected against reading?")?;
-    let config = match BoardConfig::decode(&block) {
-        Ok(config) => Some(config),
-        Err(ConfigError::Blank) => None,
-        Err(error @ ConfigError::Version(_)) => bail!("{error}; --new-identity replaces it"),
-        Err(error) => {
-            note!("warning: {error}, so the board gets a new identity");
-            None
-        }
-    };
-    Ok((config, key_in(&key).map(|_| key)))
-}
-
 /// What was asked for, and for the rest what the board has.
 fn config(args: &Args, order: &Order, old: Option<&BoardConfig>) -> Result<BoardConfig> {
+    let seed = old.map_or_else(|| RandomState::new().hash_one(()), BoardConfig::seed);
     let old = old.cloned().unwrap_or_default();
     let name = order.name.as_deref().unwrap_or(old.name());
     let baud = order.baud.unwrap_or(old.baud());
@@ -222,7 +208,7 @@ fn config(args: &Args, order: &Order, old: Option<&BoardConfig>) -> Result<Board
         .with_baud(baud)
         .with_context(|| format!("--baud {baud}"))?
         .with_lanes(args.lanes.or(old.lanes()).unwrap_or(LANES))?
-        .with_seed(RandomState::new().hash_one(name));
+        .with_seed(seed);
     match args.crystal.or(old.crystal_mhz()) {
         Some(mhz) => (config.with_crystal_mhz(mhz)).with_context(|| format!("--crystal {mhz}")),
         None => Ok(config),

@@ -5,6 +5,7 @@ mod chip;
 pub(crate) mod discover;
 pub(crate) mod emulate;
 pub(crate) mod flash;
+mod identity;
 pub(crate) mod logs;
 mod plan;
 #[cfg_attr(not(feature = "probe"), path = "no_probe.rs")]

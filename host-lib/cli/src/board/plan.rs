@@ -4,8 +4,9 @@ use std::fmt;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use pioneer_protocol::BoardConfig;
 use pioneer_rig::{Image, LANES, Segment};
+
+use super::identity::{Identity, Stored};
 
 pub(super) const CHIP: &str = "STM32F405RG";
 
@@ -16,47 +17,32 @@ const UART_CLOCK_HZ: u32 = 42_000_000;
 /// A UART tolerates an error of about 3% in all, and part of that goes to the two oscillators.
 const BAUD_TOLERANCE: f64 = 0.01;
 
-pub(super) type KeyBlock = [u8; pioneer_update::manifest::KEY_BLOCK_LEN];
-
 pub(crate) struct Plan {
-    config: BoardConfig,
-    firmware: Vec<Segment>,
-    /// The configuration block, and the key for updates if there is one.
-    identity: Vec<Segment>,
+    identity: Identity,
+    /// Each erases the sectors that it touches, and is verified before the next begins.
+    steps: Vec<Vec<Segment>>,
 }
 
 impl Plan {
-    pub(super) fn new(
-        firmware: &[Segment],
-        config: BoardConfig,
-        key: Option<KeyBlock>,
-    ) -> Result<Self> {
-        check_baud(config.baud())?;
-        let segment = |address, bytes: &[u8]| Segment {
-            address,
-            bytes: bytes.to_vec(),
-        };
-        let mut identity = vec![segment(Image::CONFIG_ADDRESS, &config.encode())];
-        identity.extend(key.map(|key| segment(Image::KEY_ADDRESS, &key)));
-        Ok(Self {
-            config,
-            firmware: firmware.to_vec(),
-            identity,
-        })
+    pub(super) fn new(firmware: &[Segment], identity: Identity, stored: &Stored) -> Result<Self> {
+        check_baud(identity.config.baud())?;
+        let mut steps = stored.steps_to(&identity);
+        steps.push(firmware.to_vec());
+        Ok(Self { identity, steps })
     }
 
     pub(super) fn name(&self) -> &str {
-        self.config.name()
+        self.identity.config.name()
     }
 
     pub(super) fn identity(&self) -> String {
-        let (name, baud) = (self.name(), self.config.baud());
-        let lanes = self.config.lanes().unwrap_or(LANES);
-        let clock = match self.config.crystal_mhz() {
+        let (name, baud) = (self.name(), self.identity.config.baud());
+        let lanes = self.identity.config.lanes().unwrap_or(LANES);
+        let clock = match self.identity.config.crystal_mhz() {
             Some(mhz) => format!("{mhz} MHz crystal"),
             None => "internal oscillator".to_owned(),
         };
-        let key = if self.identity.len() > 1 {
+        let key = if self.identity.key.is_some() {
             ", update key"
         } else {
             ""
@@ -64,8 +50,13 @@ impl Plan {
         format!("{name}, {lanes} lanes, {baud} baud, {clock}{key}")
     }
 
-    pub(super) fn writes(&self) -> impl Iterator<Item = &Segment> {
-        self.firmware.iter().chain(&self.identity)
+    #[cfg_attr(not(feature = "probe"), expect(dead_code))]
+    pub(super) fn steps(&self) -> &[Vec<Segment>] {
+        &self.steps
+    }
+
+    fn writes(&self) -> impl Iterator<Item = &Segment> {
+        self.steps.iter().flatten()
     }
 
     fn erases(&self) -> impl Iterator<Item = (usize, Range<u32>)> {

@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, bail};
-use pioneer_rig::Memory;
+use pioneer_rig::{Memory, Segment};
 use probe_rs::flashing::{DownloadOptions, FlashProgress, ProgressEvent, ProgressOperation};
 use probe_rs::probe::list::{Accessibility, Lister};
 use probe_rs::probe::{DebugProbeInfo, DebugProbeSelector, WireProtocol};
@@ -94,15 +94,17 @@ impl Target {
     /// Erases, writes and verifies.
     pub(super) fn write(&mut self, plan: &Plan) -> Result<()> {
         chip::check_revision(self)?;
-        let mut options = DownloadOptions::default();
-        options.verify = true;
-        options.progress = progress();
-        self.commit(plan, options)
+        plan.steps().iter().try_for_each(|step| {
+            let mut options = DownloadOptions::default();
+            options.verify = true;
+            options.progress = progress();
+            self.commit(step, options)
+        })
     }
 
-    fn commit(&mut self, plan: &Plan, options: DownloadOptions) -> Result<()> {
+    fn commit(&mut self, writes: &[Segment], options: DownloadOptions) -> Result<()> {
         let mut loader = self.0.target().flash_loader();
-        for write in plan.writes() {
+        for write in writes {
             loader.add_data(write.address.into(), &write.bytes)?;
         }
         let outcome = loader.commit(&mut self.0, options);
@@ -157,6 +159,7 @@ mod tests {
     use probe_rs::probe::fake_probe::FakeProbe;
 
     use super::*;
+    use crate::board::identity::{Identity, Stored};
     use crate::board::plan;
 
     fn fake_target() -> Target {
@@ -185,11 +188,12 @@ mod tests {
     #[test]
     fn image_and_identity_fit_the_chip_as_probe_rs_knows_it() {
         let image = Image::open(&Image::find().unwrap()).unwrap();
-        let plan = Plan::new(image.segments(), BoardConfig::default(), None).unwrap();
+        let (config, key) = (BoardConfig::default(), None);
+        let plan = Plan::new(image.segments(), Identity { config, key }, &Stored::BLANK).unwrap();
         let mut target = fake_target();
         let mut options = DownloadOptions::default();
         options.dry_run = true;
-        target.commit(&plan, options).unwrap();
+        target.commit(&plan.steps().concat(), options).unwrap();
 
         let algorithms = &target.0.target().flash_algorithms;
         let flash = &algorithms

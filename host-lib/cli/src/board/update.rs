@@ -13,9 +13,10 @@ use crate::control::gateway;
 
 /// Send boards a new image over the fabric, one at a time, with no probe
 ///
-/// A board tries the image, and returns to its old one unless all its links to other switches come
-/// back. It works while a job runs on the rig. The first board that fails ends the update: the
-/// status is 1 if the image failed its trial or was interrupted, and 2 if it was refused.
+/// A board tries the image, and returns to its old one unless it runs for 3 s and all its links to
+/// other switches come back. It works while a job runs on the rig. The first board that fails ends
+/// the update: the status is 1 if the image failed its trial or was interrupted, and 2 if it was
+/// refused.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   pioneer update --boards rig.toml --update-key update.key
@@ -68,7 +69,9 @@ pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
                 "restarted during the update, which can be run again".to_owned()
             }
             Outcome::RolledBack(None) => {
-                format!("rolled back, as build {new} did not bring its links up in time")
+                format!(
+                    "rolled back, as build {new} did not bring its links up in time, or did not find the update key"
+                )
             }
             Outcome::RolledBack(Some(crash)) => {
                 format!(

@@ -33,6 +33,8 @@ fn dry_run_finds_the_image_from_any_folder_and_prints_the_plan() {
         "erase     0x08000000..0x08004000  sector 0, 16 KiB",
         "erase     0x080e0000..0x08100000  sector 11, 128 KiB",
         "write     0x080e0000..0x080e003c  identity, 60 bytes",
+        "write     0x08020000..0x08020010  firmware, 16 bytes",
+        "write     0x08040000..0x08040010  firmware, 16 bytes",
     ] {
         assert!(plan.lines().any(|found| found == line), "{plan}");
     }

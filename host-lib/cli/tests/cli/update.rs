@@ -6,7 +6,7 @@ use std::process::{Command, Output, Stdio};
 
 use pioneer_fabric::SwitchId;
 use pioneer_hil::topology;
-use pioneer_rig::{Bench, Control, Emulation, Emulator, Trunks, UpdateKey};
+use pioneer_rig::{Bench, Board, Control, Emulation, Emulator, Image, Trunks, UpdateKey};
 
 use crate::support::job::{Job, assert_refused};
 use crate::support::lab::{
@@ -16,18 +16,37 @@ use crate::support::lab::{
 use crate::support::{Mpi, pioneer};
 
 const UPDATE: &str = "update --boards rig.toml --update-key update.key";
+/// What the first release's encoder wrote for `--name 'rack 7' --baud 921600 --crystal 8 --lanes 2`.
+const RELEASED_BLOCK: &[u8; 60] = b"PIONCF\x01\x08\
+    rack 7\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\
+    \0\x10\x0e\0\x15|J\x7f\xb9y7\x9e\x02\0\0\0\xcd3,^";
+const PLL_SETTINGS: u32 = 0x4002_3804;
+/// The count of starts, in the crash record.
+const STARTS: u32 = 0x2001_FF0C;
+/// Stops the tick, and disables all other interrupts.
+const SILENCE: [(u32, u32); 4] = [
+    (0xE000_E010, 0),
+    (0xE000_E180, !0),
+    (0xE000_E184, !0),
+    (0xE000_E188, !0),
+];
 
 /// Boards that have the key `update.key`, in a folder with that and `rig.toml`.
 struct Keyed(Bench, tempfile::TempDir);
 
 impl Keyed {
     fn start(shape: &str) -> Self {
+        Self::start_with(shape, |_| ())
+    }
+
+    fn start_with(shape: &str, adjust: fn(&mut Emulation)) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let key = UpdateKey::create(&folder.path().join("update.key"))
             .unwrap()
             .unwrap();
         let mut emulation = Emulation::of_default_image(Emulator::Renode).unwrap();
         emulation.key_block = Some(key.block());
+        adjust(&mut emulation);
         let bench = Bench::start(&topology(shape), Trunks::Direct, |_| emulation.clone()).unwrap();
         fs::write(folder.path().join("rig.toml"), bench.rig_file()).unwrap();
         Self(bench, folder)
@@ -51,6 +70,23 @@ impl Keyed {
         self.0
             .with_board(SwitchId(0), |board| act(board.control().unwrap().unwrap()))
             .unwrap()
+    }
+
+    fn read<const N: usize>(&self, address: u32) -> [u8; N] {
+        let mut bytes = [0; N];
+        self.control(|board| board.read(address, &mut bytes));
+        bytes
+    }
+
+    /// Runs a command, and has the power fail and return at this erase or write of the flash.
+    fn run_with_cut(&self, words: &str, step: u32) -> Output {
+        self.control(|board| board.cut_power_at(step));
+        let mut command = self.command(words);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let child = command.spawn().unwrap();
+        wait_for_renode("the power fails", || !self.control(Control::is_powered));
+        self.0.with_board(SwitchId(0), Board::power_on).unwrap();
+        child.wait_with_output().unwrap()
     }
 }
 
@@ -181,28 +217,14 @@ fn foreign_faulting_and_hanging_images_leave_the_old_one_and_a_record() {
 }
 
 #[test]
-fn power_cuts_while_the_image_is_stored_and_while_it_is_copied_in_brick_nothing() {
+fn neither_power_cuts_during_an_update_nor_hangs_after_it_brick_a_board() {
     let boards = Keyed::start("switch:1");
     let (old, new) = (
         default_image().build().unwrap(),
         next_image(&boards.path("new.elf")),
     );
     let words = default_image().segments()[2].bytes.len() as u32 / 4;
-    let update_with_cut = |step| {
-        boards.control(|board| board.cut_power_at(step));
-        let mut update = boards.command(&format!("{UPDATE} --image new.elf"));
-        let update = update
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap();
-        wait_for_renode("the power fails", || !boards.control(Control::is_powered));
-        boards
-            .0
-            .with_board(SwitchId(0), |board| board.power_on())
-            .unwrap();
-        update.wait_with_output().unwrap()
-    };
+    let update_with_cut = |step| boards.run_with_cut(&format!("{UPDATE} --image new.elf"), step);
 
     // The first update writes the image three times: the old to a slot, the new, and its copy.
     let report = printed(update_with_cut(words * 3 / 2), 1);
@@ -234,4 +256,51 @@ fn power_cuts_while_the_image_is_stored_and_while_it_is_copied_in_brick_nothing(
             "start 1 since",
         ],
     );
+
+    // With every interrupt off, the confirmed image sleeps until the watchdog bites.
+    let logs = || printed(boards.run("logs --boards rig.toml --once s0"), 0);
+    for start in 2..=4 {
+        assert_has(&logs(), &[&format!("s0, build {new}; takes")]);
+        for (register, value) in SILENCE {
+            boards.control(|board| board.write(register, value));
+        }
+        wait_for_renode("it restarts", || boards.read(STARTS) == [start]);
+    }
+    let standing = format!("build {old}, rolled back from build {new}; takes");
+    assert_has(&logs(), &[&standing, "by the watchdog"]);
+}
+
+#[test]
+fn released_block_is_read_as_it_is_and_outlasts_a_dead_crystal_and_an_interrupted_flash() {
+    let boards = Keyed::start_with("switch:1", |emulation| {
+        (emulation.baud, emulation.has_probe) = (921_600, true);
+        emulation.config_block = Some(*RELEASED_BLOCK);
+    });
+    let rig = boards.0.rig_file().replace("\"s0\"", "\"rack 7\"");
+    fs::write(boards.path("rig.toml"), rig).unwrap();
+    let logs = || {
+        let mut logs = boards.command("logs --boards rig.toml --once");
+        printed(logs.arg("rack 7").output().unwrap(), 0)
+    };
+    let has_crystal = || u32::from_le_bytes(boards.read(PLL_SETTINGS)) & 1 << 22 != 0;
+    assert_has(&logs(), &["switch rack 7 started", "921600 baud"]);
+    assert!(has_crystal());
+    let found = printed(boards.run("fabric discover --boards rig.toml"), 0);
+    assert_has(&found, &["2 lanes"]);
+
+    boards.control(Control::break_crystal);
+    boards.0.with_board(SwitchId(0), Board::reset).unwrap();
+    assert_has(&logs(), &["the crystal does not start", "start 2 since"]);
+    assert!(!has_crystal());
+
+    // By then every sector that is to be written has been erased.
+    let failure = printed(boards.run_with_cut("flash --boards rig.toml", 200), 2);
+    assert_has(&failure, &["flashing failed"]);
+    assert_eq!(&boards.read(Image::CONFIG_ADDRESS), RELEASED_BLOCK);
+    let flashed = printed(boards.run("flash --boards rig.toml"), 0);
+    assert_has(
+        &flashed,
+        &["rack 7, 2 lanes, 921600 baud, 8 MHz crystal, update key"],
+    );
+    assert_eq!(&boards.read(Image::CONFIG_ADDRESS), RELEASED_BLOCK);
 }

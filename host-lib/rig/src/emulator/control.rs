@@ -50,6 +50,11 @@ impl Control {
         self.ask(&format!("cut_power_at {flash_step}")).map(drop)
     }
 
+    /// Keeps the crystal from ever starting again.
+    pub fn break_crystal(&mut self) -> io::Result<()> {
+        self.ask("break_crystal").map(drop)
+    }
+
     /// How many instructions the core has run.
     pub fn instructions(&mut self) -> io::Result<u64> {
         self.number("instructions")

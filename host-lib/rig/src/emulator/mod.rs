@@ -58,6 +58,8 @@ pub struct Emulation {
     /// In Renode, the block of their key for updates, as [`UpdateKey::block`](crate::UpdateKey::block)
     /// gives it.
     pub key_block: Option<[u8; KEY_BLOCK_LEN]>,
+    /// In Renode, their configuration block, in place of one made from their name and the above.
+    pub config_block: Option<[u8; BoardConfig::LEN]>,
     /// In Renode, each has a debug probe on a loopback port.
     pub has_probe: bool,
     /// In Renode, their time stands still between the calls of [`Control::step`].
@@ -73,6 +75,7 @@ impl Emulation {
             lanes: LANES,
             baud: BoardConfig::DEFAULT_BAUD,
             key_block: None,
+            config_block: None,
             has_probe: false,
             runs_in_steps: false,
         }

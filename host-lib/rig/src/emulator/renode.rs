@@ -225,7 +225,10 @@ fn flash(name: &str, emulation: &Emulation) -> Result<Vec<u8>, BoardError> {
             fastrand::u64(..)
         };
         let config = emulation.config(name)?.with_seed(seed);
-        write(Image::CONFIG_ADDRESS, &config.encode());
+        write(
+            Image::CONFIG_ADDRESS,
+            &emulation.config_block.unwrap_or(config.encode()),
+        );
         write(
             Image::KEY_ADDRESS,
             emulation.key_block.as_ref().map_or(&[], |block| block),

@@ -74,8 +74,28 @@ impl UpdateKey {
 mod tests {
     use std::fs;
     use std::os::unix::fs::PermissionsExt;
+    use std::process::Command;
 
     use super::*;
+
+    #[test]
+    fn openssl_reads_our_keys_and_we_read_its_own() {
+        let folder = tempfile::tempdir().unwrap();
+        let openssl = |words: &str| {
+            let mut openssl = Command::new("openssl");
+            let output = openssl.args(words.split(' ')).current_dir(&folder).output();
+            let output = output.expect("openssl is missing: `cargo xtask setup` installs it");
+            assert!(output.status.success(), "{output:?}");
+            output.stdout
+        };
+        openssl("genpkey -algorithm ed25519 -out theirs");
+        UpdateKey::create(&folder.path().join("ours")).unwrap();
+        for file in ["theirs", "ours"] {
+            let key = UpdateKey::read(&folder.path().join(file)).unwrap();
+            let public = openssl(&format!("pkey -in {file} -pubout -outform DER"));
+            assert!(public.ends_with(&*manifest::key_in(&key.block()).unwrap()));
+        }
+    }
 
     #[test]
     fn new_key_is_private_is_never_replaced_and_opens_however_it_is_saved() {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use pioneer_protocol::service::{
     Block, BoardQuery, BoardReply, BuildId, Crash, Refusal, Standing, UpdateState, UpdateStep,
 };
-use pioneer_update::manifest;
+use pioneer_update::{Updater, manifest};
 
 use super::{RemoteBoard, UpdateKey};
 use crate::{BoardError, Image};
@@ -73,8 +73,9 @@ pub enum Outcome {
 }
 
 impl RemoteBoard<'_> {
-    /// Sends the image, has the board try it, and confirms it once every link to another switch is
-    /// back. If this is cut short at any point, the board runs its old image or the new.
+    /// Sends the image, has the board try it, and confirms it once it has run for a while, can take
+    /// another update, and has every link to another switch back. If this is cut short at any point,
+    /// the board runs its old image or the new.
     pub fn update(
         &mut self,
         image: &SignedImage,
@@ -132,12 +133,15 @@ impl RemoteBoard<'_> {
         loop {
             let status = self.status()?;
             was_tried |= status.standing == Standing::OnTrial;
+            // The image checks these too, but it is the one that may be faulty.
+            let is_fit =
+                status.has_key && u64::from(status.uptime) >= Updater::LEAST_UPTIME.as_secs();
             match status.standing {
                 Standing::Settled if status.build == build && was_tried => {
                     return Ok(Outcome::Installed);
                 }
                 Standing::OnTrial
-                    if status.build == build && self.trunks()?.is_superset(&trunks) =>
+                    if status.build == build && is_fit && self.trunks()?.is_superset(&trunks) =>
                 {
                     self.step(&[UpdateStep::Confirm(build)])?;
                 }
