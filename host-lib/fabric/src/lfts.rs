@@ -114,7 +114,7 @@ fn base_lids(topology: &Topology) -> Option<Vec<u16>> {
     let own: Vec<_> = owners(topology).map(own).collect();
     let mut untried = [const { 1..=MAX_UNICAST_LID as usize }; MAX_LMC as usize + 1];
     let assign = |(owner, own): (Owner, Option<u16>)| {
-        let untried = &mut untried[usize::from(owner.address(topology).lmc)];
+        let untried = &mut untried[lid_count(topology, owner).ilog2() as usize];
         own.or_else(|| untried.find_map(|base| take(base, owner)))
     };
     owners(topology).zip(own).map(assign).collect()

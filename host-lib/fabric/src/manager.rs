@@ -45,14 +45,12 @@ impl Manager {
     ) -> Result<Self, RouteError> {
         let topology = topology.into();
         let graph = Graph::new(&topology, |_| true);
+        // Routing a fabric that is far too wide would take minutes.
+        refuse_length(graph.longest_shortest_path() as usize, " or more")?;
         let routes = engines::route(&topology, &graph, &options, &mut |_| {})?;
         refuse_loop(&topology, &routes)?;
         let needed = routes.survey(&mut |_| {}).all_pairs.max_length as usize;
-        if needed > Route::MAX_HOPS {
-            return Err(RouteError::Invalid(format!(
-                "{RouteTooLong}; this fabric needs {needed}"
-            )));
-        }
+        refuse_length(needed, "")?;
         Ok(Self::with_unchecked_routes(topology, options, routes))
     }
 
@@ -180,6 +178,15 @@ impl Manager {
     fn graph(&self) -> Graph {
         Graph::new(&self.topology, |cable| self.is_cable_up(cable))
     }
+}
+
+fn refuse_length(needed: usize, or_more: &str) -> Result<(), RouteError> {
+    if needed > Route::MAX_HOPS {
+        return Err(RouteError::Invalid(format!(
+            "{RouteTooLong}; this fabric needs {needed}{or_more}"
+        )));
+    }
+    Ok(())
 }
 
 fn refuse_loop(topology: &Topology, routes: &Routes) -> Result<(), RouteError> {

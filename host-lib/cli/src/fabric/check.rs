@@ -18,7 +18,7 @@ pub(super) struct Args {
     topology: TopologyArgs,
     #[command(flatten)]
     checking: CheckingArgs,
-    /// Exit with 1 for any finding about health too
+    /// Exit with 1 for any finding about health too, and for a loop through the routes to switches
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
@@ -33,7 +33,7 @@ pub(super) struct CheckingArgs {
     /// A rate that cables are meant to have, such as 4xHDR or 100Gb/s; repeat it for each
     #[arg(long, value_name = "RATE", value_delimiter = ',')]
     expect_rate: Vec<ExpectedRate>,
-    /// As if this were gone: a switch, the cables A-B, or the cable on SWITCH:PORT; may be repeated
+    /// As if this were gone: a switch, a host, the cables A-B, or the cable on SWITCH:PORT; may be repeated
     #[arg(long, value_name = "PART")]
     without: Vec<String>,
     /// Keep the routes of the whole fabric, as tables from --lfts are kept
@@ -44,7 +44,7 @@ pub(super) struct CheckingArgs {
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     let report = args.checking.check(&args.topology.load()?)?;
     args.report.print(&report)?;
-    let is_sick = args.strict && !report.health.is_empty();
+    let is_sick = args.strict && (!report.health.is_empty() || report.switch_cycle.is_some());
     Ok(output::status(report.has_findings() || is_sick))
 }
 

@@ -13,6 +13,8 @@ mod sim;
 
 use std::process::ExitCode;
 
+pub(crate) use self::output::printable_json;
+
 use clap::Subcommand;
 
 use crate::board::discover;

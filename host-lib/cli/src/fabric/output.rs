@@ -27,14 +27,15 @@ pub(super) fn print(text: impl Display) -> Result<()> {
 
 pub(super) fn report(report: &(impl Display + Serialize), as_json: bool) -> Result<()> {
     if as_json {
-        print(escaped(&serde_json::to_string_pretty(report)?))
+        print(printable_json(report)?)
     } else {
         print(report)
     }
 }
 
 /// JSON lets a string hold characters that a terminal acts on, so those are spelled out too.
-fn escaped(json: &str) -> String {
+pub(crate) fn printable_json(value: &impl Serialize) -> Result<String> {
+    let json = serde_json::to_string_pretty(value)?;
     let mut escaped = String::with_capacity(json.len() + 1);
     for character in json.chars() {
         if character != '\n' && is_unprintable(character) {
@@ -45,7 +46,7 @@ fn escaped(json: &str) -> String {
             escaped.push(character);
         }
     }
-    escaped + "\n"
+    Ok(escaped + "\n")
 }
 
 /// How to print a report whose text is shortened to fit a screen.

@@ -24,7 +24,7 @@ pub(super) struct Args {
     /// Write tables for OpenSM's file engine. They hold no lane classes, so auto then uses one lane
     #[arg(long, value_name = "FILE")]
     lfts_out: Option<PathBuf>,
-    /// Give each host 2^N LIDs in those tables, as opensm --lmc N does [default: the topology's]
+    /// Give each host 2^N LIDs in those tables, as opensm --lmc N does [default: the topology's, or 0]
     #[arg(long, value_name = "N", requires = "lfts_out", value_parser = clap::value_parser!(u8).range(..=i64::from(MAX_LMC)))]
     lmc: Option<u8>,
     /// Write the torus that was found as a torus-2QoS.conf for OpenSM
@@ -100,6 +100,7 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         ensure!(routes.classes() == 1, LftError::Classes(routes.classes()));
         output::save(path, |out| Ok(write_lfts(&topology, &routes, out)?))?;
         warn_of_made_up_guids(&topology, path, true);
+        warn_of_unknown_lmc(&topology, path);
     }
     if let Some((path, config)) = args.torus_config_out.as_ref().zip(torus_config) {
         output::save(path, |out| Ok(write!(out, "{config}")?))?;
@@ -136,6 +137,26 @@ fn warn_of_made_up_guids(topology: &Topology, file: &std::path::Path, names_host
             "DO NOT LOAD {} INTO A REAL FABRIC: its GUIDs are made up for {switches} of the switches \
              and {hosts} of the hosts, since the topology has none. OpenSM would lose their routes and \
              might still say SUBNET UP. Route the output of ibnetdiscover instead",
+            file.display()
+        ));
+    }
+}
+
+/// On a fabric with an LMC above 0, tables for LMC 0 leave all but each host's first LID unrouted.
+fn warn_of_unknown_lmc(topology: &Topology, file: &std::path::Path) {
+    let addresses = || topology.host_ids().map(|host| topology.host_address(host));
+    // With made-up GUIDs the tables fit no fabric anyway.
+    if addresses().any(|address| address.guid.is_some() && address.lmc.is_none()) {
+        let bases = addresses().filter_map(|address| Some(*address.lids()?.start()));
+        let hint = match bases.map(u16::trailing_zeros).min() {
+            Some(lmc @ 1..) => format!(
+                ", and its LIDs would fit an LMC of up to {}",
+                lmc.min(MAX_LMC.into())
+            ),
+            _ => String::new(),
+        };
+        output::warn(format_args!(
+            "the topology gives no LMC{hint}. {} is for LMC 0: give --lmc N as OpenSM has it",
             file.display()
         ));
     }

@@ -37,7 +37,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let status: Status = job.ask(&Request::Status)?;
     let mut out = io::stdout();
     if args.json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&status.stats)?)?;
+        write!(out, "{}", crate::fabric::printable_json(&status.stats)?)?;
         return Ok(ExitCode::SUCCESS);
     }
     let mut view = View::new(job.id, status);

@@ -5,6 +5,7 @@ use std::fmt;
 
 use indicatif::HumanBytes;
 use pioneer_fabric::managed::{LinkStats, Stats};
+use pioneer_topology::printable;
 
 pub(super) struct Table {
     pub(super) title: &'static str,
@@ -178,6 +179,7 @@ fn row<const T: usize, const C: usize>(
 ) -> Row {
     let cells = texts
         .into_iter()
+        .map(|text| printable(&text).to_string())
         .chain(counts.map(|count| count.to_string()))
         .collect();
     Row {

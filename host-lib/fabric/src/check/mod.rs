@@ -176,7 +176,11 @@ pub fn check_expecting(
             "some paths are too long for a Pioneer fabric, where {RouteTooLong}"
         ));
     }
-    notes.extend(health.note);
+    if planes.may_be_pieces() {
+        notes.push(
+            "the planes share no LID, so they may be one subnet that has come apart".to_owned(),
+        );
+    }
     let missed = unreachable::services(&names, &planes, &by_plane, survey);
     if unreachable_pairs == 0 && !missed.is_empty() {
         let missed = listed(missed.iter().map(NamedPort::node));

@@ -10,18 +10,14 @@ use crate::names::{NamedPort, Names};
 use crate::routing::lids::owners;
 use crate::words::{counted, listed};
 
-/// A finding for each value that is no LID. A fabric with nothing but LID 0 gets a note instead:
-/// that is how plans are written.
-pub(super) fn missing_lids(names: &Names) -> (Vec<Finding>, Option<String>) {
+/// A finding for each value that is no LID. A plan gives no values, and so has none.
+pub(super) fn missing_lids(names: &Names) -> Vec<Finding> {
     let topology = names.topology;
     let lid = |owner: Owner| owner.address(topology).lid;
-    if owners(topology).all(|owner| lid(owner).unwrap_or(0) == 0) {
-        let note = "no port has a LID: this is a plan, or no subnet manager has run";
-        return (
-            Vec::new(),
-            owners(topology).find_map(lid).map(|_| note.to_owned()),
-        );
-    }
+    let hint = match owners(topology).all(|owner| lid(owner).unwrap_or(0) == 0) {
+        true => "; no port has one, so no subnet manager has run",
+        false => "",
+    };
     let mut by_value = BTreeMap::<_, Vec<_>>::new();
     for owner in owners(topology).filter(|owner| owner.address(topology).lids().is_none()) {
         if let Some(value) = lid(owner) {
@@ -33,10 +29,10 @@ pub(super) fn missing_lids(names: &Names) -> (Vec<Finding>, Option<String>) {
             counted(ports.len(), "port has", "ports have"),
             listed(ports.iter().map(NamedPort::node)),
         );
-        let message = format!("{count} LID {value}, which cannot be routed to: {nodes}");
+        let message = format!("{count} LID {value}, which cannot be routed to: {nodes}{hint}");
         Finding::new(FindingKind::NoLid, ports.len(), message, ports)
     };
-    (by_value.into_iter().map(finding).collect(), None)
+    by_value.into_iter().map(finding).collect()
 }
 
 /// Each plane is a subnet, with LIDs of its own.

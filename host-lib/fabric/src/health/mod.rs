@@ -107,7 +107,6 @@ pub(crate) struct Health {
     /// By kind, and the largest of each first.
     pub(crate) findings: Vec<Finding>,
     pub(crate) slow_cables: Vec<SlowCable>,
-    pub(crate) note: Option<String>,
 }
 
 pub(crate) fn examine(
@@ -117,7 +116,7 @@ pub(crate) fn examine(
     expected: &[ExpectedRate],
 ) -> Health {
     let slow_cables = slow_cables::find(names, planes, expected);
-    let (mut findings, note) = addresses::missing_lids(names);
+    let mut findings = addresses::missing_lids(names);
     findings.extend(addresses::duplicate_lids(names, planes));
     findings.extend(addresses::other_hardware(names, tables));
     findings.extend(links::inactive(names));
@@ -128,6 +127,5 @@ pub(crate) fn examine(
     Health {
         findings,
         slow_cables,
-        note,
     }
 }

@@ -145,7 +145,7 @@ pub(super) fn find(names: &Names, planes: &Planes, expected: &[ExpectedRate]) ->
                     .flatten()
                     .find(is_above);
                 let is_meant = expected.iter().any(|expected| expected.0.contains(&rate))
-                    || ends.iter().any(|&end| is_split(topology, end, rate));
+                    || expected.is_empty() && is_split(topology, ends, rate);
                 if let Some(usual) = usual.filter(|_| !is_meant) {
                     slow.entry(cable).or_insert((rate, usual));
                 }
@@ -197,9 +197,12 @@ fn family_limits(topology: &Topology) -> HashMap<NodeId, LinkRate> {
         .collect()
 }
 
-/// A switch whose ports are split numbers them past its usual last.
-fn is_split(topology: &Topology, end: End, rate: LinkRate) -> bool {
-    unsplit_ports(rate).is_some_and(|ports| topology.node(end.node).port_span() > ports + 1)
+/// A switch whose ports are split numbers them past its usual last. A degraded cable on one looks
+/// the same, so this is only a guess, which `--expect-rate` overrules.
+fn is_split(topology: &Topology, ends: [End; 2], rate: LinkRate) -> bool {
+    let mut switches = ends.into_iter().filter_map(End::switch);
+    unsplit_ports(rate)
+        .is_some_and(|ports| switches.all(|switch| topology.node(switch).port_span() > ports + 1))
 }
 
 fn unsplit_ports(rate: LinkRate) -> Option<usize> {

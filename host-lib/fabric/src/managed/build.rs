@@ -39,6 +39,11 @@ struct Builder<'a> {
 pub(super) fn nodes(config: &mut Config) -> Result<Nodes, Error> {
     let lanes = config.settle()?;
     let topology = Arc::new(std::mem::take(&mut config.topology));
+    // A name that is wrong is reported before the routes, which can take minutes.
+    FaultPlan::new(&topology, &config.faults, REBOOT_TIME, |name: &str| {
+        topology.cables_named(name)
+    })
+    .map_err(|cause| Error::new(format!("fault {cause}")))?;
     let control = ControlPlane::new(config, topology.clone(), lanes)?;
     let mut builder = Builder {
         config,

@@ -1,5 +1,8 @@
 //! Picks one link for each switch and destination, so that links carry equal shares of the paths.
 
+use pioneer_protocol::HostId;
+
+use super::equal_links::EqualLinks;
 use super::graph::{Graph, Link};
 use super::paths::Paths;
 use super::table::{Entry, Table};
@@ -12,8 +15,6 @@ const IMPROVEMENT_BUDGET: usize = 1_000_000_000;
 const SEARCH_WORK: usize = 6;
 /// Costs that differ by less than this share are equal.
 const ROUNDING: f64 = 1e-9;
-/// The limits on a fabric keep the number of a link within this many bits, and its load in the rest.
-const LINK_BITS: u32 = 26;
 const MAX_PASSES: usize = 16;
 /// Improvement stops after this many passes that leave the busiest link as it was.
 const MAX_STALLED_PASSES: usize = 3;
@@ -37,18 +38,15 @@ pub(crate) fn balanced_table(
 ) -> Table {
     let mut table = Table::new(graph);
     let mut balancer = Balancer::new(graph);
-    let mut pass = |stage, step: &mut dyn FnMut(&Paths, usize, &mut [Entry])| {
+    let mut pass = |stage, serve: &mut dyn FnMut(&Paths, &[HostId], &mut Table)| {
         let mut meter = Meter::new(progress, stage, destinations.len());
         for &switch in destinations {
             paths.aim_at(switch);
-            let hosts = || graph.hosts_on[switch].iter().copied();
-            for (rank, host) in hosts()
-                .filter(|host| graph.is_compute[host.index()])
-                .enumerate()
-            {
-                step(paths, rank, table.toward_mut(host));
-            }
-            for host in hosts().filter(|host| !graph.is_compute[host.index()]) {
+            let hosts = graph.hosts_on[switch].iter();
+            let (compute, others): (Vec<_>, Vec<HostId>) =
+                hosts.partition(|host| graph.is_compute[host.index()]);
+            serve(paths, &compute, &mut table);
+            for host in others {
                 paths.pick(table.toward_mut(host), |_, choices| {
                     host.index() % choices.len()
                 });
@@ -61,12 +59,19 @@ pub(crate) fn balanced_table(
         .links
         .windows(2)
         .all(|pair| pair[0].slowness == pair[1].slowness);
-    pass("routing", &mut |paths, rank, entries| match ties {
-        None if is_one_rate => balancer.choose_among_equals(paths, entries),
-        None => balancer.choose(paths, entries, |_| true),
-        Some(ties) => {
-            let rises = ties.first_host_rises[paths.order[0] as usize] == (rank % 2 == 0);
-            balancer.choose(paths, entries, |link| ties.link_rises[link] == rises);
+    let mut equals = EqualLinks::new(graph);
+    pass("routing", &mut |paths, hosts, table| {
+        if ties.is_none() && is_one_rate {
+            return equals.choose(paths, hosts, table, &mut balancer.load);
+        }
+        for (rank, &host) in hosts.iter().enumerate() {
+            let is_preferred = |link: usize| {
+                ties.is_none_or(|ties| {
+                    let rises = ties.first_host_rises[paths.order[0] as usize] == (rank % 2 == 0);
+                    ties.link_rises[link] == rises
+                })
+            };
+            balancer.choose(paths, table.toward_mut(host), is_preferred);
         }
     });
     // All of a switch's choices have the same length, so no choice changes the mean load.
@@ -84,8 +89,10 @@ pub(crate) fn balanced_table(
             break;
         }
         balancer.start_pass(peak);
-        pass("balancing", &mut |paths, _, entries| {
-            balancer.improve(paths, entries)
+        pass("balancing", &mut |paths, hosts, table| {
+            for &host in hosts {
+                balancer.improve(paths, table.toward_mut(host));
+            }
         });
     }
     table
@@ -139,8 +146,6 @@ struct Balancer<'a> {
     /// Scales loads so that the link that was busiest when the pass began costs 1.
     scale: f64,
     worth_another_pass: bool,
-    /// How many destinations have been served.
-    turn: u32,
     // For the destination at hand, by switch:
     /// The hosts whose paths come through.
     flow: Vec<u64>,
@@ -161,7 +166,6 @@ impl<'a> Balancer<'a> {
             marginal_cost: vec![0.0; links],
             scale: 1.0,
             worth_another_pass: true,
-            turn: 0,
             flow: vec![0; switches],
             exit: vec![0; switches],
             onward_cost: vec![0.0; switches],
@@ -200,31 +204,6 @@ impl<'a> Balancer<'a> {
             entries[switch] = Entry::forward(self.graph, switch, link);
             self.load[link] += flow;
             self.flow[self.graph.links[link].to as usize] += flow;
-        }
-    }
-
-    /// [`choose`](Self::choose) where all links have one rate, which is most of the time of routing
-    /// a large tree. A switch that no path crosses takes its choices in turn.
-    fn choose_among_equals(&mut self, paths: &Paths, entries: &mut [Entry]) {
-        self.start_flows();
-        self.turn += 1;
-        let (graph, flows, load) = (self.graph, &mut self.flow[..], &mut self.load[..]);
-        entries[paths.order[0] as usize] = Entry::DELIVER;
-        for switch in paths.order[1..].iter().rev().map(|&switch| switch as usize) {
-            let (flow, choices) = (flows[switch], paths.choices(switch));
-            let link = if flow == 0 {
-                choices[(self.turn % choices.len() as u32) as usize] as usize
-            } else {
-                // One comparison orders by load and then by link, with no branch.
-                let keys = choices
-                    .iter()
-                    .map(|&link| load[link as usize] << LINK_BITS | u64::from(link));
-                let link = (keys.fold(u64::MAX, u64::min) & ((1 << LINK_BITS) - 1)) as usize;
-                load[link] += flow;
-                flows[graph.links[link].to as usize] += flow;
-                link
-            };
-            entries[switch] = Entry::forward(graph, switch, link);
         }
     }
 

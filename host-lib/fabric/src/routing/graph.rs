@@ -182,6 +182,18 @@ impl Graph {
         distance
     }
 
+    /// The switches on the shortest path between two hosts that are far apart. Two searches find
+    /// the farthest pair of a tree or a torus, and in other fabrics one that is nearly as far.
+    pub(crate) fn longest_shortest_path(&self) -> u32 {
+        let farthest = |from: usize| {
+            let distance = self.distances([from]);
+            let reached = self.edge_switches().filter(|&to| distance[to] != UNREACHED);
+            reached.map(|to| (distance[to], to)).max()
+        };
+        let first = self.edge_switches().next().and_then(farthest);
+        (first.and_then(|(_, end)| farthest(end))).map_or(0, |(links, _)| links + 1)
+    }
+
     /// How many hosts each connected part has, indexed by its label among `parts`.
     pub(crate) fn hosts_by_part(&self, parts: &[u32]) -> Vec<u64> {
         let mut hosts = vec![0; self.switches()];

@@ -236,5 +236,5 @@ pub(crate) fn owners(topology: &Topology) -> impl Iterator<Item = Owner> + Clone
 
 /// How many LIDs the topology gives a host or a switch.
 pub(crate) fn lid_count(topology: &Topology, owner: Owner) -> u16 {
-    1 << owner.address(topology).lmc
+    1 << owner.address(topology).lmc.unwrap_or(0)
 }

@@ -5,7 +5,7 @@
 //! | `classes` | the rule that makes routes loop-free: stages, back turns and datelines |
 //! | `updown`, `fat_tree`, `torus` | read the fabric's shape, and give each link its stage |
 //! | `paths` | the links that a switch may use toward a destination |
-//! | `balance` | picks among them |
+//! | `balance`, `equal_links` | pick among them |
 //! | `survey`, `dependencies` | follow any tables, ours or not, and look for a cycle |
 //! | `lids` | routes to switches and to further LIDs, for InfiniBand tables |
 //! | `damage` | routes once some cables are gone |
@@ -15,6 +15,7 @@ pub(crate) mod classes;
 mod damage;
 pub(crate) mod dependencies;
 pub(crate) mod engines;
+mod equal_links;
 pub(crate) mod fat_tree;
 pub(crate) mod graph;
 pub(crate) mod lids;

@@ -85,6 +85,11 @@ impl Table {
         &self.entries[destination.index() * self.switches..][..self.switches]
     }
 
+    #[inline]
+    pub(crate) fn set(&mut self, switch: usize, destination: HostId, entry: Entry) {
+        self.entries[destination.index() * self.switches + switch] = entry;
+    }
+
     pub(crate) fn toward_mut(&mut self, destination: HostId) -> &mut [Entry] {
         &mut self.entries[destination.index() * self.switches..][..self.switches]
     }

@@ -41,15 +41,43 @@ pub(crate) fn depths(graph: &Graph, roots: &[SwitchId]) -> Vec<u64> {
 /// leaves are empty or spines have hosts, which misleads a count of levels.
 fn remoteness(graph: &Graph) -> Vec<u64> {
     let mut total = vec![0; graph.switches()];
-    for switch in graph.compute_switches() {
-        let hosts = graph.compute_hosts[switch];
-        for (total, distance) in total.iter_mut().zip(graph.distances([switch])) {
-            if distance != UNREACHED {
-                *total += hosts * u64::from(distance);
-            }
-        }
+    let mut sources: Vec<usize> = graph.compute_switches().collect();
+    sources.sort_by_key(|&switch| graph.compute_hosts[switch]);
+    let alike = sources.chunk_by(|&a, &b| graph.compute_hosts[a] == graph.compute_hosts[b]);
+    for sources in alike.flat_map(|sources| sources.chunks(u64::BITS as usize)) {
+        add_distances(graph, sources, graph.compute_hosts[sources[0]], &mut total);
     }
     total
+}
+
+/// Adds `weight` times each switch's distance from each of `sources`. Every source has a bit, so
+/// that one breadth-first search serves them all.
+fn add_distances(graph: &Graph, sources: &[usize], weight: u64, total: &mut [u64]) {
+    let (mut seen, mut arriving) = (vec![0_u64; total.len()], vec![0_u64; total.len()]);
+    let mut frontier = Vec::new();
+    for (bit, &source) in sources.iter().enumerate() {
+        seen[source] = 1 << bit;
+        frontier.push((source, seen[source]));
+    }
+    let (mut reached, mut distance) = (Vec::new(), 0);
+    while !frontier.is_empty() {
+        distance += 1;
+        for (switch, searches) in frontier.drain(..) {
+            for next in graph.neighbours(switch) {
+                let new = searches & !seen[next];
+                if new != 0 && arriving[next] == 0 {
+                    reached.push(next);
+                }
+                seen[next] |= new;
+                arriving[next] |= new;
+            }
+        }
+        for switch in reached.drain(..) {
+            let searches = std::mem::take(&mut arriving[switch]);
+            total[switch] += weight * distance * u64::from(searches.count_ones());
+            frontier.push((switch, searches));
+        }
+    }
 }
 
 /// Ranks next, of the switches beside the ranked ones, the one of least depth.

@@ -29,7 +29,6 @@ struct Message {
 
 pub(super) struct Host {
     id: HostId,
-    hosts: u32,
     channels: Channels,
     /// The last grant on each lane.
     grants: Vec<Option<(HostId, ChannelId)>>,
@@ -41,19 +40,17 @@ pub(super) struct Host {
 }
 
 impl Host {
-    /// The hosts of a fabric that has this many.
-    pub(super) fn all(hosts: u32, options: &Options) -> Vec<Self> {
+    pub(super) fn all(topology: &crate::Topology, options: &Options) -> Vec<Self> {
         let host = |(id, destinations): (HostId, Option<Destinations>)| Self {
             id,
-            hosts,
             channels: Channels::new(id, HOLD),
             grants: vec![None; options.lanes.into()],
             unposted: 0..destinations.as_ref().map_or(0, |_| options.messages),
             destinations,
             under_way: Vec::new(),
         };
-        let destinations = options.traffic.destinations(hosts, options.seed);
-        (0..hosts).map(HostId).zip(destinations).map(host).collect()
+        let destinations = options.traffic.destinations(topology, options.seed);
+        topology.host_ids().zip(destinations).map(host).collect()
     }
 
     /// Posts what the window has room for, and lets the NIC act.
@@ -62,7 +59,7 @@ impl Host {
             && let Some((number, destinations)) =
                 self.unposted.next().zip(self.destinations.as_mut())
         {
-            let destination = destinations.pick(self.id, number, self.hosts);
+            let destination = destinations.pick(number);
             context.counters.sent += 1;
             if context.is_unreachable(self.id, destination) {
                 context.counters.unreachable += 1;

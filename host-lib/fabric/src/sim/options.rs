@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pioneer_net::Impairment;
 
-use super::traffic::Traffic;
+use super::traffic::{Traffic, peer_groups};
 use crate::{Fault, Topology};
 
 /// Beyond this a link would give up and go down.
@@ -58,7 +58,8 @@ pub(super) fn validate(
     options: &Options,
 ) -> Result<(), String> {
     let lanes = options.lanes;
-    if topology.hosts().len() < 2 {
+    let is_pattern = !matches!(options.traffic, Traffic::Pairs(_));
+    if topology.hosts().len() < 2 || is_pattern && peer_groups(topology).is_empty() {
         return Err("a simulation needs at least two hosts".to_owned());
     } else if classes.max(1) > lanes.into() {
         return Err(format!(
@@ -84,7 +85,7 @@ pub(super) fn validate(
     {
         Some(switch) => Err(format!(
             "\"{}\" uses port 255; the firmware's last is 254",
-            switch.name()
+            pioneer_topology::printable(switch.name())
         )),
         None => options.traffic.validate(topology.hosts().len()),
     }

@@ -87,7 +87,7 @@ impl<'a> Simulation<'a> {
         });
         let switches = (topology.switches().iter())
             .map(|switch| Switch::new(switch.port_span() as u8, options.lanes));
-        let hosts = Host::all(hosts as u32, options);
+        let hosts = Host::all(topology, options);
         Ok(Self {
             topology,
             network: Network::new(switches.collect(), hosts, links, plan),

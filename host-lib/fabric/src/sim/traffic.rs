@@ -1,8 +1,12 @@
 //! Who sends to whom.
 
+use std::rc::Rc;
+
 use pioneer_protocol::HostId;
 
-/// A pattern of messages between hosts.
+use crate::Topology;
+
+/// A pattern of messages between hosts. All but `Pairs` keep to the compute hosts of each plane.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Traffic {
@@ -35,32 +39,48 @@ impl Traffic {
         }
     }
 
-    /// The destinations of each of at least two hosts, or `None` for one that sends nothing.
-    pub(super) fn destinations(&self, hosts: u32, seed: u64) -> Vec<Option<Destinations>> {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let sources = 0..hosts;
-        match self {
-            Self::Uniform => sources
-                .map(|_| Some(Destinations::Random(random.fork())))
-                .collect(),
-            Self::AllToAll => sources.map(|_| Some(Destinations::Around)).collect(),
-            Self::Halo => sources
-                .map(|host| Some(Destinations::Listed(halo(host, hosts))))
-                .collect(),
-            Self::Pairs(pairs) => {
-                let mut lists = vec![Vec::new(); hosts as usize];
-                for &(source, destination) in pairs {
-                    lists[source.index()].push(destination);
+    /// The destinations of each host, or `None` for one that sends nothing.
+    pub(super) fn destinations(&self, topology: &Topology, seed: u64) -> Vec<Option<Destinations>> {
+        let mut all: Vec<_> = topology.host_ids().map(|_| None).collect();
+        if let Self::Pairs(pairs) = self {
+            for &(source, destination) in pairs {
+                let list = all[source.index()].get_or_insert(Destinations::Listed(Vec::new()));
+                if let Destinations::Listed(list) = list {
+                    list.push(destination);
                 }
-                let listed =
-                    |list: Vec<_>| (!list.is_empty()).then_some(Destinations::Listed(list));
-                lists.into_iter().map(listed).collect()
+            }
+            return all;
+        }
+        let mut random = fastrand::Rng::with_seed(seed);
+        for peers in peer_groups(topology) {
+            for (place, host) in (0..).zip(peers.iter()) {
+                all[host.index()] = Some(match self {
+                    Self::Halo => Destinations::Listed(halo(place, &peers)),
+                    Self::Uniform => Destinations::Ahead(peers.clone(), place, Some(random.fork())),
+                    _ => Destinations::Ahead(peers.clone(), place, None),
+                });
             }
         }
+        all
     }
 }
 
-fn halo(host: u32, hosts: u32) -> Vec<HostId> {
+/// The compute hosts of each plane that has at least two.
+pub(super) fn peer_groups(topology: &Topology) -> Vec<Rc<[HostId]>> {
+    let planes = topology.planes();
+    let mut groups = vec![Vec::new(); planes.count()];
+    for host in topology
+        .host_ids()
+        .filter(|&host| topology.is_compute_host(host))
+    {
+        groups[planes.of(topology.host(host).switch)].push(host);
+    }
+    groups.retain(|hosts| hosts.len() > 1);
+    groups.into_iter().map(Rc::from).collect()
+}
+
+fn halo(host: u32, peers: &[HostId]) -> Vec<HostId> {
+    let hosts = peers.len() as u32;
     let rows = (1..=hosts.isqrt())
         .rfind(|&rows| hosts.is_multiple_of(rows))
         .unwrap_or(1);
@@ -72,24 +92,27 @@ fn halo(host: u32, hosts: u32) -> Vec<HostId> {
     neighbours
         .into_iter()
         .filter(|&other| other != host)
-        .map(HostId)
+        .map(|other| peers[other as usize])
         .collect()
 }
 
 pub(super) enum Destinations {
-    Random(fastrand::Rng),
-    Around,
+    /// Those after the source's place among its peers: at random, or else in turn.
+    Ahead(Rc<[HostId]>, u32, Option<fastrand::Rng>),
     Listed(Vec<HostId>),
 }
 
 impl Destinations {
-    /// Where message `number` of `source` goes.
-    pub(super) fn pick(&mut self, source: HostId, number: u32, hosts: u32) -> HostId {
-        let ahead = match self {
-            Self::Listed(list) => return list[number as usize % list.len()],
-            Self::Random(random) => random.u32(1..hosts),
-            Self::Around => 1 + number % (hosts - 1),
-        };
-        HostId((source.0 + ahead) % hosts)
+    /// Where message `number` goes.
+    pub(super) fn pick(&mut self, number: u32) -> HostId {
+        match self {
+            Self::Listed(list) => list[number as usize % list.len()],
+            Self::Ahead(peers, place, random) => {
+                let hosts = peers.len() as u32;
+                let ahead = (random.as_mut())
+                    .map_or(1 + number % (hosts - 1), |random| random.u32(1..hosts));
+                peers[((*place + ahead) % hosts) as usize]
+            }
+        }
     }
 }

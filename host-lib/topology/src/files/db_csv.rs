@@ -112,7 +112,7 @@ fn read_ports(text: &Text, nodes: &Nodes, netlist: &mut Netlist<'_>) -> Result<(
             let is_cabled = netlist.builder.is_cabled(end);
             // Port 0 is a switch's own, and the others have no address.
             if end.switch().map_or(is_cabled, |_| end.port == PortId(0)) {
-                let (guid, lid, lmc) = (scan::guid(guid), number(lid), number(lmc).unwrap_or(0));
+                let (guid, lid, lmc) = (scan::guid(guid), number(lid), number(lmc));
                 netlist.set_address(end, Address { guid, lid, lmc });
             }
             match state {

@@ -80,7 +80,12 @@ pub(super) fn read(text: &Text) -> Result<Topology, Error> {
                 record.id, first.line.number
             )));
         }
-        let guid_in_id = record.id.get(2..).filter(|digits| digits.len() == 16);
+        let guid_in_id = record
+            .id
+            .char_indices()
+            .nth(2)
+            .map(|(at, _)| &record.id[at..]);
+        let guid_in_id = guid_in_id.filter(|digits| digits.len() == 16);
         if let Some(guid) = guid_in_id.and_then(scan::guid).or(record.preamble.guid) {
             netlist.builder.set_guid(node, guid);
         }
@@ -237,10 +242,7 @@ fn header<'a>(
     let address = Address {
         guid: None,
         lid: scanner.after("lid ").and_then(|mut rest| rest.decimal()),
-        lmc: scanner
-            .after("lmc ")
-            .and_then(|mut rest| rest.decimal())
-            .unwrap_or(0),
+        lmc: scanner.after("lmc ").and_then(|mut rest| rest.decimal()),
     };
     Some(Record {
         line,
@@ -304,7 +306,7 @@ fn port_line(line: Line<'_>) -> Option<PortLine<'_>> {
     if scanner.eat("lid") {
         near.address.lid = scanner.decimal();
         if scanner.eat("lmc") {
-            near.address.lmc = scanner.decimal().unwrap_or(0);
+            near.address.lmc = scanner.decimal();
         }
     }
     if scanner.rest().starts_with('"') {

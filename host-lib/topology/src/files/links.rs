@@ -41,7 +41,11 @@ impl<'a> LinkEnd<'a> {
             kind,
             name,
             port,
-            address: Address { guid, lid, lmc: 0 },
+            address: Address {
+                guid,
+                lid,
+                lmc: None,
+            },
             node_guid: None,
             system_guid: None,
             serial: 0,

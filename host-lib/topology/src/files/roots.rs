@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::error::Error;
 use super::scan;
-use super::text::Text;
+use super::text::{Text, with_hyphens};
 use crate::graph::Key;
 use crate::{Address, SwitchId, Topology};
 
@@ -23,7 +23,11 @@ pub fn read_roots(path: impl AsRef<Path>, topology: &Topology) -> Result<Vec<Swi
         .keys()
         .filter_map(|name| name.split_whitespace().next())
         .collect();
+    // A dash takes three bytes where the name may have a hyphen.
     let longest = by_name.keys().map(String::len).max().unwrap_or(0);
+    let lookup = |name: &str| {
+        (by_name.get_key_value(name)).or_else(|| by_name.get_key_value(&with_hyphens(name)))
+    };
 
     let (mut roots, mut seen) = (BTreeSet::new(), HashSet::new());
     for line in text.lines() {
@@ -33,8 +37,8 @@ pub fn read_roots(path: impl AsRef<Path>, topology: &Topology) -> Result<Vec<Swi
             .rmatch_indices('#')
             .map(|(at, _)| &line.text[..at]);
         let readings = [line.text].into_iter().chain(cuts).map(str::trim_end);
-        let mut readings = readings.filter(|name| (1..=longest).contains(&name.len()));
-        if let Some((name, switches)) = readings.find_map(|name| by_name.get_key_value(name)) {
+        let mut readings = readings.filter(|name| (1..=3 * longest).contains(&name.len()));
+        if let Some((name, switches)) = readings.find_map(lookup) {
             if seen.insert(name) {
                 roots.extend(switches);
             }
@@ -86,11 +90,16 @@ fn by_address(topology: &Topology) -> HashMap<Key, SwitchId> {
     switches
 }
 
-/// The switches of each name, and of each short name that is no switch's whole name.
+/// The switches of each name, and of each short name or spelling with hyphens that is no switch's
+/// whole name.
 fn by_name(topology: &Topology) -> HashMap<String, Vec<SwitchId>> {
     let (mut short, mut whole) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
     for (switch, node) in topology.switch_ids().zip(topology.switches()) {
         short.entry(node.short_name()).or_default().push(switch);
+        let plain = with_hyphens(node.name());
+        if plain != node.name() {
+            short.entry(plain).or_default().push(switch);
+        }
         whole
             .entry(node.name().to_owned())
             .or_default()

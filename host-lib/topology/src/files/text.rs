@@ -14,6 +14,8 @@ const MAX_TEXT_BYTES: u64 = 256 << 20;
 
 /// How the InfiniBand tools start a warning.
 const WARNING: &str = "ibwarn: [";
+/// What a word processor puts for a hyphen.
+const DASHES: [char; 3] = ['–', '—', '−'];
 
 /// A line without its surrounding space, and where it came from.
 #[derive(Clone, Copy)]
@@ -96,19 +98,54 @@ impl Text {
 pub fn clean(text: &str) -> String {
     let mut cleaner = Cleaner::default();
     for line in text.lines() {
-        cleaner.push(as_displayed(line).trim());
+        cleaner.push(with_hyphens(&as_displayed(line)).trim());
     }
     cleaner.finish()
 }
 
-/// Whether `character`, where it follows `before` in a line, reads back as it was written.
-pub(super) fn survives_cleaning(before: &str, character: char) -> bool {
-    let mut buffer = [0; 4];
-    let alone = &*character.encode_utf8(&mut buffer);
-    as_displayed(alone) == alone
-        && !WARNING
-            .strip_suffix(character)
-            .is_some_and(|start| before.ends_with(start))
+/// `text` with a hyphen for every dash.
+pub(super) fn with_hyphens(text: &str) -> String {
+    text.replace(DASHES, "-")
+}
+
+/// Whether the character at `at` in a name reads back as it was written, whatever is around the name.
+pub(super) fn survives_cleaning(name: &str, at: usize) -> bool {
+    let (before, rest) = name.split_at(at);
+    let (alone, after) = rest.split_at(rest.ceil_char_boundary(1));
+    let starts_a_warning =
+        (WARNING.strip_suffix(alone)).is_some_and(|start| before.ends_with(start));
+    match alone.starts_with(DASHES) {
+        true => is_inside_a_word(before, after),
+        false => as_displayed(alone) == alone && !starts_a_warning,
+    }
+}
+
+fn is_inside_a_word(before: &str, after: &str) -> bool {
+    before.ends_with(char::is_alphanumeric) && after.starts_with(char::is_alphanumeric)
+}
+
+/// Makes hyphens of the dashes that are a format's punctuation. Those of names stay as typed: any
+/// in quotes, and any inside a word that is not the shaft of an arrow, as in `-4x-5G->`.
+fn with_plain_punctuation(line: &str) -> String {
+    let (mut plain, mut quote, mut is_shaft) = (String::new(), None, false);
+    for (at, character) in line.char_indices() {
+        let after = &line[at + character.len_utf8()..];
+        let is_dash = DASHES.contains(&character);
+        if character == ' ' {
+            is_shaft = after.starts_with('-') || after.starts_with(DASHES);
+        } else if quote == Some(character) && !after.starts_with(char::is_alphanumeric) {
+            quote = None;
+        } else if "\"'".contains(character) && !plain.ends_with(char::is_alphanumeric) {
+            quote = quote.or(Some(character));
+        }
+        let is_in_name = quote.is_some() || !is_shaft && is_inside_a_word(&plain, after);
+        plain.push(if is_dash && !is_in_name {
+            '-'
+        } else {
+            character
+        });
+    }
+    plain
 }
 
 /// Joins lines, and leaves out the ones that are no part of the file.
@@ -183,7 +220,6 @@ fn as_displayed(text: &str) -> Cow<'_, str> {
             '\x08' => _ = shown.pop(),
             '“' | '”' => shown.push('"'),
             '‘' | '’' => shown.push('\''),
-            '–' | '—' | '−' => shown.push('-'),
             '→' => shown.push_str("->"),
             '\u{feff}' | '\u{200b}' => {}
             _ if character.is_whitespace() => shown.push(' '),
@@ -191,7 +227,7 @@ fn as_displayed(text: &str) -> Cow<'_, str> {
             _ => shown.push(character),
         }
     }
-    shown.into()
+    with_plain_punctuation(&shown).into()
 }
 
 fn skip_escape_sequence(chars: &mut impl Iterator<Item = char>) {

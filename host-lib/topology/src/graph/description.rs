@@ -1,6 +1,6 @@
 //! What a node's description says by convention: its machine, its model and its job.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{Node, Topology};
 
@@ -13,6 +13,9 @@ const VENDOR_WORDS: [&str; 6] = [
     "InfiniPath",
     "BlueField",
 ];
+
+/// How the names of devices begin. A machine with no name yet leaves only that in the description.
+const DEVICE_PREFIXES: [&str; 7] = ["HCA-", "mlx4_", "mlx5_", "hfi1_", "mthca", "qib", "ibp"];
 
 /// What a node is for. Routers and aggregation nodes have addresses and routes, but run no jobs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -50,18 +53,29 @@ impl Node {
         }
     }
 
+    /// Its name without the `#2` by which our own format tells namesakes apart.
+    fn description(&self) -> &str {
+        let is_copy = |(_, number): &(&str, &str)| number.parse::<u32>().is_ok();
+        let copy = self.name.rsplit_once('#').filter(is_copy);
+        let original = copy
+            .map(|(name, _)| name)
+            .filter(|name| !name.ends_with(' '));
+        original.unwrap_or(&self.name)
+    }
+
     /// The host name in an adapter's description, which is `HOST` or `HOST DEVICE`.
     pub(super) fn host_name(&self) -> Option<&str> {
         let name = self
             .chassis
             .as_deref()
             .filter(|chassis| self.name.starts_with(chassis));
-        let name = name.unwrap_or(&self.name);
+        let name = name.unwrap_or(self.description());
         let host = first_word(name);
         let device = name[host.len()..].trim_start();
         let is_host_name = host.starts_with(|c: char| c.is_ascii_alphanumeric())
             && host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
             && host.split('.').next() != Some("localhost")
+            && !(device.is_empty() && is_device(host))
             // What ibnetdiscover calls an adapter that has no description.
             && !(host.len() == 18 && host.starts_with("H-0"));
         let is_named = is_host_name
@@ -87,17 +101,34 @@ impl Topology {
     /// that was never set.
     #[doc(hidden)]
     pub fn host_names(&self) -> Vec<Option<&str>> {
-        let mut uses = HashMap::<&str, usize>::new();
-        for adapter in self.adapters.iter().filter(|node| node.name.contains(' ')) {
-            *uses.entry(&adapter.name).or_default() += 1;
-        }
-        let is_unique = |node: &&Node| uses.get(node.name()).is_none_or(|&count| count == 1);
-        let named = self
-            .adapters
-            .iter()
-            .map(|node| Some(node).filter(is_unique)?.host_name());
-        named.collect()
+        self.host_names_unless_shared(|description| description.contains(' '))
     }
+
+    /// The same, for telling machines apart. Two adapters called `node` may be of one or of two.
+    pub(super) fn machine_names(&self) -> Vec<Option<&str>> {
+        self.host_names_unless_shared(|_| true)
+    }
+
+    /// Leaves out a host name altogether if two adapters share a description that `counts`.
+    fn host_names_unless_shared(&self, counts: fn(&str) -> bool) -> Vec<Option<&str>> {
+        let mut uses = HashMap::<&str, usize>::new();
+        for description in self.adapters.iter().map(Node::description) {
+            *uses.entry(description).or_default() += usize::from(counts(description));
+        }
+        let shared = (self.adapters.iter()).filter(|node| uses[node.description()] > 1);
+        let unset: HashSet<_> = shared.filter_map(Node::host_name).collect();
+        let names = self.adapters.iter().map(Node::host_name);
+        names
+            .map(|name| name.filter(|name| !unset.contains(name)))
+            .collect()
+    }
+}
+
+fn is_device(word: &str) -> bool {
+    let mut rests = DEVICE_PREFIXES
+        .iter()
+        .filter_map(|prefix| word.strip_prefix(prefix));
+    rests.any(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 fn managed_name(name: &str) -> Option<(&str, &str)> {

@@ -305,7 +305,7 @@ impl Topology {
     #[doc(hidden)]
     pub fn set_lmc(&mut self, lmc: u8) {
         let ports = self.adapters.iter_mut().flat_map(|node| &mut node.ports);
-        ports.for_each(|port| port.address.lmc = lmc.min(MAX_LMC));
+        ports.for_each(|port| port.address.lmc = Some(lmc.min(MAX_LMC)));
     }
 
     /// The hosts that are cabled to `switch`.

@@ -111,14 +111,18 @@ impl Topology {
                 ));
             }
         };
-        let (near, far) = (self.only(a)?, self.only(b)?);
+        let (nears, fars) = (self.one_thing(a)?, self.one_thing(b)?);
         let ends_at = |cable, (node, port): Match| {
             port.is_none_or(|port| self.cable_at(End::new(node, port)) == Some(cable))
         };
-        let cables = self.cables_between(near.0, far.0);
-        let cables: Vec<_> = cables
-            .filter(|&cable| ends_at(cable, near) && ends_at(cable, far))
-            .collect();
+        let mut cables = Vec::new();
+        for (&near, &far) in nears
+            .iter()
+            .flat_map(|near| fars.iter().map(move |far| (near, far)))
+        {
+            let between = self.cables_between(near.0, far.0);
+            cables.extend(between.filter(|&cable| ends_at(cable, near) && ends_at(cable, far)));
+        }
         if cables.is_empty() {
             let [a, b] = [a, b].map(printable);
             return Err(format!("no cable joins \"{a}\" to \"{b}\""));
@@ -126,15 +130,17 @@ impl Topology {
         Ok(cables)
     }
 
-    /// The cables that go with a part: all those of a node, the one on `NODE:PORT`, or those
-    /// between `A-B`. Fails unless `part` names exactly one of these.
+    /// The cables that go with a part: all those of a node or a machine, the one on `NODE:PORT`, or
+    /// those between `A-B`. Fails unless `part` names exactly one of these.
     #[doc(hidden)]
     pub fn cables_of_part(&self, part: &str) -> Result<Vec<CableId>, String> {
         let is_node = |name| !self.first_matches(name, Some).is_empty();
         if is_node(part) {
-            let (node, only) = self.only(part)?;
-            let cables = self.node(node).cables();
-            let cables = cables.filter(|&(port, _)| only.is_none_or(|only| only == port));
+            let cables_of = |(node, only): Match| {
+                let cables = self.node(node).cables();
+                cables.filter(move |&(port, _)| only.is_none_or(|only| only == port))
+            };
+            let cables = self.one_thing(part)?.into_iter().flat_map(cables_of);
             return Ok(cables.map(|(_, cable)| cable).collect());
         }
         if let Some((name, port)) = part.rsplit_once(':')
@@ -167,6 +173,16 @@ impl Topology {
             .map(|(at, _)| [&between[..at], &between[at + 1..]]);
         let is_known = |name: &&str| !lookup(self, name).is_empty();
         halves.filter(|names| names.iter().all(is_known)).collect()
+    }
+
+    /// The one node that `name` names, or all the adapters of the machine.
+    fn one_thing(&self, name: &str) -> Result<Vec<Match>, String> {
+        let (found, machines) = (self.first_matches(name, Some), self.machine_names());
+        let is_its_adapter = |&(node, _): &Match| matches!(node, NodeId::Adapter(adapter) if machines[adapter.index()] == Some(name));
+        match found.iter().all(is_its_adapter) {
+            true => Ok(found),
+            false => Ok(vec![self.only(name)?]),
+        }
     }
 
     fn only(&self, name: &str) -> Result<Match, String> {

@@ -19,22 +19,22 @@ pub struct Address {
     pub guid: Option<u64>,
     /// The base LID as the file gives it, even if that is 0 or 65535.
     pub lid: Option<u16>,
-    /// The LID mask control.
-    pub lmc: u8,
+    /// The LID mask control, which several formats leave out.
+    pub lmc: Option<u8>,
 }
 
 impl Address {
     /// The LIDs that it answers to, unless it has none that can be routed.
     pub fn lids(self) -> Option<RangeInclusive<u16>> {
         let base = self.lid.filter(|lid| (1..=MAX_UNICAST_LID).contains(lid))?;
-        Some(base..=base + ((1 << self.lmc) - 1))
+        Some(base..=base + ((1 << self.lmc.unwrap_or(0)) - 1))
     }
 
     /// Adds what `newer` knows. A GUID of zero means none.
     pub(crate) fn update(&mut self, newer: Self) {
         self.guid = newer.guid.filter(|&guid| guid != 0).or(self.guid);
         self.lid = newer.lid.or(self.lid);
-        self.lmc = self.lmc.max(newer.lmc).min(MAX_LMC);
+        self.lmc = self.lmc.max(newer.lmc).map(|lmc| lmc.min(MAX_LMC));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use encoding_rs::WINDOWS_1252;
-use pioneer_topology::files::{LoadOptions, load, read_to_string};
+use pioneer_topology::files::{LoadOptions, load, read_to_string, to_toml};
 
 fn decoded(bytes: &[u8]) -> String {
     read_to_string(bytes, u64::MAX).unwrap()
@@ -48,15 +48,25 @@ fn lines_of_one_file_may_differ_in_encoding() {
 }
 
 #[test]
-fn a_dash_from_windows_keeps_two_names_apart() {
-    let text = "version = 1\nswitches = [\"leaf–3\", \"leaf3\"]\nhosts = []\ncables = []\n";
-    for bytes in [text.as_bytes(), &WINDOWS_1252.encode(text).0] {
+fn dashes_stay_as_typed_in_names_and_are_hyphens_elsewhere() {
+    let read = |bytes: &[u8]| {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
-        let topology = load(&file, &LoadOptions::default()).unwrap();
-        let names: Vec<_> = topology.switches().iter().map(|node| node.name()).collect();
-        assert_eq!(names, ["leaf-3", "leaf3"]);
+        load(&file, &LoadOptions::default()).unwrap()
+    };
+    let toml = "version = 1\nswitches = [\"leaf–3\", 'row A — top', \"leaf-3\"]\ncables = []\n";
+    let dump = "Switch 8 \"S–0000000000000010\" # \"leaf–3\"\n\
+                Switch 8 \"a\" # \"row A — top\"\nSwitch 8 \"leaf-3\"\n";
+    for text in [toml, dump] {
+        for bytes in [text.as_bytes(), &WINDOWS_1252.encode(text).0] {
+            let topology = read(bytes);
+            let names: Vec<_> = topology.switches().iter().map(|node| node.name()).collect();
+            assert_eq!(names, ["leaf–3", "row A — top", "leaf-3"]);
+            assert!(to_toml(&topology).contains("\"leaf–3\""));
+            assert_eq!(read(to_toml(&topology).as_bytes()), topology);
+        }
     }
+    assert_eq!(read(dump.as_bytes()).switches()[0].guid(), Some(0x10));
 }
 
 #[test]

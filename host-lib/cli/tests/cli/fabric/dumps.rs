@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::fs;
+use std::ops::Range;
 use std::process::Output;
 
 use serde_json::Value;
@@ -103,6 +104,13 @@ impl Dump {
         let place = self.place(name);
         self.cables
             .retain(|cable| cable.ends.iter().all(|end| end.0 != place));
+    }
+
+    /// Only the nodes at these places.
+    pub(super) fn part(&self, places: Range<usize>) -> Self {
+        let mut part = self.clone();
+        (part.cables).retain(|cable| cable.ends.iter().all(|end| places.contains(&end.0)));
+        part
     }
 
     pub(super) fn node(&mut self, name: &str) -> &mut Node {

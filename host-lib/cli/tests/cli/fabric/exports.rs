@@ -77,6 +77,33 @@ fn made_up_guids_get_a_warning_and_check_finds_them() {
 }
 
 #[test]
+fn tables_from_a_format_with_no_lmc_get_a_warning() {
+    let folder = Folder::with(Dump::tree(2, 1, 1));
+    folder.write(
+        "toml",
+        folder.text("info f --toml").replace(", lmc = 0", ""),
+    );
+    folder.write(
+        "links",
+        include_str!("../../../../fabric/tests/fixtures/lab-linkinfo.txt"),
+    );
+    for (file, hint) in [
+        ("toml", ", and its LIDs would fit an LMC of up to 2."),
+        ("links", "."),
+    ] {
+        let warning = folder
+            .run(&format!("route {file} --lfts-out tables"))
+            .stderr;
+        let (warning, wanted) = (
+            String::from_utf8(warning).unwrap(),
+            format!("gives no LMC{hint} tables is for LMC 0"),
+        );
+        assert!(warning.contains(&wanted), "{warning}");
+        folder.text(&format!("route {file} --lfts-out tables --lmc 0"));
+    }
+}
+
+#[test]
 fn a_loop_or_a_gap_on_a_further_lid_is_found() {
     let mut ring = Dump::torus(4, 1);
     ring.lmc = 1;
@@ -120,6 +147,11 @@ fn a_loop_in_the_routes_to_switches_is_never_called_none() {
     assert!(
         text.contains("none between hosts, but one with the routes to switches"),
         "{text}"
+    );
+    let status = |options| folder.json(&format!("check f --lfts {options}")).0;
+    assert_eq!(
+        ["tables --strict", "edited", "edited --strict"].map(status),
+        [0, 0, 1]
     );
     let copied = folder.run("route f --lfts edited --lfts-out copy");
     assert!(

@@ -47,7 +47,10 @@ fn missing_and_duplicate_lids_are_found() {
     assert_eq!(findings(&dump), ["duplicate-lid: n1 mlx5_0, spine1"]);
 
     dump.nodes.iter_mut().for_each(|node| node.lid = 0);
-    assert_eq!(findings(&dump), [""; 0]);
+    assert_eq!(
+        findings(&dump),
+        ["no-lid: leaf1, leaf2, spine1, n1 mlx5_0, n2 mlx5_0"]
+    );
     assert!(
         Folder::with(&dump)
             .text("check f")
@@ -101,6 +104,14 @@ fn split_ports_are_no_fault_once_expected_or_on_a_switch_in_split_mode() {
     }
     (6..=50).for_each(|host| dump.attach("Ca", &format!("n{host}"), "leaf1"));
     assert_eq!(findings(&dump), [""; 0]);
+    let (_, found) = Folder::with(&dump).findings("check f --expect-rate 4xHDR");
+    assert_eq!(found, ["slow-cable: leaf1, n4 mlx5_0, n5 mlx5_0"]);
+
+    // The far end of this one is not split.
+    dump.add("Switch", "top");
+    dump.join("leaf1", "top");
+    dump.cable("leaf1", "top").rates = ["2xHDR"; 2];
+    assert_eq!(findings(&dump), ["slow-cable: leaf1, top"]);
 }
 
 #[test]
@@ -186,49 +197,13 @@ fn aggregation_nodes_and_routers_change_neither_the_engine_nor_the_figures() {
         "hosts aggregation_nodes routers planes",
     );
     assert_eq!(counts, json!([11, 6, 1, 1]));
-}
-
-#[test]
-fn planes_are_checked_one_by_one_and_a_broken_fabric_is_not_taken_for_planes() {
-    let mut dump = Dump::tree(2, 1, 2);
-    for switch in ["b1", "b2", "b-top"] {
-        dump.add("Switch", switch);
+    for traffic in ["uniform", "halo", "all-to-all"] {
+        let [plain, full] =
+            [&plain, &full].map(|folder| folder.json(&format!("sim f --traffic {traffic}")).1);
+        let keys = "messages_planned messages_delivered channels_opened";
+        assert_eq!(fields(&full, keys), fields(&plain, keys));
+        assert_eq!(full["messages_delivered"], 400);
     }
-    for host in 1..=4_usize {
-        dump.attach(
-            "Ca",
-            &format!("n{host} mlx5_1"),
-            &format!("b{}", host.div_ceil(2)),
-        );
-    }
-    ["b1", "b2"]
-        .iter()
-        .for_each(|leaf| dump.join(leaf, "b-top"));
-    // Each plane is a subnet, with LIDs of its own.
-    dump.node("n1 mlx5_1").lid = dump.node("n2 mlx5_0").lid;
-    let folder = Folder::with(&dump);
-    let verdict = |line| {
-        let (status, report) = folder.json(line);
-        let planes = report["planes"].as_array().unwrap().iter();
-        (
-            status,
-            planes
-                .map(|plane| fields(plane, "pairs unreachable_pairs"))
-                .collect(),
-        )
-    };
-    assert_eq!(verdict("check f --strict"), (0, json!([[12, 0], [12, 0]])));
-    assert_eq!(folder.json("info f").1["planes"], 2);
-
-    dump.cut("b2", "b-top");
-    folder.write("f", &dump);
-    assert_eq!(verdict("check f"), (1, json!([[12, 0], [12, 8]])));
-
-    let mut broken = Dump::tree(3, 1, 2);
-    broken.attach("Ca", "n1 mlx5_1", "leaf3");
-    broken.cut("leaf3", "spine1");
-    folder.write("f", &broken);
-    assert_eq!(verdict("check f"), (1, json!([[42, 24]])));
 }
 
 #[test]
@@ -245,6 +220,30 @@ fn tables_that_name_a_dead_switch_are_checked() {
         "check f --lfts tables --without spine2",
     ] {
         assert_eq!(folder.json(line).1["unreachable_pairs"], 12, "{line}");
+    }
+}
+
+#[test]
+fn a_dead_ports_lid_does_not_go_to_its_namesake() {
+    for is_one_adapter in [true, false] {
+        let mut dump = Dump::tree(2, 1, 2);
+        match is_one_adapter {
+            true => dump.join("leaf2", "n1"),
+            false => dump.attach("Ca", "n1 mlx5_0", "leaf2"),
+        }
+        let folder = Folder::with(&dump);
+        folder.text("route f --lfts-out tables");
+        dump.cut("leaf2", "n1");
+        folder.write("now", &dump);
+        let (status, report) = folder.json("check now --lfts tables --strict");
+        let note = "adapters in the tables that the topology lacks: 1";
+        assert_eq!(
+            (
+                status,
+                fields(&report, "pairs unreachable_pairs health notes")
+            ),
+            (0, json!([12, 0, [], [note]]))
+        );
     }
 }
 

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use super::dumps::Folder;
+use crate::support::job::{Job, run};
 
 #[test]
 fn names_stay_text_in_every_output() {
@@ -46,6 +47,28 @@ fn names_stay_text_in_every_output() {
     }
     folder.write("again", folder.text("info f --toml"));
     assert_eq!(folder.text("info again --toml"), folder.read("again"));
+}
+
+#[test]
+fn names_stay_text_in_a_running_jobs_tables() {
+    let name = r"\u001b[2J\u009b\u202e";
+    let folder = Folder::with(format!(
+        "version = 1\nswitches = [\"{name}\"]\nhosts = [\"h{name}\"]\ncables = [[\"{name}:0\", \"h{name}\"]]"
+    ));
+    let mut command = run("-n 1 --topology f");
+    let mut job = Job::start_in(
+        folder.0,
+        command.args(["sh", "-c", "exec sleep 1000", "\x1b[2J"]),
+    );
+    job.wait_for("the fabric answers", |_| true);
+    let jobs = job.neighbour("jobs").output().unwrap();
+    for output in [job.control("top --once"), job.control("top --json"), jobs] {
+        let text = String::from_utf8(output.stdout).unwrap();
+        assert!(
+            text.contains("[2J") && !text.contains(['\x1b', '\u{9b}', '\u{202e}']),
+            "{text:?}"
+        );
+    }
 }
 
 /// Each file takes over 40 times its size, and so the cap, in a reader that keeps a tree of its

@@ -5,6 +5,7 @@ mod exports;
 mod health;
 mod hostile;
 mod opensm;
+mod planes;
 mod what_if;
 
 use std::fs;

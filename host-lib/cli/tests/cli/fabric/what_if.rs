@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::dumps::{AGGREGATION_NODE, Dump, Folder, joined};
 use super::{fields, json};
+use crate::support::job::assert_refused;
 
 /// The exit status, and each difference as `kind name:port name:port`.
 fn differences(folder: &Folder, line: &str) -> (i32, Vec<String>) {
@@ -104,6 +105,31 @@ fn check_without_a_part_keeps_the_routes_or_makes_new_ones() {
             "{options}"
         );
     }
+}
+
+#[test]
+fn a_machine_goes_with_all_its_adapters_but_namesakes_are_not_one() {
+    let mut dump = Dump::tree(2, 1, 2);
+    for (name, leaf) in [
+        ("n1 mlx5_1", "leaf2"),
+        ("new HCA-1", "leaf1"),
+        ("new HCA-1", "leaf2"),
+    ] {
+        dump.attach("Ca", name, leaf);
+    }
+    let folder = Folder::with(&dump);
+    for (part, adapters) in [
+        ("n1", &["n1 mlx5_0", "n1 mlx5_1"][..]),
+        ("n1-leaf2", &["n1 mlx5_1"]),
+    ] {
+        let (_, report) = folder.json(&format!("check f --without {part}"));
+        let cut_off = report["cut_off"].as_array().unwrap().iter();
+        assert_eq!(
+            Vec::from_iter(cut_off.map(|port| port["name"].as_str().unwrap())),
+            adapters
+        );
+    }
+    assert_refused(&folder.run("check f --without new"), &["several nodes"]);
 }
 
 #[test]

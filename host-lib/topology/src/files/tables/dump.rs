@@ -21,7 +21,10 @@ const MAX_ENTRIES: usize = 1 << 30;
 pub(super) struct Table {
     pub(super) guid: u64,
     pub(super) name: Option<String>,
-    pub(super) plane: usize,
+    /// That of its switch. A switch that has died has none.
+    pub(super) plane: Option<usize>,
+    /// Whether it was matched by its name alone, which a dead switch may share with a live one.
+    is_guess: bool,
     /// Indexed by LID.
     pub(super) ports: Vec<u8>,
     has_footer: bool,
@@ -44,7 +47,8 @@ pub(super) struct Subnet {
 pub(super) struct Dump<'a> {
     switches: &'a Switches<'a>,
     pub(super) tables: Vec<Table>,
-    pub(super) subnets: Vec<Subnet>,
+    /// For each plane, from the tables that are certain and from those that are guesses.
+    subnets: Vec<[Subnet; 2]>,
     /// The line on which each GUID's table starts.
     first_lines: HashMap<u64, usize>,
     entries: usize,
@@ -53,14 +57,16 @@ pub(super) struct Dump<'a> {
 
 impl<'a> Dump<'a> {
     pub(super) fn new(switches: &'a Switches<'a>) -> Self {
-        let subnet = |_| Subnet {
+        let subnet = || Subnet {
             labels: BTreeMap::new(),
             is_routed: vec![false; 1 << 16],
         };
         Self {
             switches,
             tables: Vec::new(),
-            subnets: (0..switches.planes.count()).map(subnet).collect(),
+            subnets: (0..switches.planes.count())
+                .map(|_| [subnet(), subnet()])
+                .collect(),
             first_lines: HashMap::new(),
             entries: 0,
             is_multicast: false,
@@ -96,7 +102,8 @@ impl<'a> Dump<'a> {
         let mut table = Table {
             guid,
             name: name.map(|(name, _)| bounded(name.trim_matches('\'').trim())),
-            plane: 0,
+            plane: None,
+            is_guess: false,
             ports: Vec::new(),
             has_footer: false,
         };
@@ -104,11 +111,10 @@ impl<'a> Dump<'a> {
             let switch = self.switches.describe(&table);
             return Err(line.error(format!("{switch} has two tables (first on line {first})")));
         }
-        let switch = self
-            .switches
-            .certain(&table)
-            .or(self.switches.namesake(&table));
-        table.plane = switch.map_or(0, |switch| self.switches.planes.of(switch));
+        let certain = self.switches.certain(&table);
+        let switch = certain.or(self.switches.namesake(&table));
+        table.plane = switch.map(|switch| self.switches.planes.of(switch));
+        table.is_guess = certain.is_none();
         self.tables.push(table);
         self.is_multicast = false;
         limit_nodes(self.tables.len(), line)
@@ -138,7 +144,10 @@ impl<'a> Dump<'a> {
             return Err(line.error(format!("LID {lid} has two ports in one table")));
         }
         table.ports[at] = port;
-        let subnet = &mut self.subnets[table.plane];
+        let Some(plane) = table.plane else {
+            return Ok(());
+        };
+        let subnet = &mut self.subnets[plane][usize::from(table.is_guess)];
         if port != NO_PORT && !std::mem::replace(&mut subnet.is_routed[at], true) {
             subnet
                 .labels
@@ -147,13 +156,22 @@ impl<'a> Dump<'a> {
         Ok(())
     }
 
+    /// The tables, and the LIDs of each plane.
+    pub(super) fn finish(self) -> (Vec<Table>, Vec<Subnet>) {
+        let best = |[certain, guessed]: [Subnet; 2]| match certain.is_routed.contains(&true) {
+            true => certain,
+            false => guessed,
+        };
+        (self.tables, self.subnets.into_iter().map(best).collect())
+    }
+
     /// `opensm.fdbs` and tables written by hand have no footers, so their lengths are compared.
     pub(super) fn unfinished_table(&self) -> Option<&Table> {
         let is_unfinished = match &self.tables[..] {
             [.., before, last] if before.has_footer => !last.has_footer,
             [.., before, last] => {
                 !last.has_footer
-                    && last.plane == before.plane
+                    && (last.plane == before.plane || self.subnets.len() == 1)
                     && last.ports.len() < before.ports.len()
             }
             [only] => !only.has_footer && self.switches.topology.switches().len() > 1,

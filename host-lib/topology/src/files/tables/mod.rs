@@ -135,14 +135,14 @@ impl Tables {
             let cause = format!("the table of {switch} stops short; is the file cut off?");
             return Err(Error::at(path, last_line, cause));
         }
-        let has_made_up_guids = dump
-            .subnets
+        let (tables, subnets) = dump.finish();
+        let has_made_up_guids = subnets
             .iter()
             .flat_map(|subnet| subnet.labels.values())
             .any(|label| is_made_up(label.guid));
-        let mut tables = switches.claim(dump.tables);
+        let mut tables = switches.claim(tables);
         let mut unknown_adapters = 0;
-        for (plane, subnet) in dump.subnets.iter().enumerate() {
+        for (plane, subnet) in subnets.iter().enumerate() {
             unknown_adapters += tables.find_owners(&switches, plane, subnet);
         }
         tables.lids.sort_unstable();
@@ -163,14 +163,15 @@ impl Tables {
     pub fn ports(&self, toward: RoutedLid) -> impl Iterator<Item = (SwitchId, PortId)> {
         self.tables.iter().filter_map(move |(switch, table)| {
             let port = *table.ports.get(usize::from(toward.lid))?;
-            (port != NO_PORT && table.plane == toward.plane).then_some((*switch, PortId(port)))
+            (port != NO_PORT && table.plane == Some(toward.plane))
+                .then_some((*switch, PortId(port)))
         })
     }
 
     /// Finds the owner of each LID of a plane, and returns how many adapters' LIDs have none.
     ///
-    /// It takes the best evidence that there is: a GUID that the name or the delivery agrees with, a
-    /// name, the topology's LID, the one port that the tables deliver to, and last a GUID alone.
+    /// The best evidence goes first, and a host has only one GUID. So the LID of a port that has
+    /// died does not go to its namesake, which the tables know by another.
     fn find_owners(&mut self, switches: &Switches<'_>, plane: usize, subnet: &Subnet) -> usize {
         let topology = switches.topology;
         let name_of = |host| topology.node(topology.host(host).adapter).name();
@@ -180,7 +181,10 @@ impl Tables {
         let by_name = index(hosts().map(|host| (name_of(host), host)));
         let lids_of = |host| topology.host_address(host).lids().into_iter().flatten();
         let by_lid = index(hosts().flat_map(|host| lids_of(host).map(move |lid| (lid, host))));
-        let tables = self.tables.iter().filter(|(_, table)| table.plane == plane);
+        let tables = self
+            .tables
+            .iter()
+            .filter(|(_, table)| table.plane == Some(plane));
         let by_delivery = index(tables.flat_map(|&(switch, ref table)| {
             let mut owner_at = [None; 256];
             owner_at[0] = Some(Owner::Switch(switch));
@@ -191,10 +195,31 @@ impl Tables {
             entries.filter_map(move |(&port, lid)| Some((lid, owner_at[usize::from(port)]?)))
         }));
 
+        let mut claims = Vec::new();
+        for (&lid, label) in subnet.labels.iter().filter(|(_, label)| !label.is_switch) {
+            let delivered = find(&by_delivery, &lid).and_then(Owner::host);
+            let (own, named) = (find(&by_guid, &label.guid), find(&by_name, &&*label.name));
+            let evidence = [
+                own.filter(|&host| name_of(host) == label.name || delivered == own),
+                named.filter(|_| delivered == named),
+                named,
+                delivered,
+                own,
+            ];
+            let claim = |(rank, host): (usize, Option<_>)| Some((rank, lid, label.guid, host?));
+            claims.extend(evidence.into_iter().enumerate().filter_map(claim));
+        }
+        claims.sort_unstable();
+        let (mut by_label, mut guids) = (HashMap::new(), HashMap::new());
+        for (_, lid, guid, host) in claims {
+            if !by_label.contains_key(&lid) && *guids.entry(host).or_insert(guid) == guid {
+                by_label.insert(lid, Owner::Host(host));
+            }
+        }
+
         let mut unknown_adapters = 0;
         for lid in (0..=u16::MAX).filter(|&lid| subnet.is_routed[usize::from(lid)]) {
             let (label, delivered) = (subnet.labels.get(&lid), find(&by_delivery, &lid));
-            let is_switch = |owner: &Owner| matches!(owner, Owner::Switch(_));
             let owner = match label {
                 Some(Label {
                     is_switch: true,
@@ -202,13 +227,8 @@ impl Tables {
                     ..
                 }) => find(&switches.by_guid, guid)
                     .map(Owner::Switch)
-                    .or(delivered.filter(is_switch)),
-                Some(Label { guid, name, .. }) => find(&by_guid, guid)
-                    .filter(|&host| name_of(host) == name || delivered == Some(Owner::Host(host)))
-                    .or(find(&by_name, &name.as_str()))
-                    .map(Owner::Host)
-                    .or(delivered.filter(|owner| !is_switch(owner)))
-                    .or(find(&by_guid, guid).map(Owner::Host)),
+                    .or(delivered.filter(|owner| owner.host().is_none())),
+                Some(_) => by_label.get(&lid).copied(),
                 None => find(&by_lid, &lid).map(Owner::Host).or(delivered),
             };
             match (owner, label) {

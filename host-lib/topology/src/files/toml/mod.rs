@@ -320,7 +320,7 @@ impl<'a> Reader<'a> {
             "lmc" => (
                 "lmc",
                 Address {
-                    lmc: self.number(value, MAX_LMC.into())? as u8,
+                    lmc: Some(self.number(value, MAX_LMC.into())? as u8),
                     ..none
                 },
             ),

@@ -123,7 +123,7 @@ fn address_fields(Address { guid, lid, lmc }: Address) -> Vec<String> {
     let fields = [
         guid.map(|guid| format!("guid = \"{guid:#018x}\"")),
         lid.map(|lid| format!("lid = {lid}")),
-        (lmc > 0).then(|| format!("lmc = {lmc}")),
+        lmc.map(|lmc| format!("lmc = {lmc}")),
     ];
     fields.into_iter().flatten().collect()
 }
@@ -137,7 +137,7 @@ fn quoted(text: &str) -> impl Display + '_ {
     fmt::from_fn(move |f| {
         f.write_char('"')?;
         for (at, character) in text.char_indices() {
-            let is_plain = !is_unprintable(character) && survives_cleaning(&text[..at], character);
+            let is_plain = !is_unprintable(character) && survives_cleaning(text, at);
             match u32::from(character) {
                 _ if "\"\\".contains(character) => write!(f, "\\{character}")?,
                 _ if is_plain => f.write_char(character)?,
