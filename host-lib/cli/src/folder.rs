@@ -2,7 +2,9 @@
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
 use std::{env, io, process};
 
 use anyhow::{Context, Result};
@@ -58,6 +60,28 @@ impl Folder {
 
     pub(crate) fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Has the folder removed if this process dies before it drops the guard.
+    pub(crate) fn guard(&self) -> Result<Guard> {
+        let shell = Command::new("/bin/sh")
+            .args(["-c", r#"read -r _; rm -rf -- "$0""#])
+            .arg(&self.path)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn();
+        Ok(Guard(shell.context("cannot start /bin/sh")?))
+    }
+}
+
+/// A shell that waits for its input to close.
+pub(crate) struct Guard(Child);
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
     }
 }
 

@@ -1,8 +1,8 @@
 //! The log on standard error, which `-v` or `PIONEER_LOG` turns on.
 
+use std::env;
 use std::ffi::OsString;
 use std::sync::OnceLock;
-use std::{env, io};
 
 use anyhow::{Result, anyhow};
 use tracing_subscriber::filter::Targets;
@@ -30,7 +30,7 @@ pub(crate) fn init(verbosity: u8) -> Result<()> {
     })?;
     // Reporting a failed write would panic, and a closed standard error must not end a job.
     let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
+        .with_writer(|| crate::outlet::Stderr)
         .log_internal_errors(false);
     tracing_subscriber::registry()
         .with(lines)

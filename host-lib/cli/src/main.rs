@@ -10,7 +10,7 @@
 macro_rules! note {
     ($($text:tt)*) => {{
         let line = format!("pioneer: {}\n", format_args!($($text)*));
-        let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+        let _ = std::io::Write::write_all(&mut $crate::outlet::Stderr, line.as_bytes());
     }};
 }
 
@@ -24,6 +24,7 @@ mod ip;
 mod logging;
 mod manual;
 mod mpi;
+mod outlet;
 mod programs;
 mod run;
 mod top;
@@ -88,6 +89,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     logging::init(cli.verbose)
+        .and_then(|()| run::signals::survive_file_size_limit())
         .and_then(|()| dispatch(cli.command))
         .unwrap_or_else(|error| report(&error))
 }
@@ -98,6 +100,6 @@ fn report(error: &anyhow::Error) -> ExitCode {
     if cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    note!("{error:#}");
+    note!("{error:#}{}", run::limits::advice(error));
     ExitCode::from(BAD_INPUT)
 }

@@ -87,10 +87,8 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             "the boards of {} are running; Ctrl-C stops them",
             args.rig_out.display()
         );
-        while !signals
-            .recv_timeout(CHECK_PERIOD)
-            .is_ok_and(|signal| signal != Signal::SIGCHLD)
-        {
+        while signals::ending().is_none() {
+            let _ = signals.recv_timeout(CHECK_PERIOD);
             bench.check()?;
         }
         return Ok(ExitCode::SUCCESS);

@@ -70,8 +70,13 @@ pub(crate) fn listen<T: Send + 'static>(
     let path = folder.join(SOCKET);
     let listener = UnixListener::bind(&path)
         .with_context(|| format!("cannot listen on {}", path.display()))?;
-    thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
+    let serve = move || {
+        for stream in listener.incoming() {
+            // With no descriptor left, the caller stays in the queue.
+            let Ok(stream) = stream else {
+                thread::sleep(Duration::from_millis(100));
+                continue;
+            };
             // A stalled caller must hold up neither the next one nor the job's end.
             let brief = Some(Duration::from_secs(1));
             let _ = stream
@@ -81,7 +86,8 @@ pub(crate) fn listen<T: Send + 'static>(
                 let _ = sender.send(wrap(PendingRequest { request, stream }));
             }
         }
-    });
+    };
+    (thread::Builder::new().spawn(serve)).context("cannot start a thread")?;
     Ok(())
 }
 

@@ -13,15 +13,17 @@ use indicatif::HumanBytes;
 use nix::sys::signal::Signal;
 use pioneer_fabric::managed::{Config, Error, ManagedNetwork, Stats};
 use pioneer_runtime::{Fabric, Machines};
+use pioneer_topology::printable;
 use tracing::{debug, info};
 
+use super::capture_pipe::CapturePipe;
 use super::launch::Launch;
 use super::machines::LocalRanks;
 use super::supervisor::Supervisor;
-use super::{descriptors, reaper, signals, stats_file};
+use super::{limits, reaper, signals, stats_file, user_signals};
 use crate::control::{self, PendingRequest, Request, Status};
 use crate::folder::Folder;
-use crate::mpi;
+use crate::{mpi, outlet};
 
 /// How often the fabric is asked whether it has failed.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -49,26 +51,46 @@ enum Input {
 }
 
 impl Job<'_> {
-    pub(super) fn run(mut self, config: Config, machines: Option<Machines>) -> Result<ExitCode> {
+    pub(super) fn run(self, config: Config, machines: Option<Machines>) -> Result<ExitCode> {
+        signals::keep_status(self.run_to_its_end(config, machines))
+    }
+
+    fn run_to_its_end(
+        mut self,
+        mut config: Config,
+        machines: Option<Machines>,
+    ) -> Result<ExitCode> {
+        limits::raise_descriptors();
+        limits::check_kernel()?;
         if let Some(path) = &self.stats {
             stats_file::check_writable(path)?;
         }
         let (sender, inputs) = mpsc::channel();
         signals::forward(sender.clone(), Input::Signal)?;
         let folder = Folder::create()?;
-        descriptors::raise_limit();
+        // Until there is a supervisor. Routing a large fabric may run out of memory, which aborts.
+        let guard = folder.guard()?;
+        signals::bound_the_ending(folder.path())?;
+        let pipe = config
+            .capture
+            .as_deref()
+            .filter(|path| outlet::is_pipe(path));
+        let pipe = pipe.map(CapturePipe::open).transpose()?;
+        config.capture = pipe.as_ref().map(CapturePipe::path).or(config.capture);
         control::listen(folder.path(), sender.clone(), Input::Request)?;
         if let Some(local_ranks) = &self.local_ranks {
             local_ranks.publish(folder.path())?;
         }
         let (path, has_boards) = (folder.path().to_owned(), config.boards.are_external());
         // The first routes of a large fabric take seconds.
-        thread::spawn(move || {
+        let start = move || {
             let _ = sender.send(Input::Started(Fabric::start_part(config, machines, &path)));
-        });
+        };
+        (thread::Builder::new().spawn(start)).context("cannot start a thread")?;
         let fabric = match await_fabric(&inputs, has_boards)? {
             ControlFlow::Continue(fabric) => fabric,
             ControlFlow::Break(signal) => {
+                signals::announce(signal);
                 let written = (self.stats).map(|path| stats_file::write(&path, &Stats::default()));
                 return written
                     .transpose()
@@ -86,9 +108,11 @@ impl Job<'_> {
             forced_status: None,
         };
         let mut supervisor = running.start()?;
+        drop(guard);
         let status = running.supervise(&mut supervisor);
         let capture = running.fabric.flush_capture();
         let stats = running.fabric.stop();
+        let piped = pipe.map_or(Ok(()), CapturePipe::finish);
         let written = self
             .stats
             .as_ref()
@@ -101,8 +125,8 @@ impl Job<'_> {
             stats.frames, stats.payload_bytes, "the job has ended"
         );
         self.summarise(&stats, status);
-        if let Err(error) = capture {
-            note!("warning: {error}");
+        if let Err(error) = piped.and(capture.map_err(Into::into)) {
+            note!("warning: {error:#}");
         }
         Ok(status.into())
     }
@@ -133,6 +157,9 @@ fn await_fabric(inputs: &Receiver<Input>, has_boards: bool) -> Result<ControlFlo
     loop {
         match inputs.recv()? {
             Input::Signal(Signal::SIGCHLD) => {}
+            Input::Signal(signal) if signals::is_for_ranks(signal) => {
+                user_signals::note_too_early(signal)
+            }
             Input::Signal(signal) if has_boards => ended_by = Some(signal),
             Input::Signal(signal) => return Ok(ControlFlow::Break(signal)),
             Input::Request(pending) => {
@@ -181,6 +208,7 @@ impl Running<'_, '_> {
             &launch.processes,
             environment,
             stats.as_deref(),
+            self.job.local_ranks.is_some(),
         )
     }
 
@@ -230,7 +258,12 @@ impl Running<'_, '_> {
     fn poll(&mut self, timeout: Duration) -> Option<Signal> {
         match self.inputs.recv_timeout(timeout) {
             Ok(Input::Signal(Signal::SIGCHLD) | Input::Started(_)) | Err(_) => {}
+            Ok(Input::Signal(signal)) if signals::is_for_ranks(signal) => return Some(signal),
             Ok(Input::Signal(signal)) => {
+                // Otherwise the launcher has sent it, to every machine.
+                if self.forced_status.is_none() && self.job.local_ranks.is_none() {
+                    signals::announce(signal);
+                }
                 self.forced_status.get_or_insert(reaper::killed_by(signal));
                 return Some(signal);
             }
@@ -284,8 +317,8 @@ impl Running<'_, '_> {
                     .map(|w| w.to_string_lossy())
                     .collect();
                 pending.reply(Ok(Status {
-                    command: words.join(" "),
-                    topology: self.job.topology.clone(),
+                    command: printable(&words.join(" ")).to_string(),
+                    topology: printable(&self.job.topology).to_string(),
                     stats: self.fabric.stats(),
                 }));
             }

@@ -7,9 +7,10 @@
 //!       └─ ranks
 //! ```
 
-mod descriptors;
+mod capture_pipe;
 mod job;
 mod launch;
+pub(crate) mod limits;
 pub(crate) mod machines;
 mod options;
 mod procgroup;
@@ -17,6 +18,7 @@ mod reaper;
 pub(crate) mod signals;
 mod stats_file;
 pub(crate) mod supervisor;
+mod user_signals;
 
 use std::env;
 use std::ffi::OsString;
@@ -95,6 +97,7 @@ pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
             || env::var_os("SLURM_JOB_ID").is_some(),
         "--key-file is for a job on several machines; give --machines too"
     );
+    args.ranks.map(machines::layout::check_size).transpose()?;
     let topology = args.fabric.load_topology(args.ranks)?;
     let config = args.fabric.config(topology, args.ranks)?;
     let job = Job {
@@ -108,5 +111,8 @@ pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
         quiet: args.quiet,
         local_ranks: None,
     };
+    if let Some(ranks) = args.ranks {
+        limits::plan_descriptors(ranks, job.launch.processes[0].rank.is_none())?;
+    }
     job.run(config, None)
 }

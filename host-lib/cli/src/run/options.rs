@@ -5,18 +5,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use pioneer_fabric::files;
-use pioneer_fabric::managed::{Boards, Config};
+use pioneer_fabric::managed::{BOARD_PORTS, Boards, Config};
 use pioneer_fabric::{Builtin, Engine, Fault, Topology};
 
 use crate::fabric_files::{ChassisFolders, EngineFiles};
 
 /// The hosts of the default switch when the number of ranks is not known.
 const DEFAULT_HOSTS: usize = 64;
+/// The ports of a soft switch.
+pub(super) const MOST_PORTS: usize = 255;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Fabric")]
 pub(super) struct FabricOptions {
-    /// A file, or switch:16, ring:5, torus:4x4x2 or fattree:8x3 [default: one switch]
+    /// A file, or switch:16, ring:5, torus:4x4x2 or fattree:8x3 [default: one switch, if -n fits]
     #[arg(long, value_name = "T")]
     pub(super) topology: Option<PathBuf>,
     /// Hosts on each switch of a built-in topology [default: the least that fits -n, else 1]
@@ -51,13 +53,27 @@ pub(super) fn at_least_one(text: &str) -> Result<usize, &'static str> {
     number.ok_or("give a whole number, at least 1")
 }
 
+/// The least radix of a fat tree of two levels that holds `hosts`.
+pub(super) fn fat_tree_radix(hosts: usize) -> usize {
+    ((2 * hosts - 1).isqrt() + 1).next_multiple_of(2)
+}
+
 impl FabricOptions {
     /// The topology as the user would name it.
     pub(super) fn topology_name(&self, ranks: Option<usize>) -> PathBuf {
-        let hosts = self.hosts_per_switch.or(ranks).unwrap_or(DEFAULT_HOSTS);
-        self.topology
-            .clone()
-            .unwrap_or_else(|| format!("switch:{hosts}").into())
+        let is_emulated = matches!(self.boards, Boards::Qemu | Boards::Renode);
+        let ports = usize::from(BOARD_PORTS);
+        let default = match (self.hosts_per_switch, ranks) {
+            (None, Some(ranks)) if is_emulated && ranks > ports => {
+                format!("ring:{}", ranks.div_ceil(ports - 2))
+            }
+            (None, Some(ranks)) if ranks > MOST_PORTS => {
+                format!("fattree:{}x2", fat_tree_radix(ranks))
+            }
+            (None, None) if is_emulated => format!("switch:{ports}"),
+            (hosts, ranks) => format!("switch:{}", hosts.or(ranks).unwrap_or(DEFAULT_HOSTS)),
+        };
+        self.topology.clone().unwrap_or(default.into())
     }
 
     pub(super) fn load_topology(&self, ranks: Option<usize>) -> Result<Topology> {

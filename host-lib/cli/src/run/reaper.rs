@@ -29,7 +29,7 @@ impl Reaper {
     pub(super) fn new() -> Result<Self> {
         prctl::set_child_subreaper(true).context("cannot become the job's subreaper")?;
         Ok(Self {
-            preexisting: children(),
+            preexisting: children_of(Pid::this()),
         })
     }
 
@@ -39,7 +39,7 @@ impl Reaper {
         let deadline = Instant::now() + KILL_TIMEOUT;
         let mut asked = HashSet::new();
         loop {
-            let left = &children() - &self.preexisting;
+            let left = &children_of(Pid::this()) - &self.preexisting;
             if left.is_empty() {
                 return;
             }
@@ -85,11 +85,11 @@ pub(super) fn killed_by(signal: Signal) -> u8 {
     128 + signal as u8
 }
 
-fn children() -> HashSet<Pid> {
+pub(super) fn children_of(parent: Pid) -> HashSet<Pid> {
     let processes = all_processes().into_iter().flatten().flatten();
     processes
         .flat_map(|process| process.stat())
-        .filter(|stat| stat.ppid == Pid::this().as_raw())
+        .filter(|stat| stat.ppid == parent.as_raw())
         .map(|stat| Pid::from_raw(stat.pid))
         .collect()
 }

@@ -1,16 +1,15 @@
 //! The `--stats` file, which is written however the job ends.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::Write;
+use std::fs::{self, OpenOptions};
+use std::io::{ErrorKind, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
-use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
-use nix::sys::stat::Mode;
+use anyhow::{Context, Result, anyhow};
+use nix::sys::signal::Signal;
 use serde::Serialize;
 
 use crate::folder::Folder;
+use crate::outlet::{Outlet, is_stream};
 
 const CHECKPOINT: &str = "stats.json";
 
@@ -29,13 +28,21 @@ pub(super) fn check_writable(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Whether `path` is a pipe or a device, where writing may wait.
-pub(super) fn is_stream(path: &Path) -> bool {
-    (path.metadata()).is_ok_and(|file| !file.is_file() && !file.is_dir())
+/// A pipe is waited for until a signal ends the job.
+pub(super) fn write(path: &Path, stats: &impl Serialize) -> Result<()> {
+    write_text(path, &crate::fabric::printable_json(stats)?)
 }
 
-pub(super) fn write(path: &Path, stats: &impl Serialize) -> Result<()> {
-    fs::write(path, serde_json::to_string_pretty(stats)? + "\n").with_context(|| cannot_write(path))
+fn write_text(path: &Path, text: &str) -> Result<()> {
+    let written = match is_stream(path) {
+        true => Outlet::open(path).and_then(|mut outlet| outlet.write_all(text.as_bytes())),
+        false => fs::write(path, text),
+    };
+    // With no `io::Error` inside, a reader that has gone is not taken for a `head` that is content.
+    written.map_err(|error| match error.kind() {
+        ErrorKind::BrokenPipe => anyhow!("{}: its reader has gone", cannot_write(path)),
+        _ => anyhow::Error::from(error).context(cannot_write(path)),
+    })
 }
 
 /// Leaves the counters so far where the supervisor finds them if this process is killed.
@@ -45,20 +52,12 @@ pub(super) fn checkpoint(folder: &Folder, stats: &impl Serialize) -> Result<()> 
     Ok(fs::rename(draft, folder.path().join(CHECKPOINT))?)
 }
 
-/// Writes the last checkpoint to `path`. A pipe with no reader is an error and is not waited for,
-/// because the fabric's process is dead and nothing would interrupt the wait.
+/// Writes the last checkpoint to `path`. A pipe is not waited for, because the fabric's process is
+/// dead and nothing would interrupt the wait.
 pub(super) fn recover(folder: &Folder, path: &Path) -> Result<()> {
-    let copy = || -> Result<()> {
-        let stats = fs::read(folder.path().join(CHECKPOINT))?;
-        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC | OFlag::O_NONBLOCK;
-        let file = match open(path, flags, Mode::from_bits_truncate(0o666)) {
-            Err(Errno::ENXIO) => bail!("nothing reads it"),
-            opened => opened?,
-        };
-        fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))?;
-        Ok(File::from(file).write_all(&stats)?)
-    };
-    copy().with_context(|| cannot_write(path))
+    super::signals::begin_ending(Signal::SIGTERM);
+    let stats = fs::read_to_string(folder.path().join(CHECKPOINT));
+    write_text(path, &stats.with_context(|| cannot_write(path))?)
 }
 
 fn cannot_write(path: &Path) -> String {

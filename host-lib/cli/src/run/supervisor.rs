@@ -7,6 +7,8 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, Stdio};
@@ -24,9 +26,9 @@ use tracing::info;
 
 use super::launch::Process;
 use super::reaper::{self, Reaper};
-use super::{descriptors, signals, stats_file};
+use super::{limits, signals, stats_file, user_signals};
 use crate::folder::Folder;
-use crate::{logging, programs};
+use crate::{logging, outlet, programs};
 
 /// How long a job has to end by itself once it is asked to.
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
@@ -40,14 +42,17 @@ struct JobSpec {
     fabric: i32,
     processes: Vec<Process>,
     stats: Option<OsString>,
-    /// The soft limit on open files, before the fabric raised it.
+    /// The soft limit on open files.
     descriptors: Option<u64>,
+    /// An outer launcher started us, and signals our processes itself.
+    is_under_launcher: bool,
 }
 
 /// A supervisor, as its parent sees it.
 pub(super) struct Supervisor {
     child: Child,
-    status_file: PathBuf,
+    /// Open from the start, since no descriptor may be left later.
+    status_file: File,
     /// Inherits the job if the supervisor is killed.
     reaper: Reaper,
 }
@@ -59,14 +64,17 @@ impl Supervisor {
         processes: &[Process],
         environment: Vec<(&str, OsString)>,
         stats: Option<&Path>,
+        is_under_launcher: bool,
     ) -> Result<Self> {
         let spec = JobSpec {
             fabric: Pid::this().as_raw(),
             processes: processes.to_vec(),
             stats: stats.map(Into::into),
-            descriptors: descriptors::users_limit(),
+            descriptors: limits::programs_descriptors(),
+            is_under_launcher,
         };
-        fs::write(folder.path().join(SPEC_FILE), serde_json::to_vec(&spec)?)
+        let status_file = fs::write(folder.path().join(SPEC_FILE), serde_json::to_vec(&spec)?)
+            .and_then(|()| File::create_new(folder.path().join(STATUS_FILE)))
             .with_context(|| format!("cannot write in {}", folder.path().display()))?;
         let reaper = Reaper::new()?;
         let child = Command::new(env::current_exe().context("cannot find the pioneer program")?)
@@ -76,7 +84,6 @@ impl Supervisor {
             .envs(logging::variable())
             .spawn()
             .context("cannot start the job's supervisor")?;
-        let status_file = folder.path().join(STATUS_FILE);
         Ok(Self {
             child,
             status_file,
@@ -84,16 +91,22 @@ impl Supervisor {
         })
     }
 
-    /// Has the supervisor pass `signal` on, and end the job.
+    /// Has the supervisor pass `signal` on and, unless it is one for the ranks, end the job.
     pub(super) fn signal(&self, signal: Signal) {
-        reaper::terminate(Pid::from_raw(self.child.id().cast_signed()), signal);
+        let supervisor = Pid::from_raw(self.child.id().cast_signed());
+        if signals::is_for_ranks(signal) && !signals::is_caught(supervisor, signal) {
+            user_signals::note_too_early(signal);
+        } else {
+            reaper::terminate(supervisor, signal);
+        }
     }
 
     /// The job's exit status, once it has ended. This process gets a SIGCHLD when there is one.
     pub(super) fn status(&mut self) -> Result<Option<u8>> {
         let own = self.child.try_wait()?.map(programs::exit_code);
-        let reported = fs::read(&self.status_file).unwrap_or_default();
-        Ok(reported.first().copied().or(own))
+        let mut reported = [0];
+        let has_reported = self.status_file.read_exact_at(&mut reported, 0).is_ok();
+        Ok(has_reported.then_some(reported[0]).or(own))
     }
 
     /// Removes the job's folder, and only then kills the supervisor. If this process is killed in
@@ -119,7 +132,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         fs::read(args.folder.join(SPEC_FILE)).context("only `pioneer run` starts a supervisor")?;
     let spec: JobSpec = serde_json::from_slice(&spec)?;
     let folder = Folder::lock(args.folder)?;
-    descriptors::set_limit(spec.descriptors);
+    limits::set_descriptors(spec.descriptors);
     let fabric = Pid::from_raw(spec.fabric);
     let reaper = Reaper::new()?;
     let (sender, signals) = mpsc::channel();
@@ -129,7 +142,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     // after one. A pipe is written only afterwards, so that a slow reader cannot keep the job alive.
     let mut stats = spec.stats;
     let mut recover_if_orphaned = |job_has_ended: bool| {
-        let is_safe = |path: &Path| job_has_ended || !stats_file::is_stream(path);
+        let is_safe = |path: &Path| job_has_ended || !outlet::is_stream(path);
         if let Some(stats) = stats.take_if(|path| getppid() != fabric && is_safe(path.as_ref()))
             && let Err(error) = stats_file::recover(&folder, stats.as_ref())
         {
@@ -137,13 +150,15 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         }
     };
     let outcome = start_job(&spec.processes, fabric).map(|job| match job {
-        Some(job) => job.wait(&signals, || recover_if_orphaned(false)),
+        Some(job) => job.wait(&signals, spec.is_under_launcher, || {
+            recover_if_orphaned(false)
+        }),
         None => reaper::killed_by(Signal::SIGTERM),
     });
     recover_if_orphaned(false);
     reaper.end_descendants();
     let status = outcome.unwrap_or_else(|error| {
-        note!("{error:#}");
+        note!("{error:#}{}", limits::advice(&error));
         crate::BAD_INPUT
     });
     if fs::write(folder.path().join(STATUS_FILE), [status]).is_err() {
@@ -209,7 +224,12 @@ struct Job {
 }
 
 impl Job {
-    fn wait(mut self, signals: &Receiver<Signal>, mut on_wake: impl FnMut()) -> u8 {
+    fn wait(
+        mut self,
+        signals: &Receiver<Signal>,
+        is_under_launcher: bool,
+        mut on_wake: impl FnMut(),
+    ) -> u8 {
         while !self.running.is_empty() {
             on_wake();
             let timeout = self.deadline.map_or(Duration::MAX, |deadline| {
@@ -217,6 +237,13 @@ impl Job {
             });
             match signals.recv_timeout(timeout) {
                 Ok(Signal::SIGCHLD) => self.reap(),
+                Ok(signal) if signals::is_for_ranks(signal) => {
+                    for &process in self.running.keys().filter(|_| !is_under_launcher) {
+                        user_signals::pass_on(process, signal);
+                    }
+                }
+                // These two concern the process that got them.
+                Ok(Signal::SIGALRM | Signal::SIGXCPU) => self.terminate(Signal::SIGTERM),
                 Ok(signal) => self.terminate(signal),
                 Err(_) => {
                     info!(left = self.running.len(), "the grace period is over");
@@ -238,16 +265,22 @@ impl Job {
             if code == 0 || self.failure.is_some() {
                 continue;
             }
-            if let (Some(rank), None) = (rank, self.deadline) {
-                match status {
-                    WaitStatus::Signaled(_, signal, _) => {
-                        note!("rank {rank} was killed by {signal}");
-                    }
-                    _ => note!("rank {rank} exited with status {code}"),
-                }
-            }
+            let is_the_cause = self.deadline.is_none();
             self.failure = Some(code);
             self.terminate(Signal::SIGTERM);
+            match (rank, status) {
+                _ if !is_the_cause => {}
+                (Some(rank), WaitStatus::Signaled(_, signal, _)) => {
+                    note!("rank {rank} was killed by {signal}");
+                }
+                (Some(rank), _) => note!("rank {rank} exited with status {code}"),
+                // A shell keeps quiet about these two as well.
+                (None, WaitStatus::Signaled(_, Signal::SIGINT | Signal::SIGPIPE, _)) => {}
+                (None, WaitStatus::Signaled(_, signal, _)) => {
+                    note!("the job's command was killed by {signal}");
+                }
+                (None, _) => {}
+            }
         }
     }
 

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use pioneer_fabric::{SwitchId, Topology};
+use pioneer_fabric::{Builtin, SwitchId, Topology};
 use pioneer_protocol::nic::MAX_HOSTS;
 use pioneer_runtime::Machine;
 
 use super::address::{self, Address};
 use super::cabling;
-use crate::run::options::FabricOptions;
+use crate::run::options::{self, FabricOptions, MOST_PORTS};
 
 /// The machine of each rank, if each machine in turn takes as many as it has `slots`.
 pub(super) fn fill_slots(slots: &[usize], ranks: usize) -> Result<Vec<usize>> {
@@ -20,7 +20,7 @@ pub(super) fn fill_slots(slots: &[usize], ranks: usize) -> Result<Vec<usize>> {
     Ok(round.cycle().take(ranks).collect())
 }
 
-pub(super) fn check_size(ranks: usize) -> Result<()> {
+pub(in crate::run) fn check_size(ranks: usize) -> Result<()> {
     ensure!(
         ranks <= MAX_HOSTS,
         "a job has at most {MAX_HOSTS} ranks, not {ranks}"
@@ -47,7 +47,7 @@ impl<'a> Layout<'a> {
         addresses: &'a [Address],
         options: &FabricOptions,
         ranks: usize,
-        placement: Option<Vec<usize>>,
+        mut placement: Option<Vec<usize>>,
     ) -> Result<Self> {
         check_size(ranks)?;
         let (machines, mut seen) = (addresses.len(), HashSet::new());
@@ -59,11 +59,32 @@ impl<'a> Layout<'a> {
         if let Some(idle) = addresses.get(ranks) {
             bail!(no_rank(idle));
         }
+        let count =
+            |of_rank: &[usize], at| of_rank.iter().filter(|&&machine| machine == at).count();
+        let most_ranks = match &placement {
+            Some(of_rank) => (0..machines)
+                .map(|at| count(of_rank, at))
+                .fold(0, usize::max),
+            None => ranks.div_ceil(machines),
+        };
+        let mut is_mesh = options.topology.is_none();
         let topology = match (&options.topology, &placement) {
             (Some(_), _) => load_topology(options, ranks)?,
+            // A switch for each machine would need too many ports.
+            (None, _)
+                if options.hosts_per_switch.is_none() && most_ranks + machines - 1 > MOST_PORTS =>
+            {
+                is_mesh = false;
+                let radix = options::fat_tree_radix(ranks).max(machines.next_multiple_of(2));
+                let leaves: Builtin = format!("fattree:{radix}x2").parse()?;
+                placement.get_or_insert_with(|| {
+                    (0..ranks).map(|rank| rank * machines / ranks).collect()
+                });
+                leaves.build(Some(ranks.div_ceil(radix)))?
+            }
             (None, Some(of_rank)) => {
-                let count = |at| of_rank.iter().filter(|&&machine| machine == at).count();
-                cabling::mesh(&(0..machines).map(count).collect::<Vec<_>>())?
+                let counts: Vec<_> = (0..machines).map(|at| count(of_rank, at)).collect();
+                cabling::mesh(&counts)?
             }
             (None, None) => even_mesh(machines, ranks, options.hosts_per_switch)?,
         };
@@ -78,7 +99,7 @@ impl<'a> Layout<'a> {
             has_leaves: false,
         };
         match placement {
-            Some(of_rank) => layout.follow(of_rank, options.topology.is_none())?,
+            Some(of_rank) => layout.follow(of_rank, is_mesh)?,
             None => ensure!(
                 switches >= machines,
                 "{machines} machines need a switch each, and the topology has {switches}"
@@ -202,6 +223,19 @@ mod tests {
         let layout = Layout::new(&addresses, &options(""), 6, None).unwrap();
         assert_eq!(layout.hosts(), ["n1", "n1", "n2", "n2", "n3", "n4"]);
         assert_eq!(layout.topology.cables().len(), 6 + 6);
+    }
+
+    #[test]
+    fn machines_with_more_ranks_than_a_switch_has_ports_get_a_fat_tree() {
+        let addresses = Address::list("n[1-2]").unwrap();
+        for (slots, on_first) in [(None, 512), (Some([1000, 24]), 1000)] {
+            let placement = slots.map(|slots| fill_slots(&slots, 1024).unwrap());
+            let layout = Layout::new(&addresses, &options(""), 1024, placement).unwrap();
+            assert_eq!(layout.ranks_on(0), Vec::from_iter(0..on_first));
+            for (rank, host) in layout.topology.hosts()[..1024].iter().enumerate() {
+                assert_eq!(layout.of_switch[host.switch.index()], layout.of_rank[rank]);
+            }
+        }
     }
 
     #[test]

@@ -9,7 +9,7 @@ mod hostlist;
 pub(crate) mod join;
 mod key;
 mod launcher;
-mod layout;
+pub(super) mod layout;
 mod local_ranks;
 mod membership;
 mod options;
@@ -110,10 +110,8 @@ pub(super) fn launch(args: &Args, places: &Places, groups: &[Group]) -> Result<E
     // Files that an earlier job left would be added to this job's counters.
     remove(&parts);
     let status = supervise(process, exported)?;
-    if let Some(stats) = stats {
-        merge(&parts, stats)?;
-    }
-    Ok(status.into())
+    let merged = stats.map_or(Ok(()), |stats| merge(&parts, stats));
+    signals::keep_status(merged.map(|()| status.into()))
 }
 
 /// The launcher that starts `join` with each group's command on `hosts`, and hands on `variables`.
@@ -167,12 +165,16 @@ fn supervise(launcher: Process, environment: Vec<(&str, OsString)>) -> Result<u8
     let (sender, signals) = mpsc::channel();
     signals::forward(sender, |signal| signal)?;
     let folder = Folder::create()?;
-    let mut supervisor = Supervisor::spawn(&folder, &[launcher], environment, None)?;
+    signals::bound_the_ending(folder.path())?;
+    let mut supervisor = Supervisor::spawn(&folder, &[launcher], environment, None, false)?;
     let mut interrupted = None;
     loop {
         let signal = signals.recv()?;
         if signal != Signal::SIGCHLD {
-            interrupted.get_or_insert(reaper::killed_by(signal));
+            if interrupted.is_none() && !signals::is_for_ranks(signal) {
+                signals::announce(signal);
+                interrupted = Some(reaper::killed_by(signal));
+            }
             supervisor.signal(signal);
         } else if let Some(status) = supervisor.status()? {
             supervisor.shut_down(folder);
