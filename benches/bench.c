@@ -382,15 +382,24 @@ static const struct test {
     double (*measure)(void);
     int is_for_a_pair;
 } TESTS[] = {
-    {"latency", latency, 1},          {"rate", rate, 1},
-    {"bandwidth", bandwidth, 1},      {"posted", posted, 1},
-    {"memcpy", copy_bandwidth, 1},    {"cold", cold, 0},
-    {"allreduce", allreduce_time, 0}, {"alltoall", alltoall_time, 0},
-    {"ping-pong", ping_pong_time, 1}, {"stream", stream_time, 1},
-    {"halo", halo_time, 1},           {"barrier", barrier_time, 0},
-    {"broadcast", broadcast_time, 0}, {"ring", ring_time, 0},
-    {"pair", pair_time, 0},           {"threads", threads, 0},
+    {"latency", latency, 1},
+    {"rate", rate, 1},
+    {"bandwidth", bandwidth, 1},
+    {"posted", posted, 1},
+    {"memcpy", copy_bandwidth, 1},
+    {"cold", cold, 0},
+    {"allreduce", allreduce_time, 0},
+    {"alltoall", alltoall_time, 0},
+    {"ping-pong", ping_pong_time, 1},
+    {"stream", stream_time, 1},
+    {"halo", halo_time, 1},
+    {"barrier", barrier_time, 0},
+    {"broadcast", broadcast_time, 0},
+    {"ring", ring_time, 0},
+    {"pair", pair_time, 0},
+    {"threads", threads, 0},
     {"start", start, 0},
+    {"busy", allreduce_time, 0},
 };
 
 static const struct test *test_named(const char *name) {
@@ -422,7 +431,8 @@ static void measure_sizes(const struct test *test, char **sizes) {
 }
 
 int main(int argc, char **argv) {
-    int level = argc > 2 && strcmp(argv[2], "threads") == 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
+    int level =
+        argc > 2 && strcmp(argv[2], "threads") == 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
     MPI_Init_thread(&argc, &argv, level, &level);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);

@@ -5,7 +5,8 @@ use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use procfs::process::Process;
@@ -24,6 +25,15 @@ pub(super) struct Launcher {
     folder: PathBuf,
     programs: HashMap<(Program, Mpi), PathBuf>,
     two_cores: String,
+}
+
+/// A process that computes until it is dropped.
+struct Load(Child);
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
 }
 
 impl Launcher {
@@ -66,7 +76,12 @@ impl Launcher {
         fs::write(self.folder.join("board"), "")?;
         let mut command = self.command(trial)?;
         let spelled = shell::spelled(&command);
+        let load = (0..2 * usize::from(trial.is_beside_load())).map(|_| self.start_load());
+        let load: Vec<_> = load.collect::<Result<_>>()?;
+        let launched = SystemTime::UNIX_EPOCH.elapsed()?.as_secs_f64();
+        command.env("BENCH_LAUNCHED", launched.to_string());
         let output = command.stdin(Stdio::null()).output()?;
+        drop(load);
         let errors = String::from_utf8_lossy(&output.stderr);
         ensure!(
             output.status.success(),
@@ -87,6 +102,13 @@ impl Launcher {
         Ok(figures)
     }
 
+    fn start_load(&self) -> Result<Load> {
+        let mut command = Command::new("taskset");
+        command.args(["--cpu-list", &self.two_cores, "sh", "-c"]);
+        // It also ends with this process.
+        Ok(Load(command.arg("while kill -0 $PPID; do :; done").spawn()?))
+    }
+
     fn command(&self, trial: &Trial) -> Result<Command> {
         let mut command = Command::new("timeout");
         command
@@ -101,7 +123,7 @@ impl Launcher {
         match trial.transport.path {
             Path::Pioneer(options) => {
                 command.arg(&self.pioneer).args(["run", "-n", &ranks]);
-                command.args(["--topology", "ring:2", "--stats", "stats.json"]);
+                command.args(["--stats", "stats.json"]);
                 command.args(options.split_whitespace()).arg("--");
             }
             Path::Machines => {
@@ -190,6 +212,8 @@ fn least_payload(trial: &Trial) -> u64 {
     // Every test times at least this many messages of each size.
     const MESSAGES: u64 = 16;
     match trial.program {
+        // These time no payload, and send a few numbers around what they time.
+        Program::Bench("barrier" | "start", _) => 8 * (trial.ranks as u64 - 1),
         Program::Bench(_, sizes) => MESSAGES * sizes.iter().sum::<usize>() as u64,
         Program::Communicator => MESSAGES * 8,
         Program::Weather => 1 << 20,

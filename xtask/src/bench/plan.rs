@@ -19,7 +19,7 @@ pub(super) struct Transport {
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) enum Path {
-    /// Across two switches, with these further options of `pioneer run`.
+    /// With these options of `pioneer run`.
     Pioneer(&'static str),
     /// As two machines on loopback, with half the ranks each.
     Machines,
@@ -36,24 +36,35 @@ const fn transport(key: &'static str, title: &'static str, mpi: Mpi, path: Path)
     }
 }
 
-const PIONEER: Transport = transport("pioneer", "Pioneer, MPICH", Mpich, Path::Pioneer(""));
-const PIONEER_OPEN_MPI: Transport = transport(
+pub(super) const PIONEER: Transport = transport(
+    "pioneer",
+    "Pioneer, MPICH",
+    Mpich,
+    Path::Pioneer("--topology ring:2"),
+);
+pub(super) const PIONEER_OPEN_MPI: Transport = transport(
     "pioneer-ompi",
     "Pioneer, Open MPI",
     OpenMpi,
+    Path::Pioneer("--topology ring:2"),
+);
+const ONE_SWITCH: Transport = transport(
+    "one-switch",
+    "Pioneer, one switch",
+    Mpich,
     Path::Pioneer(""),
 );
 const ONE_LANE: Transport = transport(
     "one-lane",
     "Pioneer, one lane",
     Mpich,
-    Path::Pioneer("--lanes 1"),
+    Path::Pioneer("--topology ring:2 --lanes 1"),
 );
 const RELAY: Transport = transport(
     "relay",
     "Pioneer, relay",
     Mpich,
-    Path::Pioneer("--boards relay"),
+    Path::Pioneer("--topology ring:2 --boards relay"),
 );
 
 pub(super) const MACHINES: Transport =
@@ -123,6 +134,13 @@ const VADER_COPY: Transport = transport(
         "OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_btl_vader_single_copy_mechanism=none",
     ),
 );
+/// As it starts when it is told nothing, but that its TCP transport stays on loopback.
+const UNTUNED: Transport = transport(
+    "open-mpi",
+    "Open MPI as it comes",
+    OpenMpi,
+    Path::Stock("OMPI_MCA_btl_tcp_if_include=lo"),
+);
 /// No transport at all: the `memcpy` test sends nothing that it times.
 const ONE_CORE: Transport = transport(
     "memcpy",
@@ -132,7 +150,9 @@ const ONE_CORE: Transport = transport(
 );
 
 const MPICH_SHARED_MEMORY: &[&Transport] = &[&MPICH_SHM, &MPICH_CMA, &OFI_SHM, &OFI_SHM_COPY];
-const OPEN_MPI_OWN: &[&Transport] = &[&VADER, &VADER_COPY];
+pub(super) const OPEN_MPI_OWN: &[&Transport] = &[&VADER, &VADER_COPY];
+/// The fastest transports of both MPIs on one machine.
+pub(super) const ONE_MACHINE: &[&Transport] = &[&MPICH_SHM, &MPICH_CMA, &UCX, &VADER, &VADER_COPY];
 
 /// The program of a trial.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -168,8 +188,8 @@ impl Trial {
         match self.program {
             Program::Bench("rate", _) => "M/s",
             Program::Bench("bandwidth" | "memcpy", _) => "GB/s",
+            Program::Bench("start", _) | Program::Weather => "s",
             Program::Bench(..) | Program::Communicator => "µs",
-            Program::Weather => "s",
         }
     }
 
@@ -180,10 +200,15 @@ impl Trial {
     /// Whether its ranks all work at once, on two cores.
     pub(super) fn shares_two_cores(&self) -> bool {
         self.ranks > 2
-            && matches!(
+            && !matches!(
                 self.program,
-                Program::Weather | Program::Bench("allreduce" | "alltoall", _)
+                Program::Bench("latency" | "posted" | "cold", _)
             )
+    }
+
+    /// Whether two other processes compute on those cores meanwhile.
+    pub(super) fn is_beside_load(&self) -> bool {
+        matches!(self.program, Program::Bench("busy", _))
     }
 }
 
@@ -228,8 +253,10 @@ pub(super) fn rows() -> Vec<Row> {
     let rate = bench("rate", &[8], 2);
     let large = bench("bandwidth", &[MIB], 2);
     let medium = bench("bandwidth", &[64 * KIB], 2);
-    let allreduce = bench("allreduce", &[8], 8);
     let alltoall = bench("alltoall", &[64 * KIB], 8);
+    let (threads, busy) = (bench("threads", &[4], 2), bench("busy", &[8], 8));
+    let start = |ranks| bench("start", &[8], ranks);
+    let pairs = |ranks| on(bench("pair", &[KIB], ranks), &ONE_SWITCH);
     let weather = (Program::Weather, 8);
     let ours = |job| on(job, &PIONEER);
     let ours_open_mpi = |job| on(job, &PIONEER_OPEN_MPI);
@@ -247,8 +274,6 @@ pub(super) fn rows() -> Vec<Row> {
             ours((Program::Communicator, 2)), on_each(latency, &all), Some(1.0)),
         row("cold", "First 8 B on a cold channel, against warm tcp",
             ours(bench("cold", &[8], 32)), on_each(latency, &[&TCP]), Some(3.0)),
-        row("allreduce", "8 B allreduce, 8 ranks on 2 cores",
-            ours(allreduce), on_each(allreduce, OPEN_MPI_OWN), Some(1.0)),
         row("weather", "Weather example, 8 ranks on 2 cores",
             ours(weather), on_each(weather, OPEN_MPI_OWN), Some(1.0)),
         row("idle", "8 B latency with 64 idle peers, against none",
@@ -265,14 +290,24 @@ pub(super) fn rows() -> Vec<Row> {
             ours_open_mpi(rate), on_each(rate, OPEN_MPI_OWN), None),
         row("open-mpi", "1 MiB bandwidth under Open MPI",
             ours_open_mpi(large), on_each(large, OPEN_MPI_OWN), None),
-        row("allreduce", "8 B allreduce under Open MPI, 8 ranks on 2 cores",
-            ours_open_mpi(allreduce), on_each(allreduce, OPEN_MPI_OWN), None),
         row("weather", "Weather example under Open MPI, 8 ranks on 2 cores",
             ours_open_mpi(weather), on_each(weather, OPEN_MPI_OWN), None),
-        row("alltoall", "64 KiB all-to-all, 8 ranks on 2 cores",
-            ours(alltoall), on_each(alltoall, OPEN_MPI_OWN), None),
         row("one-lane", "64 KiB all-to-all on one lane, 8 ranks on 2 cores",
-            on(alltoall, &ONE_LANE), on_each(alltoall, OPEN_MPI_OWN), None),
+            on(alltoall, &ONE_LANE), on_each(alltoall, OPEN_MPI_OWN), Some(3.0)),
+        row("lanes", "1 KiB all-to-all, for each pair: 112 ranks against 56",
+            pairs(112), vec![pairs(56)], Some(2.5)),
+        row("threads", "4 B send beside a waiting thread",
+            ours(threads), on_each(threads, &[&TCP]), Some(2.0)),
+        row("threads", "4 B send beside a waiting thread, under Open MPI",
+            ours_open_mpi(threads), on_each(threads, &[&BTL_TCP]), Some(2.0)),
+        row("start", "Start of 32 ranks under Open MPI",
+            ours_open_mpi(start(32)), on_each(start(32), &[&UNTUNED]), Some(1.3)),
+        row("start", "Start of 96 ranks under Open MPI",
+            ours_open_mpi(start(96)), on_each(start(96), &[&UNTUNED]), Some(1.3)),
+        row("busy", "8 B allreduce beside two busy processes, 8 ranks on 2 cores",
+            ours(busy), on_each(busy, OPEN_MPI_OWN), Some(1.0)),
+        row("busy", "The same under Open MPI",
+            ours_open_mpi(busy), on_each(busy, OPEN_MPI_OWN), Some(1.0)),
         row("machines", "Weather example, two machines",
             on((Program::Weather, 2), &MACHINES), on_each((Program::Weather, 2), &[&TCP, &BTL_TCP]), None),
         row("machines", "8 B latency between machines with 64 idle peers, against none",
