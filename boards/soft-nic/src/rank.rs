@@ -23,6 +23,7 @@ use crate::engine::tcp::RankTcp;
 use crate::engine::{Engine, MappedPeer};
 use crate::shared::layout::PeerPath;
 use crate::shared::mapping::{Mapping, prefault};
+use crate::shared::process::fork_depth;
 use crate::shared::signal::Interrupt;
 use crate::shared::sleep::{Sleeper, Steppable};
 use crate::shared::wake_socket::send_wakeup;
@@ -36,9 +37,10 @@ pub struct SoftNic {
     mapped: Arc<Mapped>,
     _peers: Vec<MappedPeer>,
     _registered: Option<Mapping>,
-    /// By which peers know this process, once they may copy its memory.
-    cookie: OnceCell<Box<u64>>,
+    /// By which peers know this process, once they may copy its memory, and its depth of forks.
+    cookie: OnceCell<(Box<u64>, u32)>,
     socket: UnixStream,
+    has_framed_peers: bool,
     /// Present if it has peers on other machines. The cell also keeps a NIC from being `Sync`: the
     /// engine's lock tells the rank from the fabric, but not one thread from another.
     tcp: Option<Box<RefCell<RankTcp>>>,
@@ -102,6 +104,7 @@ impl SoftNic {
         for peer in mapped.memory.peers_to_prefault(request) {
             prefault(std::slice::from_ref(row.wires[peer.index()].first_page()));
         }
+        let is_framed = |peer: HostId| engine.host.inbox.0.reaches(peer, PeerPath::Framed);
         let has_remote_peers = engine.peers().any(|peer| engine.is_remote(peer));
         let tcp = has_remote_peers
             .then(|| RankTcp::new(&engine))
@@ -113,6 +116,7 @@ impl SoftNic {
             _registered: registered,
             cookie: OnceCell::new(),
             socket,
+            has_framed_peers: engine.peers().any(is_framed),
             tcp: tcp.map(|tcp| Box::new(RefCell::new(tcp))),
         })
     }
@@ -129,7 +133,14 @@ impl SoftNic {
         }
         let process = &self.engine.host.process.0;
         process.insists.write(always.into());
-        self.cookie.get_or_init(|| process.open());
+        self.cookie.get_or_init(|| (process.open(), fork_depth()));
+    }
+
+    /// Call this before queuing a transfer. Peers would look for a forked child's in its parent.
+    pub fn end_single_copy_if_forked(&self) {
+        if self.cookie.get().is_some_and(|it| it.1 != fork_depth()) {
+            self.engine.host.process.0.close();
+        }
     }
 
     /// Once this returns, no other process touches this one's memory.
@@ -264,16 +275,11 @@ impl SoftNic {
         self.engine.host.inbox.0.woken_from.read() == current_core()
     }
 
-    /// Whether a token is on its way, so that the fabric's process needs a core.
+    /// Whether another process needs a core that this one could be spinning on: another rank, or the
+    /// fabric's, which has a token to answer or carries every frame.
     #[inline]
-    pub fn awaits_channel(&self) -> bool {
-        self.engine.host.engine.tokens_pending.is_set()
-    }
-
-    /// Whether this machine runs more ranks than it has cores.
-    #[inline]
-    pub fn is_oversubscribed(&self) -> bool {
-        self.engine.shared.is_oversubscribed()
+    pub fn should_yield(&self) -> bool {
+        self.engine.shared.is_oversubscribed() || self.awaits_channel() || self.has_framed_peers
     }
 
     /// How many ranks this machine runs for each of its cores, rounded up.
@@ -310,8 +316,9 @@ impl SoftNic {
 
 /// These run the engine, so only [`SoftNic::step`] and [`SoftNic::step_or_sleep`] call them.
 impl Steppable for SoftNic {
+    #[inline]
     fn awaits_channel(&self) -> bool {
-        SoftNic::awaits_channel(self)
+        self.engine.host.engine.tokens_pending.is_set()
     }
 
     fn request_credit_wakeup(&self) {

@@ -106,7 +106,9 @@ impl Launcher {
         let mut command = Command::new("taskset");
         command.args(["--cpu-list", &self.two_cores, "sh", "-c"]);
         // It also ends with this process.
-        Ok(Load(command.arg("while kill -0 $PPID; do :; done").spawn()?))
+        Ok(Load(
+            command.arg("while kill -0 $PPID; do :; done").spawn()?,
+        ))
     }
 
     fn command(&self, trial: &Trial) -> Result<Command> {

@@ -78,7 +78,11 @@ impl Suite {
     fn trial(&self, transport: &'static Transport, test: &'static str) -> Trial {
         let Shapes { ranks, sizes, .. } = *self.shapes;
         // A barrier has no length.
-        let sizes = if test == "barrier" { &sizes[..1] } else { sizes };
+        let sizes = if test == "barrier" {
+            &sizes[..1]
+        } else {
+            sizes
+        };
         Trial {
             transport,
             program: Program::Bench(test, sizes),
@@ -140,8 +144,16 @@ impl Suite {
             Some((format!("The {}", name(shape)), ratio, Some(target)))
         });
         let lines = [
-            ("Geometric mean of all shapes".into(), mean, Some(mean_target)),
-            (format!("The worst shape: {}", name(worst_shape)), worst, worst_target),
+            (
+                "Geometric mean of all shapes".into(),
+                mean,
+                Some(mean_target),
+            ),
+            (
+                format!("The worst shape: {}", name(worst_shape)),
+                worst,
+                worst_target,
+            ),
         ];
         text += "\n| Time against the best peer | Ratio | Target |\n|---|--:|---|\n";
         for (title, ratio, target) in lines.into_iter().chain(named) {

@@ -251,6 +251,13 @@ impl Engine<'_> {
             let peer = HostId(index as u32);
             let (_, state) = self.peer(peer);
             let drained = !state.has_sent.is_set() || self.wire_from(peer).peek().is_none();
+            if !drained {
+                // It may have been killed between a frame and its flag.
+                inbox.arrivals.raise(index);
+            } else if state.transfers_gone.is_set() && !state.lost.is_set() {
+                // What it read before its end has arrived.
+                reported |= self.give_back_transfers(peer);
+            }
             if !drained || !self.can_post() || self.shared.is_visiting(peer, self.id) {
                 inbox.lost.raise(index);
             } else if !state.lost.is_set() {

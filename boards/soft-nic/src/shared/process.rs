@@ -5,10 +5,11 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
+use std::sync::Once;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::fence;
+use std::sync::atomic::{AtomicU32, fence};
 
-use libc::{iovec, process_vm_readv, process_vm_writev};
+use libc::{EFAULT, ESRCH, iovec, process_vm_readv, process_vm_writev};
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Register, Transfer};
 
@@ -60,14 +61,35 @@ impl Process {
         self.id.write(0);
     }
 
-    /// Whether it still runs, and the kernel lets the calling process copy its memory.
+    /// Whether the kernel lets the calling process copy its memory.
     pub(crate) fn is_reachable(&self) -> bool {
+        self.has_its_cookie().is_ok_and(|has| has)
+    }
+
+    fn has_ended(&self) -> bool {
+        let means_ended = |error: io::Error| matches!(error.raw_os_error(), Some(ESRCH | EFAULT));
+        self.has_its_cookie().map_or_else(means_ended, |has| !has)
+    }
+
+    fn has_its_cookie(&self) -> io::Result<bool> {
         let (mut found, address) = (0_u64, self.cookie_address.get());
         let (local, length) = (Local::Target((&raw mut found).cast()), 8);
         // SAFETY: it writes only `found`.
-        let outcome = unsafe { copy(self.last_id.read(), local, Transfer { address, length }) };
-        outcome.is_ok() && found == self.cookie.get()
+        unsafe { copy(self.last_id.read(), local, Transfer { address, length }) }?;
+        Ok(found == self.cookie.get())
     }
+}
+
+/// A number that differs between a process and the children that it forks afterwards.
+pub(crate) fn fork_depth() -> u32 {
+    static DEPTH: AtomicU32 = AtomicU32::new(0);
+    static COUNTING: Once = Once::new();
+    extern "C" fn count() {
+        DEPTH.fetch_add(1, SeqCst);
+    }
+    // SAFETY: the handler only adds to an atomic.
+    COUNTING.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(count)) });
+    DEPTH.load(SeqCst)
 }
 
 impl Shared<'_> {
@@ -96,9 +118,11 @@ impl Shared<'_> {
     /// Whether `visitor` may still be copying the memory of `host`, which is closed or has lost it.
     pub(crate) fn is_visiting(&self, visitor: HostId, host: HostId) -> bool {
         fence(SeqCst);
-        let process = &self.host(visitor).process.0;
+        let nic = self.host(visitor);
         // One that was killed in a visit never ends it.
-        process.visiting.read() == host.0 + 1 && process.is_reachable()
+        nic.process.0.visiting.read() == host.0 + 1
+            && nic.inbox.0.has_exited.read() == 0
+            && !nic.process.0.has_ended()
     }
 }
 

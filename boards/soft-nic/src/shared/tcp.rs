@@ -86,9 +86,9 @@ pub(crate) struct TcpState {
     /// Where the oldest send transfer starts in the stream.
     pub(crate) oldest_transfer: RelaxedU64,
     pub(crate) retained: RetainedList,
-    /// Set when there is no room for a copy, until the peer has been asked to acknowledge.
+    /// Set when a transfer is not copied, until the peer has been asked to acknowledge.
     pub(crate) needs_ack: RelaxedU64,
-    /// Where in the stream the transfer starts for which that was last so, plus one.
+    /// How much of the stream had been written when that was last so.
     pub(crate) needed_ack_at: RelaxedU64,
     pub(crate) received: Position,
     /// Where in the stream the last whole transfer ended, and how far the peer has been told.

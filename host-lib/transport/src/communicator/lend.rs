@@ -44,7 +44,7 @@ impl Progress {
         let guard = AbortOnUnwind;
         // SAFETY: a send only reads, and `bytes` is borrowed until the wait has seen it end.
         let region = unsafe { Region::from_raw(bytes.as_ptr().cast_mut(), bytes.len()) };
-        let id = self.start_send(to, envelope, region);
+        let id = self.start_send(to, envelope, region, policy);
         let result = meanwhile(self);
         let outcome = self.wait(id, policy);
         mem::forget(guard);

@@ -81,9 +81,13 @@ impl Progress {
         to: HostId,
         envelope: Envelope,
         buffer: Region,
+        policy: WaitPolicy<'_>,
     ) -> OperationId {
         let id = OperationId(self.operations.insert(State::Running));
-        let started = self.endpoint.send(to, envelope, buffer, id.context());
+        let may_push = !matches!(policy, WaitPolicy::CopyAfter(_));
+        let started = self
+            .endpoint
+            .start_send(to, envelope, buffer, id.context(), may_push);
         started.expect(HOSTS_EXIST);
         id
     }
@@ -168,7 +172,7 @@ impl Progress {
             ..Selector::default()
         };
         for marker in [
-            self.start_send(own, envelope, Region::empty()),
+            self.start_send(own, envelope, Region::empty(), WaitPolicy::Forever),
             self.start_receive(selector, Region::empty()),
         ] {
             self.wait(marker, WaitPolicy::Forever);

@@ -53,8 +53,8 @@ impl<'a> Process<'a> {
 
     /// Sends `buffer`. When this returns, the message arrives even if this process sleeps or exits.
     ///
-    /// A message of more than 8 KiB waits for its receive. One to this process itself never waits:
-    /// it is [buffered](Self::buffered_send).
+    /// A message of more than 8 KiB may wait for its receive. One to this process itself never
+    /// waits: it is [buffered](Self::buffered_send).
     #[inline]
     pub fn send<B: Buffer + ?Sized>(&self, buffer: &B) -> Result<(), Error> {
         self.send_with_tag(buffer, 0)
@@ -101,7 +101,7 @@ impl<'a> Process<'a> {
             self.envelope::<T>(tag),
         );
         let loan = Loan::new(self.communicator.progress(), buffer, |progress, region| {
-            progress.start_send(to, envelope, region)
+            progress.start_send(to, envelope, region, WaitPolicy::Forever)
         });
         Ok(Request::new(loan, self.source, Direction::Send))
     }

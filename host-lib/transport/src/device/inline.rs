@@ -95,6 +95,7 @@ unsafe impl Device for InlineNic {
     }
 
     unsafe fn map(&self, memory: *mut [u8], _: Access) -> Result<u64, Unmappable> {
+        self.nic.end_single_copy_if_forked();
         Ok(memory.expose_provenance() as u64)
     }
 
@@ -130,7 +131,7 @@ unsafe impl Device for InlineNic {
 
     #[inline]
     fn should_yield(&self) -> bool {
-        self.nic.is_oversubscribed() || self.nic.awaits_channel()
+        self.nic.should_yield()
     }
 
     fn ranks_per_core(&self) -> u32 {

@@ -181,18 +181,18 @@ impl Backoff {
         let sleep = LONGEST_SLEEP.min(((now - period.began) / 32).max(SHORTEST_SLEEP * ranks));
         let yields = (2 * YIELDS_BEFORE_SLEEP / ranks).clamp(2, YIELDS_BEFORE_SLEEP);
         let spun = now - period.spinning_since;
+        let shuns_yields = now < self.shuns_yields_until;
         let has_spun_enough = match (should_yield, period.has_slept) {
-            (true, false) => {
-                (period.decisions > yields && spun >= LEAST_YIELDING)
-                    || now < self.shuns_yields_until
-            }
+            // The first decision cannot tell yet whether the caller computes.
+            (true, false) if shuns_yields => period.decisions > 1,
+            (true, false) => period.decisions > yields && spun >= LEAST_YIELDING,
             (true, true) => spun >= sleep / 256,
             (false, false) => spun >= self.spin,
             (false, true) => spun >= sleep / 32,
         };
         match has_spun_enough {
             true => Pause::Sleep(sleep),
-            false if should_yield && !period.has_slept => Pause::Yield,
+            false if should_yield && !period.has_slept && !shuns_yields => Pause::Yield,
             false => Pause::Spin,
         }
     }
@@ -277,7 +277,7 @@ mod tests {
         assert!(backoff.core_is_wanted());
     }
 
-    /// How often a wait that begins at `now` yields, and what it does next.
+    /// After how many pauses a wait that begins at `now` sleeps, and for how long.
     fn first_pauses(backoff: &mut Backoff, now: Instant, ranks: u32) -> (u32, Pause) {
         backoff.reset();
         let mut pauses = (0..).map(|turn| {
@@ -286,7 +286,9 @@ mod tests {
             backoff.count(true);
             (turn, backoff.decide(now, Some(ranks), Duration::ZERO))
         });
-        pauses.find(|(_, pause)| *pause != Pause::Yield).unwrap()
+        pauses
+            .find(|(_, pause)| matches!(pause, Pause::Sleep(_)))
+            .unwrap()
     }
 
     #[test]
@@ -302,7 +304,7 @@ mod tests {
         let began = Instant::now();
         let (mut backoff, now) = (Backoff::new(began), began + 3 * COSTLY_YIELD);
         backoff.yielded(began, now);
-        assert_eq!(first_pauses(&mut backoff, now, 4).0, 0);
+        assert_eq!(first_pauses(&mut backoff, now, 4).0, 1);
         assert_eq!(first_pauses(&mut backoff, now + SHUNNING, 4).0, 16);
     }
 

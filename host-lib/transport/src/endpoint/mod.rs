@@ -152,9 +152,23 @@ impl Endpoint {
         buffer: Region,
         context: u64,
     ) -> Result<(), Error> {
+        self.start_send(to, envelope, buffer, context, true)
+    }
+
+    /// As [`Endpoint::send`]. Unless it `may_push`, a long message waits here for its receive, and
+    /// so can be [detached](Endpoint::detach).
+    #[inline]
+    pub(crate) fn start_send(
+        &mut self,
+        to: HostId,
+        envelope: Envelope,
+        buffer: Region,
+        context: u64,
+        may_push: bool,
+    ) -> Result<(), Error> {
         self.check(to)?;
         self.protocol
-            .send(&self.driver, to, envelope, buffer, context);
+            .send(&self.driver, to, envelope, buffer, context, may_push);
         self.backoff.reset();
         Ok(())
     }

@@ -12,7 +12,7 @@ use super::receive::{Filling, PendingTransfer};
 use super::send::{Offers, Queued};
 use super::{Completion, Envelope, Status};
 use crate::Failure;
-use crate::driver::{Driver, NicEvent};
+use crate::driver::{Driver, NicEvent, Source};
 
 /// The most eager payload that an endpoint holds unreceived, shared evenly among its senders.
 const UNEXPECTED_BYTES: usize = 64 << 20;
@@ -43,8 +43,10 @@ pub(super) struct Peer {
     /// The packets that the NIC's queue had no room for, in order.
     pub(super) backlog: VecDeque<Queued>,
     pub(super) is_backlogged: bool,
-    /// One for each send transfer in the NIC. An injected message has no completion.
+    /// One for each send transfer, in the NIC or `unposted`. An injected message has no completion.
     pub(super) streaming: VecDeque<Option<Completion>>,
+    /// The peer may accept an offer for a transfer's slot before our NIC has said that it is free.
+    pub(super) unposted: VecDeque<(Source, usize)>,
     /// One for each receive transfer in the NIC.
     pub(super) filling: VecDeque<Filling>,
     /// What waits for room among the receive transfers.
@@ -130,7 +132,7 @@ impl Protocol {
                 Some(Packet::Control(control)) => self.take_control(driver, from, control),
                 None => self.stop(driver, Failure::Misdelivered(from)),
             },
-            NicEvent::Sent(peer) => self.finish_send(peer),
+            NicEvent::Sent(peer) => self.finish_send(driver, peer),
             NicEvent::Filled(peer, bytes) => self.finish_receive(driver, peer, bytes),
             NicEvent::Lost(peer, loss) => self.lose(peer, Failure::from_loss(peer, loss)),
         }
@@ -155,6 +157,7 @@ impl Protocol {
     fn lose(&mut self, id: HostId, failure: Failure) {
         let peer = &mut self.peers[id.index()];
         let failure = *peer.lost.get_or_insert(failure);
+        peer.unposted.clear();
         let sends = (peer.backlog.drain(..).filter_map(Queued::into_completion))
             .chain(self.offers.withdraw_all_to(id))
             .chain(peer.streaming.drain(..).flatten());

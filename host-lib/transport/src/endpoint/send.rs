@@ -8,7 +8,7 @@ use slab::Slab;
 use super::packet::{self, Control, OfferId};
 use super::protocol::{Peer, Protocol, charge};
 use super::{Completion, Envelope, Status};
-use crate::driver::{Driver, QueueFull, Source, TransferError};
+use crate::driver::{Driver, QueueFull, Source};
 use crate::{Error, Failure, Region};
 
 /// The most that injected messages take of this process's memory while they wait as offers.
@@ -173,6 +173,7 @@ impl Protocol {
         envelope: Envelope,
         buffer: Region,
         context: u64,
+        may_push: bool,
     ) {
         let length = buffer.len();
         let completion = Completion::sent(context, Status::new(to, &envelope, length));
@@ -188,7 +189,7 @@ impl Protocol {
         } else if eager && charge(length) <= peer.allowance {
             peer.allowance -= charge(length);
             self.send_in_order(driver, to, Queued::Eager(envelope, buffer, completion));
-        } else if self.try_announce_push(driver, to, envelope, length) {
+        } else if may_push && self.try_announce_push(driver, to, envelope, length) {
             self.stream(driver, to, Source::Lent(buffer), length, Some(completion));
         } else {
             self.offer(driver, to, envelope, Source::Lent(buffer), Some(completion));
@@ -272,25 +273,29 @@ impl Protocol {
         length: usize,
         completion: Option<Completion>,
     ) {
-        // Each accepted offer has a slot in the receiver's transfer queue, which is as long as
-        // ours. So ours is full only if the receiver has broken the protocol.
-        match driver.send_transfer(to, source, length) {
-            Ok(()) => self.peers[to.index()].streaming.push_back(completion),
-            Err(TransferError::QueueFull) => {
-                let fail = |completion: Completion| completion.failed(Failure::Misdelivered(to));
-                self.completions.extend(completion.map(fail));
-            }
-            Err(TransferError::Unmappable) => {
-                self.peers[to.index()].streaming.push_back(completion);
-                self.stop(driver, Failure::Unmappable);
-            }
+        let peer = &mut self.peers[to.index()];
+        peer.streaming.push_back(completion);
+        match peer.streaming.len() > TRANSFER_SLOTS {
+            true => peer.unposted.push_back((source, length)),
+            false => self.post_send(driver, to, source, length),
+        }
+    }
+
+    /// The NIC's queue has room, so only the mapping can fail.
+    fn post_send(&mut self, driver: &Driver, to: HostId, source: Source, length: usize) {
+        if driver.send_transfer(to, source, length).is_err() {
+            self.stop(driver, Failure::Unmappable);
         }
     }
 
     #[inline(never)]
-    pub(super) fn finish_send(&mut self, to: HostId) {
-        let completion = self.peers[to.index()].streaming.pop_front();
-        self.completions.extend(completion.flatten());
+    pub(super) fn finish_send(&mut self, driver: &Driver, to: HostId) {
+        let peer = &mut self.peers[to.index()];
+        self.completions
+            .extend(peer.streaming.pop_front().flatten());
+        if let Some((source, length)) = peer.unposted.pop_front() {
+            self.post_send(driver, to, source, length);
+        }
     }
 
     /// Sends `packet` behind whatever waits for this peer.

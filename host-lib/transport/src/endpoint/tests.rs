@@ -1,7 +1,7 @@
 //! What the public interface cannot show or bring about. The rest is in the crate's `tests` folder.
 
 use pioneer_fabric::Builtin;
-use pioneer_protocol::nic::Kind;
+use pioneer_protocol::nic::{Kind, TRANSFER_SLOTS};
 use pioneer_runtime::Config;
 use pioneer_runtime::Fabric;
 
@@ -52,5 +52,29 @@ fn unreadable_packet_stops_the_nic_and_fails_what_waits() {
             .send_message(HOST, Kind::Message, [0; 2], &[]))
         .unwrap();
         assert!(!endpoint.driver.poll() && !endpoint.driver.has_events());
+    });
+}
+
+#[test]
+fn offer_that_is_accepted_before_its_slot_is_free_waits_for_it() {
+    const LENGTH: usize = 9000;
+    with_endpoint(|endpoint| {
+        for context in 0..=TRANSFER_SLOTS as u64 {
+            let bytes = vec![context as u8; LENGTH].leak();
+            // SAFETY: nothing else can reach the bytes.
+            let buffer = unsafe { Region::from_raw(bytes.as_mut_ptr(), LENGTH) };
+            (endpoint.send(HOST, Envelope::default(), buffer, context)).unwrap();
+        }
+        // No receive transfer is posted, so few of these can go.
+        for id in 0..=TRANSFER_SLOTS as u32 {
+            (endpoint.protocol).stream_offer(&endpoint.driver, HOST, id, LENGTH);
+        }
+        let mut sent = Vec::new();
+        for _ in 0..=TRANSFER_SLOTS {
+            endpoint.driver.receive_owned(HOST, LENGTH).unwrap();
+            sent.push(eventually(|| endpoint.poll()));
+        }
+        assert!(sent.iter().all(|send| send.error.is_none()));
+        assert!(sent.iter().map(|send| send.context).eq(0..=64));
     });
 }

@@ -86,6 +86,25 @@ fn buffered_sends_and_sends_to_oneself_wait_for_no_receive() {
 }
 
 #[test]
+fn buffered_sends_of_any_length_return_while_their_receiver_makes_no_call() {
+    let (lengths, sent) = (
+        [9_000, 20_000, 100_000, 200_000],
+        std::sync::Barrier::new(2),
+    );
+    on_ranks(2, |world| {
+        let peer = world.process_at_rank(1 - world.rank());
+        for length in lengths.into_iter().filter(|_| world.rank() == 0) {
+            peer.buffered_send(&pattern(1, length))?;
+        }
+        sent.wait();
+        for length in lengths.into_iter().filter(|_| world.rank() == 1) {
+            assert!(peer.receive_vec::<u8>()?.0 == pattern(1, length));
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn wait_any_gives_the_request_that_has_ended() {
     on_ranks(3, |world| {
         let first = world.process_at_rank(0);

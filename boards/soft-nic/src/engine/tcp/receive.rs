@@ -215,7 +215,7 @@ impl Receiver {
 
     fn take_record(&mut self, step: &Step<'_>) -> Result<(), Outcome> {
         let record = step.buffers[self.start / SLOT_BYTES].read();
-        let (header, offset) = (record.header, record.immediate[0]);
+        let (header, [offset, length]) = (record.header, record.immediate);
         match header.kind() {
             _ if header.host() != step.engine.id => return Err(step.reject(header)),
             Kind::Sent | Kind::Lost => self.take_status(step, Status::decode(&record))?,
@@ -224,9 +224,9 @@ impl Receiver {
                 return self.take_message(step, record);
             }
             Kind::Burst
-                if header.length() <= BURST_BYTES && offset <= step.tcp.received.stream.get() =>
+                if length <= BURST_BYTES as u64 && offset <= step.tcp.received.stream.get() =>
             {
-                let (position, end) = (offset, offset + header.length() as u64);
+                let (position, end) = (offset, offset + length);
                 (self.burst, self.read_size) = (
                     Some(Burst {
                         position,

@@ -8,9 +8,9 @@ use pioneer_protocol::nic::{Descriptor, Header, Kind};
 
 /// The longest message. A rendezvous costs a round trip, which is worth more than copying this much.
 pub const TCP_MESSAGE_BYTES: usize = 64 << 10;
-/// The longest burst, and about the most messages in one batch: all that goes between two checks of
-/// the gate.
-pub(super) const BURST_BYTES: usize = 256 << 10;
+/// The longest burst: as much as a wide ring holds. Each one more in a transfer costs it about a fifth
+/// of its time. The gate is checked before each write, of which a burst may take several.
+pub(super) const BURST_BYTES: usize = 2 << 20;
 
 /// A message's header carries the low bits of the count of messages that its sender has received.
 const ACK_SHIFT: u32 = 40;
@@ -39,10 +39,10 @@ pub(super) fn is_after(a: u32, b: u32) -> bool {
 }
 
 /// The head of a burst that starts at `offset` in the pair's stream.
-pub(super) fn burst_head(to: HostId, offset: u64, length: usize, asks_for_ack: bool) -> Descriptor {
+pub(super) fn burst_head(to: HostId, offset: u64, length: u64, asks_for_ack: bool) -> Descriptor {
     let mut head = Descriptor::bare(Kind::Burst, to);
-    head.header = with_ack(Header::new(Kind::Burst, to, length), 0, asks_for_ack);
-    head.immediate[0] = offset;
+    head.header = with_ack(head.header, 0, asks_for_ack);
+    head.immediate = [offset, length];
     head
 }
 

@@ -26,7 +26,14 @@ const BATCHES_PER_STEP: usize = 8;
 /// Acknowledgements ride on messages. One goes by itself once it frees this much at the peer.
 pub(super) const ACKNOWLEDGE_AFTER_SLOTS: u64 = MESSAGE_SLOTS as u64 / 4;
 
-static ZEROS: [u8; BURST_BYTES] = [0; BURST_BYTES];
+/// A batch has about this many slots of messages at most.
+const BATCH_SLOTS: usize = 4096;
+/// With more transfers than this queued the sender is streaming, and acknowledgements come sooner
+/// than copies could be made.
+const MOST_RETAINED_AT_ONCE: usize = 2;
+
+// SAFETY: zeros are a slot. Unlike constant bytes, these take no room in the library's file.
+static ZEROS: [Slot; BURST_BYTES / SLOT_BYTES] = unsafe { std::mem::zeroed() };
 
 /// The sending half of an engine, for one peer on another machine.
 #[derive(Clone, Copy)]
@@ -217,13 +224,17 @@ impl<'a> Sender<'a> {
         let (tcp, start) = (self.tcp, self.tcp.oldest_transfer.get());
         if tcp.batch.length.is_set() {
             return false;
-        } else if self.retained.keep(start, bytes) {
+        } else if self.registers.sends.waiting() <= MOST_RETAINED_AT_ONCE
+            && self.retained.keep(start, bytes)
+        {
             self.give_back(oldest);
             return true;
         }
         // The peer may see too little to acknowledge unasked.
-        let is_new = tcp.needed_ack_at.get() != start + 1;
-        tcp.needed_ack_at.set(start + 1);
+        let is_new = tcp.needed_ack_at.get() <= start;
+        if is_new {
+            tcp.needed_ack_at.set(tcp.sent.stream.get());
+        }
         tcp.needs_ack.add(is_new.into());
         is_new
     }
@@ -345,12 +356,7 @@ impl<'a> Sender<'a> {
         let mut length = (usize::from(has_status) + slots) * SLOT_BYTES;
         let burst = burst.filter(|_| may_send && slots == self.unsent_slots());
         if let Some((Transfer { length: bytes, .. }, asks_for_ack)) = burst {
-            let head = burst_head(
-                self.peer,
-                tcp.sent.stream.get(),
-                bytes as usize,
-                asks_for_ack,
-            );
+            let head = burst_head(self.peer, tcp.sent.stream.get(), bytes, asks_for_ack);
             status.next_message = status.next_message.wrapping_add(messages);
             batch.burst_head.write(&head);
             batch.burst_tail[1].write(&status.encode(self.peer));
@@ -391,7 +397,7 @@ impl<'a> Sender<'a> {
             cursor.write(self.after(cursor.read()));
         }
         let (first, waiting) = (cursor.read() as usize % MESSAGE_SLOTS, self.unsent_slots());
-        let most = (waiting.min(BURST_BYTES / SLOT_BYTES)).min(MESSAGE_SLOTS - first);
+        let most = (waiting.min(BATCH_SLOTS)).min(MESSAGE_SLOTS - first);
         let room = MESSAGE_SLOTS - self.registers.messages.waiting();
         let is_nearly_full = room * SLOT_BYTES <= TCP_MESSAGE_BYTES;
         let (mut slots, mut messages) = (0, 0);
@@ -435,9 +441,7 @@ impl<'a> Sender<'a> {
                 Err(length) => skip -= length,
             }
         }
-        let mut flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-        // A short segment costs as much as a full one, so it waits for the transfer's next burst.
-        flags.set(SendFlags::MORE, self.is_inside_transfer());
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
         let outcome = match &slices[..count] {
             [] => return false,
             [only] => send(socket, only, flags),
@@ -459,21 +463,6 @@ impl<'a> Sender<'a> {
             self.finish_batch();
         }
         written > 0
-    }
-
-    /// Whether the batch ends in a burst that another of the same transfer will follow.
-    fn is_inside_transfer(self) -> bool {
-        let batch = &self.tcp.batch;
-        batch.burst.read().length == BURST_BYTES as u64 && !batch.void.is_set() && {
-            let ends = self
-                .transfers()
-                .scan(self.tcp.oldest_transfer.get(), |end, transfer| {
-                    *end += transfer.length;
-                    Some(*end)
-                });
-            let end = self.burst_offset() + BURST_BYTES as u64;
-            end > self.tcp.oldest_transfer.get() && ends.into_iter().all(|other| other != end)
-        }
     }
 
     /// The batch's bytes in order. A payload that this process cannot reach is only a length.
@@ -504,7 +493,7 @@ impl<'a> Sender<'a> {
             messages,
             bytes(std::slice::from_ref(&batch.burst_head), 0, SLOT_BYTES),
             payload.ok_or(length - void),
-            Ok(&ZEROS[..void]),
+            bytes(&ZEROS, 0, void),
             bytes(&batch.burst_tail, 2 * SLOT_BYTES - tail, tail),
         ]
     }

@@ -115,6 +115,28 @@ fn buffer_of_a_stopped_sender_is_read_no_more_and_its_receive_is_lost() {
 }
 
 #[test]
+fn child_of_a_fork_sends_its_own_bytes_and_not_its_parents() {
+    on_a_pair(|a, b, _| {
+        let (target, mut bytes) = (buffer(20_000), vec![1; 20_000]);
+        b.receive_transfer(A, &target, 20_000).unwrap();
+        // SAFETY: the child takes no lock but the allocator's, which the C library prepares.
+        let child = unsafe { libc::fork() };
+        if child == 0 {
+            bytes.fill(2);
+            let sent = a.send_transfer(B, Source::Owned(bytes.into()), 20_000);
+            while sent.is_ok() && !a.has_events() {
+                a.poll();
+            }
+            // SAFETY: it has no precondition.
+            unsafe { libc::_exit(0) };
+        }
+        assert_eq!(events(&b, 1, &[]), [Seen::Filled(A)]);
+        waitpid(Pid::from_raw(child), WaitOptions::empty()).unwrap();
+        assert!(target.bytes() == [2; 20_000]);
+    });
+}
+
+#[test]
 fn transfers_go_on_through_the_ring_when_the_kernel_refuses_in_their_midst() {
     for polls in 0..4 {
         on_a_pair(|a, b, _| {
