@@ -1,5 +1,6 @@
 //! The MPIs that run on Pioneer: telling them apart, and what each needs.
 
+mod crowded;
 mod detect;
 mod environment;
 

@@ -48,6 +48,8 @@ impl Launch {
             Some(ranks) => match choose_launcher(launcher, mpi.as_ref())? {
                 Some((launcher, family)) => {
                     let options = family.local_arguments(ranks).into_iter().map(Into::into);
+                    let tuning = mpi.iter().flat_map(|mpi| mpi.crowded_arguments(ranks));
+                    let options = options.chain(tuning.map(Into::into));
                     vec![Process {
                         program: launcher.into(),
                         arguments: options.chain(command.iter().cloned()).collect(),

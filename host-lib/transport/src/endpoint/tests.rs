@@ -56,6 +56,7 @@ fn unreadable_packet_stops_the_nic_and_fails_what_waits() {
 }
 
 #[test]
+#[expect(unsafe_code, reason = "a send borrows its buffer")]
 fn offer_that_is_accepted_before_its_slot_is_free_waits_for_it() {
     const LENGTH: usize = 9000;
     with_endpoint(|endpoint| {

@@ -11,12 +11,17 @@ under_both_mpis!(
     long_messages_arrive_whole_with_every_way_of_copying,
 );
 
+fn wrapped(wrapper: &[&str], job: &Command) -> Command {
+    let mut command = Command::new(wrapper[0]);
+    command.args(&wrapper[1..]);
+    command.arg(job.get_program()).args(job.get_args());
+    command.envs(job.get_envs().filter_map(|(name, it)| Some((name, it?))));
+    command
+}
+
 fn under_limits(limits: &str, job: &Command) -> Command {
-    let mut shell = Command::new("bash");
-    shell.args(["-c", &format!("ulimit {limits} && exec \"$@\""), "-"]);
-    shell.arg(job.get_program()).args(job.get_args());
-    shell.envs(job.get_envs().filter_map(|(name, it)| Some((name, it?))));
-    shell
+    let script = format!("ulimit {limits} && exec \"$@\"");
+    wrapped(&["bash", "-c", &script, "-"], job)
 }
 
 #[test]
@@ -61,6 +66,26 @@ fn open_mpi_starts_without_reading_the_kernels_symbols() {
     ended.assert_carried(128 << 10);
     let opened = ended.job.read("opened");
     assert!(opened.contains("libpioneer_fi.so") && !opened.contains("kallsyms"));
+}
+
+#[test]
+fn mpich_gets_flat_collectives_only_on_crowded_cores_and_unless_the_user_has_chosen() {
+    let status = procfs::process::Process::myself()
+        .unwrap()
+        .status()
+        .unwrap();
+    let core = status.cpus_allowed_list.unwrap()[0].0.to_string();
+    let algorithms = |ranks: usize| {
+        let mut job = run(&format!("-n {ranks}"));
+        let show = "echo chosen $MPIR_CVAR_BCAST_INTRA_ALGORITHM \
+                    $MPIR_CVAR_ALLTOALL_INTRA_ALGORITHM; exec $0";
+        job.args(["sh", "-c", show]).arg(traffic(Mpi::Mpich));
+        let mut job = wrapped(&["taskset", "--cpu-list", &core], &job);
+        let ended = Ended::run(job.env("MPIR_CVAR_BCAST_INTRA_ALGORITHM", "binomial"));
+        assert!(ranks == 1 || ended.count("payload_bytes") >= 128 << 10);
+        ended.printed("chosen")
+    };
+    assert_eq!([1, 3].map(algorithms), ["binomial", "binomial scattered"]);
 }
 
 fn waiting_thread_sleeps_only_while_it_is_alone(mpi: Mpi) {
