@@ -11,6 +11,7 @@ use super::table::{Entry, Table};
 
 /// The limits on a fabric keep the number of a link within this many bits, and its load in the rest.
 const LINK_BITS: u32 = 26;
+const MOST_PORTS: usize = 256;
 
 pub(super) struct EqualLinks<'a> {
     graph: &'a Graph,
@@ -18,8 +19,6 @@ pub(super) struct EqualLinks<'a> {
     turn: usize,
     /// For each switch and each host at hand, the paths that other switches send through.
     transit: Vec<u64>,
-    /// A switch's choices, each as its load and then its link, so that one comparison orders them.
-    queue: Vec<u64>,
 }
 
 impl<'a> EqualLinks<'a> {
@@ -28,7 +27,6 @@ impl<'a> EqualLinks<'a> {
             graph,
             turn: 0,
             transit: Vec::new(),
-            queue: Vec::new(),
         }
     }
 
@@ -40,53 +38,56 @@ impl<'a> EqualLinks<'a> {
         table: &mut Table,
         load: &mut [u64],
     ) {
-        let (graph, queue, count) = (self.graph, &mut self.queue, hosts.len());
+        let (graph, count) = (self.graph, hosts.len());
         self.transit.clear();
         self.transit.resize(graph.switches() * count, 0);
         let transit = &mut self.transit[..];
         for &host in hosts {
             table.set(paths.order[0] as usize, host, Entry::DELIVER);
         }
+        // Room for a switch's ports, and for each to go to the back again as it is taken.
+        let (mut queue, mut flows) = (vec![0; MOST_PORTS + count], vec![0; count]);
         for switch in paths.order[1..].iter().rev().map(|&switch| switch as usize) {
             let (choices, own) = (paths.choices(switch), graph.compute_hosts[switch]);
+            let first_link = graph.links_from(switch).start;
+            flows.copy_from_slice(&transit[switch * count..][..count]);
+            if own > 0 || flows.iter().any(|&flow| flow > 0) {
+                // One comparison of these orders by load, and then by link.
+                for (key, &link) in queue.iter_mut().zip(choices) {
+                    *key = load[link as usize] << LINK_BITS | u64::from(link);
+                }
+                queue[..choices.len()].sort_unstable();
+            }
             let (mut in_turn, mut head) = (self.turn % choices.len(), 0);
-            queue.clear();
-            for (rank, &host) in hosts.iter().enumerate() {
-                in_turn = if in_turn + 1 == choices.len() {
-                    0
-                } else {
-                    in_turn + 1
-                };
-                let flow = own + transit[switch * count + rank];
+            for (rank, (&host, &through)) in hosts.iter().zip(&flows).enumerate() {
+                in_turn += 1;
+                if in_turn == choices.len() {
+                    in_turn = 0;
+                }
                 // A switch that no path crosses takes its choices in turn.
-                let mut link = choices[in_turn] as usize;
+                let (mut link, flow) = (choices[in_turn] as usize, own + through);
                 if flow > 0 {
-                    if queue.is_empty() {
-                        let key = |&link: &u32| load[link as usize] << LINK_BITS | u64::from(link);
-                        queue.extend(choices.iter().map(key));
-                        queue.sort_unstable();
-                    }
                     let key = queue[head] + (flow << LINK_BITS);
                     head += 1;
-                    insert(queue, head, key);
+                    insert(&mut queue[head..][..choices.len()], key);
                     link = (key & ((1 << LINK_BITS) - 1)) as usize;
                     load[link] += flow;
                     transit[graph.links[link].to as usize * count + rank] += flow;
                 }
-                table.set(switch, host, Entry::forward(graph, switch, link));
+                table.set(switch, host, Entry::of_rank(link - first_link));
             }
         }
         self.turn += count;
     }
 }
 
-/// Keeps the queue sorted from `head` on. A link that was just taken mostly goes to the very end.
+/// Sorts `key` into a queue whose last place is free, which is mostly where it goes.
 #[inline]
-fn insert(queue: &mut Vec<u64>, head: usize, key: u64) {
-    let mut at = queue.len();
-    queue.push(key);
-    while at > head && queue[at - 1] > key {
-        queue.swap(at - 1, at);
+fn insert(queue: &mut [u64], key: u64) {
+    let mut at = queue.len() - 1;
+    while at > 0 && queue[at - 1] > key {
+        queue[at] = queue[at - 1];
         at -= 1;
     }
+    queue[at] = key;
 }

@@ -81,7 +81,7 @@ impl Policy {
 }
 
 /// What the search needs of a link, packed so that a switch's links share a few cache lines.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Step {
     to: u32,
     /// 1, or [`MACHINE_HOP`].
@@ -183,6 +183,11 @@ impl<'a> Paths<'a> {
 
     /// Finds the paths to `destination`.
     pub(crate) fn aim_at(&mut self, destination: usize) {
+        if let Some(last) = self.order.first().map(|&last| last as usize)
+            && self.are_twins(last, destination)
+        {
+            return self.exchange(last, destination);
+        }
         // The common goal is named, so that the compiler makes a search with no penalties for it.
         let goal = match self.policy.goal {
             Goal::Length => {
@@ -198,6 +203,49 @@ impl<'a> Paths<'a> {
         };
         self.search(destination, goal);
         self.collect_choices(goal);
+    }
+
+    /// Whether two switches have the same links to the same others, as the leaves of a pod do.
+    fn are_twins(&self, a: usize, b: usize) -> bool {
+        let steps = |switch| &self.steps[self.graph.links_from(switch)];
+        let leads_elsewhere = |step: &Step| ![a, b].contains(&(step.to as usize));
+        a != b
+            && steps(a) == steps(b)
+            && !steps(a).is_empty()
+            && steps(a).iter().all(leads_elsewhere)
+    }
+
+    /// Turns the paths to `old` into those to its twin, which are their mirror image.
+    fn exchange(&mut self, old: usize, new: usize) {
+        let graph = self.graph;
+        let mirror = |link: usize, from: usize, to: usize| {
+            link - graph.links_from(from).start + graph.links_from(to).start
+        };
+        let twin = |switch: usize| if switch == old { new } else { old };
+        self.best.swap(old, new);
+        self.choices_of.swap(old, new);
+        for switch in &mut self.order {
+            if [old, new].contains(&(*switch as usize)) {
+                *switch = twin(*switch as usize) as u32;
+            }
+        }
+        let mut neighbours: Vec<usize> = graph.neighbours(old).collect();
+        neighbours.sort_unstable();
+        neighbours.dedup();
+        for switch in neighbours.into_iter().chain([old]) {
+            let range = &self.choices_of[switch];
+            let choices = &mut self.choices[range.start as usize..range.end as usize];
+            for choice in &mut *choices {
+                let link = &graph.links[*choice as usize];
+                let to = link.to as usize;
+                if switch == old {
+                    *choice = mirror(*choice as usize, new, old) as u32;
+                } else if [old, new].contains(&to) {
+                    *choice = graph.links[mirror(link.reverse as usize, to, twin(to))].reverse;
+                }
+            }
+            choices.sort_unstable();
+        }
     }
 
     fn strands_a_switch(&self, destination: usize) -> bool {
@@ -266,6 +314,7 @@ impl<'a> Paths<'a> {
             &mut self.choices[..],
         );
         allowance.fill(Turns::highest(self.policy.max_back_turns));
+        self.choices_of.fill(0..0);
         let mut count = 0;
         for from in self.order.iter().rev().map(|&from| from as usize) {
             let own = best[from];
@@ -287,6 +336,37 @@ impl<'a> Paths<'a> {
                 }
             }
             self.choices_of[from] = start as u32..count as u32;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Builtin;
+    use crate::routing::updown;
+
+    #[test]
+    fn paths_taken_over_from_a_twin_are_those_of_a_new_search() {
+        for (shape, down) in [("fattree:6x3", 60), ("fattree:8x2", 33), ("ring:4", 99)] {
+            let topology = shape.parse::<Builtin>().unwrap().build(None).unwrap();
+            let graph = Graph::new(&topology, |cable| cable.0 != down);
+            let island = vec![0; graph.switches()];
+            let stages = updown::stages(&graph, &updown::depths(&graph, &[]), &island);
+            let policy = Policy::shortest(stages, 0);
+            let of = |paths: &Paths| {
+                let mut order = paths.order.clone();
+                order.sort_unstable();
+                let each = |switch| (paths.choices(switch).to_vec(), paths.length(switch));
+                Vec::from_iter(order.into_iter().map(|switch| each(switch as usize)))
+            };
+            let mut reused = Paths::new(&graph, &policy, &island);
+            for destination in (0..graph.switches()).chain([0, 2, 1, 3]) {
+                let mut fresh = Paths::new(&graph, &policy, &island);
+                fresh.aim_at(destination);
+                reused.aim_at(destination);
+                assert_eq!(of(&reused), of(&fresh), "{shape} to {destination}");
+            }
         }
     }
 }

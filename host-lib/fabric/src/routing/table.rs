@@ -17,7 +17,12 @@ impl Entry {
 
     #[inline]
     pub(crate) fn forward(graph: &Graph, switch: usize, link: usize) -> Self {
-        Self((link - graph.links_from(switch).start) as u16)
+        Self::of_rank(link - graph.links_from(switch).start)
+    }
+
+    #[inline]
+    pub(crate) fn of_rank(rank: usize) -> Self {
+        Self(rank as u16)
     }
 
     /// The link that `switch` forwards on, if it does.

@@ -15,6 +15,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Consumes `literal`, in any case.
+    #[inline]
     pub(super) fn eat(&mut self, literal: &str) -> bool {
         match self.rest().split_at_checked(literal.len()) {
             Some((start, rest)) if start.eq_ignore_ascii_case(literal) => {
@@ -26,17 +27,20 @@ impl<'a> Scanner<'a> {
     }
 
     /// Consumes everything up to the end of the next `literal`, and returns what came before it.
+    #[inline]
     pub(super) fn until(&mut self, literal: &str) -> Option<&'a str> {
-        // Preparing a search for a string costs more than a line takes to search for a character.
-        let (before, rest) = match *literal.as_bytes() {
-            [only] => self.0.split_once(char::from(only))?,
-            _ => self.0.split_once(literal)?,
+        // Preparing one of the library's searches costs more than a whole line takes this way.
+        let (text, wanted) = (self.0.as_bytes(), literal.as_bytes());
+        let is_at = |&at: &usize| {
+            text[at] == wanted[0] && (wanted.len() == 1 || text[at..].starts_with(wanted))
         };
-        self.0 = rest;
+        let (before, rest) = self.0.split_at((0..text.len()).find(is_at)?);
+        self.0 = &rest[wanted.len()..];
         Some(before)
     }
 
     /// Consumes `open`, anything, and `close`, and returns the middle.
+    #[inline]
     pub(super) fn enclosed(&mut self, open: &str, close: &str) -> Option<&'a str> {
         let mut ahead = *self;
         let inside = ahead.eat(open).then(|| ahead.until(close))??;

@@ -158,8 +158,9 @@ struct Cleaner {
 
 impl Cleaner {
     fn push(&mut self, line: &str) {
-        // A tool's warning can land in the middle of a line of its own output.
-        match line.find(WARNING) {
+        // A tool's warning can land in the middle of a line of its own output. `contains` is far
+        // quicker than `find` at saying that there is none.
+        match line.contains(WARNING).then(|| line.find(WARNING)).flatten() {
             Some(warning) => self.interrupted.push_str(&line[..warning]),
             // A Markdown fence, around a file that was copied from a ticket.
             None if line.starts_with("```") => {}
@@ -208,7 +209,9 @@ fn open(path: &Path, limit: u64) -> io::Result<Box<dyn Read>> {
 
 /// What a terminal would show of a line, with a word processor's punctuation made plain.
 fn as_displayed(text: &str) -> Cow<'_, str> {
-    if text.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\t')) {
+    // With no early exit, the compiler looks at many bytes at once.
+    let is_odd = |byte| !matches!(byte, b' '..=b'~' | b'\t');
+    if !text.bytes().fold(false, |any, byte| any | is_odd(byte)) {
         return text.into();
     }
     let mut shown = String::new();
