@@ -19,6 +19,9 @@ use crate::{HostId, WireError};
 /// Class 1 is Fibre Channel's own circuit service: SOFc1 connects, and SOFn1 follows.
 const SOF_C1: [u8; 4] = [0xBC, 0xB5, 0x17, 0x17];
 const SOF_N1: [u8; 4] = [0xBC, 0xB5, 0x37, 0x37];
+/// What stands for each of those in a capture: SOFi2 and SOFi3.
+const CAPTURED_FIRST: [u8; 4] = [0xBC, 0xB5, 0x55, 0x55];
+const CAPTURED_LATER: [u8; 4] = [0xBC, 0xB5, 0x56, 0x56];
 const EOF_N: [u8; 4] = [0xBC, 0x95, 0xD5, 0xD5];
 /// The same delimiter, as a transmitter at positive running disparity sends it.
 const EOF_N_POSITIVE: [u8; 4] = [0xBC, 0xB5, 0xD5, 0xD5];
@@ -95,7 +98,7 @@ impl<'a> Frame<'a> {
             return Err(WireError::Crc);
         }
         let frame = Self(bytes);
-        let is_ours = matches!(*sof, SOF_C1 | SOF_N1)
+        let is_ours = matches!(*sof, SOF_C1 | SOF_N1 | CAPTURED_FIRST | CAPTURED_LATER)
             && matches!(*eof, EOF_N | EOF_N_POSITIVE)
             && frame.word(word::TYPE_F_CTL) & !ADDRESS == TYPE
             && frame.fill() <= bytes.len() - Self::MIN_LEN;
@@ -154,7 +157,7 @@ impl<'a> Frame<'a> {
             source: HostId(self.word(word::CS_CTL_S_ID) & ADDRESS),
             destination: HostId(self.word(word::R_CTL_D_ID) & ADDRESS),
             offset: u64::from(high) << 32 | u64::from(self.word(word::PARAMETER)),
-            is_first: self.0.starts_with(&SOF_C1),
+            is_first: matches!(self.word(0).to_be_bytes(), SOF_C1 | CAPTURED_FIRST),
         }
     }
 
@@ -166,6 +169,19 @@ impl<'a> Frame<'a> {
     /// The whole frame, delimiters included.
     pub fn as_bytes(&self) -> &'a [u8] {
         self.0
+    }
+
+    /// Gives a frame the start delimiter that it has in a capture.
+    ///
+    /// Wireshark knows no Class 1 delimiter that starts a sequence, so it takes every frame of the
+    /// wire for the stray end of one. The CRC does not cover the delimiter.
+    #[doc(hidden)]
+    pub fn relabel_for_capture(frame: &mut [u8]) {
+        match frame.first_chunk_mut() {
+            Some(sof @ &mut SOF_C1) => *sof = CAPTURED_FIRST,
+            Some(sof @ &mut SOF_N1) => *sof = CAPTURED_LATER,
+            _ => {}
+        }
     }
 
     fn word(&self, number: usize) -> u32 {

@@ -28,7 +28,7 @@ fn a_capture_that_cannot_be_written_is_refused_at_the_start() {
 }
 
 #[test]
-fn tshark_finds_a_good_crc_and_the_right_addresses_on_every_captured_frame() {
+fn tshark_with_its_defaults_finds_every_captured_frame_whole_and_rightly_addressed() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("job.pcap");
     let mut live = capture_to(&path).unwrap();
@@ -40,11 +40,16 @@ fn tshark_finds_a_good_crc_and_the_right_addresses_on_every_captured_frame() {
     live.flush_capture().unwrap();
 
     let mut tshark = Command::new("tshark");
-    tshark
-        .arg("-r")
-        .arg(&path)
-        .args(["-n", "-o", "fc.reassemble:FALSE", "-T", "fields"]);
-    for field in ["fc.s_id", "fc.d_id", "fc.sof", "fc.crc.status", "frame.len"] {
+    tshark.arg("-r").arg(&path).args(["-n", "-T", "fields"]);
+    for field in [
+        "fc.s_id",
+        "fc.d_id",
+        "fc.sof",
+        "fc.crc.status",
+        "frame.len",
+        "_ws.col.Info",
+        "_ws.expert",
+    ] {
         tshark.args(["-e", field]);
     }
     let output = tshark
@@ -61,11 +66,11 @@ fn tshark_finds_a_good_crc_and_the_right_addresses_on_every_captured_frame() {
 
     let row = |from: u8, to: u8, sof: &str, payload| {
         format!(
-            "00.00.0{from}\t00.00.0{to}\t0xbcb5{sof}\t1\t{}",
+            "00.00.0{from}\t00.00.0{to}\t0xbcb5{sof}\t1\t{}\tUnknown frame\t",
             Frame::len_for(payload)
         )
     };
-    let (connect, normal) = ("1717", "3737");
+    let (connect, normal) = ("5555", "5656");
     let mut expected = vec![row(1, 3, connect, 2112)];
     expected.extend([2112, 2112, 2112, 1553].map(|payload| row(1, 3, normal, payload)));
     expected.push(row(3, 2, connect, 3));

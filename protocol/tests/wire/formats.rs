@@ -46,6 +46,23 @@ fn a_frame_that_cannot_be_written_says_why() {
 }
 
 #[test]
+fn captured_frame_reads_as_the_frame_on_the_wire() {
+    for is_first in [true, false] {
+        let header = Header {
+            is_first,
+            ..Header::default()
+        };
+        let mut wire = [0; Frame::len_for(5)];
+        Frame::write(&mut wire, header, b"hello").unwrap();
+        let mut captured = wire;
+        Frame::relabel_for_capture(&mut captured);
+        assert!(captured[..4] != wire[..4] && captured[4..] == wire[4..]);
+        let frame = Frame::parse(&captured).unwrap();
+        assert_eq!((frame.header(), frame.payload()), (header, &b"hello"[..]));
+    }
+}
+
+#[test]
 fn padding_longer_than_the_payload_is_rejected() {
     let mut bytes = [0; Frame::MIN_LEN];
     Frame::write(&mut bytes, Header::default(), &[]).unwrap();

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriteError, PcapWriter};
 use pcap_file::{DataLink, Endianness};
 use pioneer_fabric::managed::Error;
-use pioneer_protocol::Instant;
+use pioneer_protocol::{Frame, Instant};
 
 pub(super) struct Capture {
     path: PathBuf,
@@ -37,7 +37,9 @@ impl Capture {
 
     pub(super) fn record(&mut self, now: Instant, frame: &[u8]) {
         let time = self.origin + (now - Instant::ZERO);
-        let packet = PcapPacket::new(time, frame.len() as u32, frame);
+        let mut frame = frame.to_vec();
+        Frame::relabel_for_capture(&mut frame);
+        let packet = PcapPacket::new(time, frame.len() as u32, &frame[..]);
         if let Ok(writer) = &mut self.writer
             && let Ok(packet) = packet
             && let Err(error) = writer.write_packet(&packet)
