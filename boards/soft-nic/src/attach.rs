@@ -53,6 +53,17 @@ const REFUSED: u8 = 0;
 const SYMMETRIC_FENCES: u8 = 1;
 const ASYMMETRIC_FENCES: u8 = 2;
 
+/// How much a process minds which host it gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HostChoice {
+    /// Its peers look for it on the host that it names.
+    Exact,
+    /// It takes a free host if another process has had that one.
+    Preferred,
+    /// As `Preferred`, and the job that has spawned it cannot go on without it.
+    Spawned,
+}
+
 /// Who steps a NIC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stepping {
@@ -71,6 +82,8 @@ pub struct AttachRequest {
     pub stepping: Stepping,
     /// How many ranks its job has, or zero if its launcher does not say.
     pub ranks: u32,
+    /// Whether another host's NIC would do.
+    pub choice: HostChoice,
 }
 
 impl AttachRequest {
@@ -80,7 +93,7 @@ impl AttachRequest {
     /// Reads a request. Fails, with a reason for [`refuse`], if the rank was built for another
     /// layout of the shared memory.
     pub fn decode(bytes: [u8; Self::BYTES]) -> Result<Self, String> {
-        let [a, b, c, d, e, f, g, h, inline, ranks @ ..] = bytes;
+        let [a, b, c, d, e, f, g, h, options, ranks @ ..] = bytes;
         if u32::from_le_bytes([a, b, c, d]) != LAYOUT {
             return Err(
                 "the program was built with another version of Pioneer than this \
@@ -91,7 +104,12 @@ impl AttachRequest {
         Ok(Self {
             host: HostId(u32::from_le_bytes([e, f, g, h])),
             ranks: u32::from_le_bytes(ranks),
-            stepping: match inline {
+            choice: match options >> 1 {
+                0 => HostChoice::Exact,
+                1 => HostChoice::Preferred,
+                _ => HostChoice::Spawned,
+            },
+            stepping: match options & 1 {
                 0 => Stepping::Fabric,
                 _ => Stepping::Inline,
             },
@@ -99,14 +117,18 @@ impl AttachRequest {
     }
 
     /// Asks the fabric at `socket`, and maps what it answers with: the memory, and for a NIC that
-    /// the fabric steps its registered memory.
-    pub(crate) fn send(self, socket: &Path) -> io::Result<(UnixStream, Memory, Option<Mapping>)> {
+    /// the fabric steps its registered memory. `host` becomes the one that the fabric has chosen.
+    pub(crate) fn send(
+        &mut self,
+        socket: &Path,
+    ) -> io::Result<(UnixStream, Memory, Option<Mapping>)> {
         let stream = UnixStream::connect(socket)?;
-        let inline = [u8::from(self.stepping == Stepping::Inline)];
+        let is_inline = self.stepping == Stepping::Inline;
+        let options = [u8::from(is_inline) | (self.choice as u8) << 1];
         let request = [
             &LAYOUT.to_le_bytes()[..],
             &self.host.0.to_le_bytes(),
-            &inline,
+            &options,
             &self.ranks.to_le_bytes(),
         ]
         .concat();
@@ -135,6 +157,11 @@ impl AttachRequest {
             ASYMMETRIC_FENCES => Fences::among_asymmetric(),
             _ => Fences::SYMMETRIC,
         };
+        if self.choice != HostChoice::Exact {
+            let mut host = [0; 4];
+            (&stream).read_exact(&mut host)?;
+            self.host = HostId(u32::from_le_bytes(host));
+        }
         let dimensions = Dimensions {
             hosts: u32::from_le_bytes([a, b, c, d]) as usize,
             longest_file: u64::from_le_bytes(longest_file) as usize,
@@ -173,6 +200,14 @@ pub(crate) fn admit(
     control.push(SendAncillaryMessage::ScmRights(&files));
     let answer = [IoSlice::new(&answer)];
     sendmsg(rank, &answer, &mut control, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+/// Ends the answer to a request that leaves a choice, with the host that it has been given.
+pub(crate) fn name_host(rank: impl AsFd, request: AttachRequest) -> io::Result<()> {
+    if request.choice != HostChoice::Exact {
+        send(rank, &request.host.0.to_le_bytes(), SendFlags::NOSIGNAL)?;
+    }
     Ok(())
 }
 

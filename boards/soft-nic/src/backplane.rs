@@ -109,7 +109,8 @@ impl Backplane {
             self.registered.insert(request.host, Mapping::whole(file)?);
         }
         let registered = registered.as_ref().map(AsFd::as_fd);
-        attach::admit(rank, &self.memory, request.host, registered)
+        attach::admit(&rank, &self.memory, request.host, registered)?;
+        attach::name_host(rank, request)
     }
 
     /// The connections of `host` to other machines.
@@ -431,6 +432,7 @@ mod tests {
                 host: HOST,
                 stepping: Stepping::Inline,
                 ranks,
+                choice: attach::HostChoice::Exact,
             };
             backplane.memory.peers_to_prefault(request).len()
         };

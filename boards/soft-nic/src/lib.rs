@@ -15,7 +15,7 @@ mod rank;
 mod remote;
 mod shared;
 
-pub use attach::{AttachRequest, Stepping, refuse};
+pub use attach::{AttachRequest, HostChoice, Stepping, refuse};
 pub use backplane::{Backplane, Call, Received};
 pub use bridge::{Bridge, BrokenRecord};
 pub use engine::tcp::{TCP_MESSAGE_BYTES, TCP_RETAINED_BYTES};

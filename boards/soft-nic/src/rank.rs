@@ -85,9 +85,9 @@ impl SoftNic {
     ///
     /// Fails if nothing listens there, if the fabric refuses, with its reason, or if the memory
     /// cannot be mapped.
-    pub fn attach(socket: &Path, request: AttachRequest) -> io::Result<Self> {
-        let id = request.host;
+    pub fn attach(socket: &Path, mut request: AttachRequest) -> io::Result<Self> {
         let (socket, memory, registered) = request.send(socket)?;
+        let id = request.host;
         let woken = AtomicBool::new(false);
         let mapped = Arc::new(Mapped { memory, id, woken });
         let shared = mapped.memory.shared();

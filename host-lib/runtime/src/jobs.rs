@@ -2,16 +2,21 @@
 
 use std::io;
 use std::num::NonZero;
+use std::time::Duration;
 
 use pioneer_fabric::managed::{Alert, ManagedNetwork};
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::Loss;
-use pioneer_soft_nic::{PeerPath, Stepping, refuse};
+use pioneer_soft_nic::{AttachRequest, HostChoice, PeerPath, Stepping, refuse};
 use tracing::{debug, info};
 
 use crate::nics::Nics;
 use crate::ranks::{PendingAttach, RankState, Ranks};
 use crate::waiting::AbsentRanks;
+
+/// How long a process that finds no free host waits for the last job to end, if its own rank in that
+/// job has ended already.
+const SUCCESSION_WAIT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Jobs {
     pub(crate) ranks: Ranks,
@@ -140,10 +145,33 @@ impl Jobs {
             self.exited.clear();
             self.is_draining = false;
         }
-        for rank in std::mem::take(&mut self.ranks.pending) {
+        for mut rank in std::mem::take(&mut self.ranks.pending) {
+            let choice = rank.request.choice;
+            if choice != HostChoice::Exact && is_on_one_machine {
+                let waited = network.now() - *rank.waits_since.get_or_insert(network.now());
+                let has_ended = self.ranks.state(rank.request.host) == RankState::Exited;
+                match self.free_host(network, rank.request) {
+                    Some(host) => rank.request.host = host,
+                    // Its parent may wait for it for ever.
+                    None if choice == HostChoice::Spawned => {
+                        network.raise(Alert::Failed(self.no_free_host(nics)));
+                        refuse(&rank.socket, "no host is free");
+                        continue;
+                    }
+                    None if has_ended && waited < SUCCESSION_WAIT => {}
+                    None => {
+                        refuse(&rank.socket, &self.no_free_host(nics));
+                        continue;
+                    }
+                }
+            }
             let host = rank.request.host;
             let refusal = match self.ranks.state(host) {
                 _ if !network.control().is_local(host) => "its switch runs on another machine",
+                RankState::Attached if choice != HostChoice::Exact => {
+                    "another process has this host's NIC, and a fabric on several machines has no \
+                     host for a second job or a spawned process"
+                }
                 RankState::Attached => {
                     "another process has this host's NIC; is each rank's number set?"
                 }
@@ -171,6 +199,30 @@ impl Jobs {
         Ok(())
     }
 
+    /// The host for a process that may move: its rank's own, or else one that no rank asks for.
+    fn free_host(&self, network: &ManagedNetwork, request: AttachRequest) -> Option<HostId> {
+        let Some(peer) = self.ranks.hosts_in(RankState::Attached).next() else {
+            return Some(request.host);
+        };
+        let size = self.size.max(request.ranks);
+        (self.ranks.hosts_in(RankState::Absent))
+            .filter(|&host| host.0 < self.size || network.control().are_joined(peer, host))
+            .min_by_key(|&host| (host != request.host, host.0 < size))
+    }
+
+    fn no_free_host(&self, nics: &Nics) -> String {
+        let mut reason = format!(
+            "no host is free for a spawned process or a second job, as the fabric has {}",
+            nics.hosts().count()
+        );
+        if let ended @ 1.. = self.ranks.hosts_in(RankState::Exited).count() {
+            reason +=
+                &format!(", of which {ended} are free again only when every process has ended");
+        }
+        reason
+            + ": give `pioneer run` a larger --topology, such as switch:64, or --hosts-per-switch"
+    }
+
     /// Whether a rank for `host` belongs to a new job, and is not a late one of the last.
     fn starts_next_job(&self, nics: &Nics, host: HostId) -> bool {
         let any = |state: RankState| self.ranks.hosts_in(state).next().is_some();
@@ -190,12 +242,17 @@ impl Jobs {
     fn attach(
         &mut self,
         nics: &mut Nics,
-        network: &ManagedNetwork,
+        network: &mut ManagedNetwork,
         rank: PendingAttach,
     ) -> io::Result<()> {
+        network.control_mut().use_host(rank.request.host);
         let (host, topology) = (rank.request.host, network.topology());
         debug!(%host, "a rank attaches");
-        self.size = rank.request.ranks;
+        let joins_others = self.ranks.hosts_in(RankState::Attached).next().is_some();
+        self.size = match rank.request.choice != HostChoice::Exact && joins_others {
+            true => self.size.max(rank.request.ranks),
+            false => rank.request.ranks,
+        };
         let rate = topology.cable(topology.host(host).cable).rate();
         let path = |peer: HostId| match network.control() {
             control if control.is_remote_pair(host, peer) => PeerPath::Tcp,

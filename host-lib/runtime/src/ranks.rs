@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
-use pioneer_protocol::HostId;
+use pioneer_protocol::{HostId, Instant};
 use pioneer_soft_nic::{AttachRequest, refuse};
 use rustix::buffer::spare_capacity;
 use rustix::event::{Timespec, epoll};
@@ -25,6 +25,8 @@ pub(crate) enum RankState {
 pub(crate) struct PendingAttach {
     pub(crate) socket: UnixStream,
     pub(crate) request: AttachRequest,
+    /// When it was first found to have no host.
+    pub(crate) waits_since: Option<Instant>,
 }
 
 enum Connection {
@@ -134,7 +136,11 @@ impl Ranks {
             return self.keep(socket, Connection::Asking(request));
         };
         match self.examine(&socket, request) {
-            Ok(request) => self.pending.push(PendingAttach { socket, request }),
+            Ok(request) => self.pending.push(PendingAttach {
+                socket,
+                request,
+                waits_since: None,
+            }),
             Err(reason) => refuse(&socket, &reason),
         }
         Ok(())

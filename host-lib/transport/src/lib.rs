@@ -16,10 +16,10 @@ mod error;
 
 pub use communicator::initialize;
 pub use driver::Region;
-#[doc(hidden)]
-pub use endpoint::out_of_line;
 pub use endpoint::{
     Claim, Completion, CompletionKind, Endpoint, Envelope, INJECT_LIMIT, Selector, Status, Waker,
 };
+#[doc(hidden)]
+pub use endpoint::{RECEIPT_SPACE, Receipt, out_of_line};
 pub use error::{Error, Failure, OpenError};
 pub use pioneer_protocol::HostId;

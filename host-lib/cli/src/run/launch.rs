@@ -4,10 +4,15 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use pioneer_fabric::managed::Config;
+use pioneer_protocol::nic::MAX_HOSTS;
 use serde::{Deserialize, Serialize};
 
 use crate::mpi::{self, Family, Mpi};
 use crate::programs;
+
+/// The most hosts beyond `-n` that get a NIC. Each takes a share of what a rank holds unreceived.
+const MOST_SPARE_HOSTS: usize = 64;
 
 /// One process for the supervisor to start.
 #[derive(Clone, Serialize, Deserialize)]
@@ -77,6 +82,19 @@ impl Launch {
             processes: processes.collect(),
             mpi: None,
         })
+    }
+
+    /// Gives NICs to hosts that `-n` leaves over, for the processes that an MPI may spawn. On boards
+    /// each would take a serial port.
+    pub(super) fn keep_spare_hosts(&self, config: &mut Config) {
+        let has_launcher = self.processes.iter().all(|process| process.rank.is_none());
+        if has_launcher && !config.boards.are_external() {
+            let left_over = config.topology.hosts().len().saturating_sub(config.hosts);
+            config.spare_hosts = left_over
+                .min(MOST_SPARE_HOSTS)
+                .min(MAX_HOSTS.saturating_sub(config.hosts));
+            config.hosts += config.spare_hosts;
+        }
     }
 
     /// What may explain that the job sent nothing through the fabric.

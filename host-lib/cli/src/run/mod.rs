@@ -98,13 +98,17 @@ pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
         "--key-file is for a job on several machines; give --machines too"
     );
     args.ranks.map(machines::layout::check_size).transpose()?;
-    let topology = args.fabric.load_topology(args.ranks)?;
-    let config = args.fabric.config(topology, args.ranks)?;
+    let topology = args
+        .fabric
+        .load_topology(args.fabric.hosts_to_fit(args.ranks))?;
+    let mut config = args.fabric.config(topology, args.ranks)?;
+    let launch = match groups {
+        Some(groups) => Launch::of_groups(&groups)?,
+        None => Launch::plan(&args.command, args.ranks, args.launcher.as_deref())?,
+    };
+    launch.keep_spare_hosts(&mut config);
     let job = Job {
-        launch: match groups {
-            Some(groups) => Launch::of_groups(&groups)?,
-            None => Launch::plan(&args.command, args.ranks, args.launcher.as_deref())?,
-        },
+        launch,
         command: &args.command,
         topology: args.fabric.topology_name(args.ranks).display().to_string(),
         stats: args.fabric.stats,

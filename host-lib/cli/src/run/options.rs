@@ -100,6 +100,14 @@ impl FabricOptions {
         })
     }
 
+    /// The hosts that the topology must have. A soft `switch:N` keeps all N, for spawned processes.
+    pub(super) fn hosts_to_fit(&self, ranks: Option<usize>) -> Option<usize> {
+        let keeps_all = !self.boards.are_external() && self.hosts_per_switch.is_none();
+        let name = self.topology.as_deref().filter(|_| keeps_all);
+        let named = name.and_then(|name| name.to_str()?.strip_prefix("switch:")?.parse().ok());
+        ranks.map(|ranks| ranks.max(named.unwrap_or(0)))
+    }
+
     pub(super) fn config(&self, topology: Topology, ranks: Option<usize>) -> Result<Config> {
         let mut config = Config::new(topology);
         config.hosts = ranks.unwrap_or(config.hosts);

@@ -89,6 +89,9 @@ pub struct Config {
     pub topology: Topology,
     /// How many of the topology's hosts get a NIC, counting from host 0.
     pub hosts: usize,
+    /// How many of those, at the end, only wait for a process that starts later. Until then they are
+    /// in no statistics, and may be cut off.
+    pub spare_hosts: usize,
     /// How routes are computed.
     pub engine: Engine,
     /// The top switches for the engines that have some. Without any, they find their own.
@@ -130,6 +133,7 @@ impl Config {
         let router = pioneer_firmware::router::Config::new(0, SOFT_LANES);
         Self {
             hosts: topology.hosts().len(),
+            spare_hosts: 0,
             topology,
             engine: Engine::Auto,
             roots: Vec::new(),

@@ -64,6 +64,8 @@ pub struct ControlPlane {
     reroutes: u64,
     split_deadline: Option<Instant>,
     outage_ends: Instant,
+    /// The hosts from this number on are still spare.
+    pub(super) hosts_in_use: usize,
 }
 
 impl ControlPlane {
@@ -108,6 +110,7 @@ impl ControlPlane {
             reroutes: 0,
             split_deadline: None,
             outage_ends: Instant::ZERO,
+            hosts_in_use: config.hosts - config.spare_hosts,
         };
         match control.split().filter(|_| config.is_cabling_known) {
             Some((_, message)) => Err(Error::new(format!(
@@ -115,6 +118,16 @@ impl ControlPlane {
             ))),
             None => Ok(control),
         }
+    }
+
+    /// Notes that a process has `host`, which may have been spare.
+    pub fn use_host(&mut self, host: HostId) {
+        self.hosts_in_use = self.hosts_in_use.max(host.index() + 1);
+    }
+
+    /// Whether the installed routes lead from one host to the other.
+    pub fn are_joined(&self, a: HostId, b: HostId) -> bool {
+        self.routed.manager.routes().route(a, b).is_ok()
     }
 
     /// The epoch of the installed routes.
@@ -423,7 +436,8 @@ impl ControlPlane {
         // Our own hosts always count, or we would wait for ever for a machine that has died.
         let is_working = |&host: &HostId| {
             let machine = self.machine_of(self.site.topology.host(host).switch);
-            machine == self.site.placement.this || !self.reports[machine].is_finished
+            host.index() < self.hosts_in_use
+                && (machine == self.site.placement.this || !self.reports[machine].is_finished)
         };
         let working = |group: &Vec<HostId>| group.iter().copied().filter(is_working).collect();
         let mut groups: Vec<Vec<HostId>> = self.routed.groups.iter().map(working).collect();

@@ -67,7 +67,7 @@ impl Totals {
         let Nodes { net, control, .. } = nodes;
         let switches = nodes.topology.switch_ids().filter(|&id| control.runs(id));
         let links = net.links.iter().filter(|&(id, _)| nodes.sends(id));
-        let hosts = nodes.topology.host_ids();
+        let hosts = nodes.topology.host_ids().take(control.hosts_in_use);
         let mut stats = Stats::default();
         stats.version = Stats::VERSION;
         stats.seconds = (net.links.now() - Instant::ZERO).as_secs_f64();

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Bar, PeerQueues, Slot, Transfer};
-use pioneer_soft_nic::{AttachRequest, SoftNic, Stepping};
+use pioneer_soft_nic::{AttachRequest, HostChoice, SoftNic, Stepping};
 
 use super::{Access, Device, Unmappable, forward_to_soft_nic};
 
@@ -37,6 +37,7 @@ impl FabricSteppedNic {
             host,
             stepping: Stepping::Fabric,
             ranks,
+            choice: HostChoice::Exact,
         };
         Ok(Self {
             nic: SoftNic::attach(socket, request)?,

@@ -8,7 +8,9 @@ use std::{env, io};
 
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Bar, Descriptor, PeerQueues, Slot};
-use pioneer_soft_nic::{AttachRequest, SoftNic, Stepping, TCP_MESSAGE_BYTES, TCP_RETAINED_BYTES};
+use pioneer_soft_nic::{
+    AttachRequest, HostChoice, SoftNic, Stepping, TCP_MESSAGE_BYTES, TCP_RETAINED_BYTES,
+};
 
 use super::{Access, Device, Unmappable, forward_to_soft_nic};
 
@@ -52,20 +54,42 @@ pub(crate) struct InlineNic {
 impl InlineNic {
     /// Fails as [`SoftNic::attach`] does. `ranks` is the job's size, or zero if that is unknown.
     pub(crate) fn open(socket: &Path, host: HostId, ranks: u32) -> io::Result<Self> {
-        Self::copying(SingleCopy::from_environment()?, socket, host, ranks)
+        Self::open_near(socket, host, ranks, HostChoice::Exact)
+    }
+
+    /// As [`InlineNic::open`], but `choice` may let the NIC be that of another host.
+    pub(crate) fn open_near(
+        socket: &Path,
+        host: HostId,
+        ranks: u32,
+        choice: HostChoice,
+    ) -> io::Result<Self> {
+        Self::attach(SingleCopy::from_environment()?, socket, host, ranks, choice)
     }
 
     /// As [`InlineNic::open`], whatever the environment says of single copies.
+    #[cfg(test)]
     pub(crate) fn copying(
         when: SingleCopy,
         socket: &Path,
         host: HostId,
         ranks: u32,
     ) -> io::Result<Self> {
+        Self::attach(when, socket, host, ranks, HostChoice::Exact)
+    }
+
+    fn attach(
+        when: SingleCopy,
+        socket: &Path,
+        host: HostId,
+        ranks: u32,
+        choice: HostChoice,
+    ) -> io::Result<Self> {
         let request = AttachRequest {
             host,
             stepping: Stepping::Inline,
             ranks,
+            choice,
         };
         let nic = SoftNic::attach(socket, request)?;
         if when != SingleCopy::Never {

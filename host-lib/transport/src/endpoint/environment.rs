@@ -4,36 +4,48 @@ use std::env;
 use std::path::PathBuf;
 
 use pioneer_protocol::HostId;
+use pioneer_soft_nic::HostChoice;
 
 use crate::{Endpoint, OpenError};
 
-/// `pioneer run`'s own, then Hydra's, Open MPI's, PMIx's and Slurm's: the innermost launcher first.
-const RANK_VARIABLES: [&str; 5] = [
-    "PIONEER_RANK",
-    "PMI_RANK",
-    "OMPI_COMM_WORLD_RANK",
-    "PMIX_RANK",
-    "SLURM_PROCID",
-];
-
-const SIZE_VARIABLES: [&str; 4] = [
-    "PIONEER_SIZE",
-    "PMI_SIZE",
-    "OMPI_COMM_WORLD_SIZE",
-    "SLURM_NTASKS",
+/// The variables of each launcher, for the rank and for the size. A process inherits those of every
+/// launcher around it, so the one that is usually innermost comes first: `pioneer run`'s own, Open
+/// MPI's, those of Hydra and of Slurm's PMI-2, PMIx's, and Slurm's.
+const LAUNCHERS: [(&str, Option<&str>); 5] = [
+    ("PIONEER_RANK", Some("PIONEER_SIZE")),
+    ("OMPI_COMM_WORLD_RANK", Some("OMPI_COMM_WORLD_SIZE")),
+    ("PMI_RANK", Some("PMI_SIZE")),
+    ("PMIX_RANK", None),
+    ("SLURM_PROCID", Some("SLURM_NTASKS")),
 ];
 
 /// The first of `variables` that is set, and its value.
-fn first_of(variables: &[&'static str]) -> Option<(&'static str, String)> {
-    variables.iter().find_map(|&variable| {
+fn first_of(mut variables: impl Iterator<Item = &'static str>) -> Option<(&'static str, String)> {
+    variables.find_map(|variable| {
         let value = env::var_os(variable)?;
         Some((variable, value.to_string_lossy().into_owned()))
     })
 }
 
+fn rank() -> Option<(&'static str, String)> {
+    first_of(LAUNCHERS.into_iter().map(|(rank, _)| rank))
+}
+
 /// The variable that says how many ranks the job has, and its value.
 pub(crate) fn size() -> Option<(&'static str, String)> {
-    first_of(&SIZE_VARIABLES)
+    first_of(LAUNCHERS.into_iter().filter_map(|(_, size)| size))
+}
+
+/// Whether the process may sit on another host than its rank's. `PIONEER_RANK` names a host.
+pub(super) fn host_choice() -> HostChoice {
+    let is_set = |variable| env::var_os(variable).is_some_and(|value| value != "0");
+    if rank().is_some_and(|(variable, _)| variable == LAUNCHERS[0].0) {
+        HostChoice::Exact
+    } else if is_set("PMI_SPAWNED") || is_set("OMPI_PARENT_PORT") {
+        HostChoice::Spawned
+    } else {
+        HostChoice::Preferred
+    }
 }
 
 /// How many ranks the job has, or zero if its launcher does not say.
@@ -57,7 +69,7 @@ impl Endpoint {
     /// agree with the program that it starts. Fails if the launcher's variable is not a number.
     #[doc(hidden)]
     pub fn launched_host() -> Result<Option<HostId>, OpenError> {
-        let Some((variable, value)) = first_of(&RANK_VARIABLES) else {
+        let Some((variable, value)) = rank() else {
             return Ok(None);
         };
         match value.trim().parse() {

@@ -9,6 +9,7 @@ mod packet;
 mod protocol;
 mod push;
 mod queue;
+mod receipt;
 mod receive;
 mod send;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use pioneer_protocol::HostId;
+use pioneer_soft_nic::HostChoice;
 
 use crate::device::boxed::DeviceBox;
 use crate::device::fabric_stepped::FabricSteppedNic;
@@ -29,6 +31,7 @@ use idle::{Backoff, Pause};
 use matching::Posted;
 pub use message::{Claim, Completion, CompletionKind, Envelope, Selector, Status};
 use protocol::Protocol;
+pub use receipt::{RECEIPT_SPACE, Receipt};
 
 /// The longest message that [`Endpoint::inject`] takes.
 pub const INJECT_LIMIT: usize = 512;
@@ -64,7 +67,20 @@ impl Endpoint {
     /// Fails if the process was not started by `pioneer run`, if its launcher's rank variable is
     /// not a number, or if the fabric cannot be reached or refuses.
     pub fn open() -> Result<Self, OpenError> {
-        Self::open_at(&environment::fabric()?, environment::host()?)
+        Self::open_with(HostChoice::Exact)
+    }
+
+    /// As [`Endpoint::open`], for a library whose processes learn each other's hosts by themselves.
+    /// If another process has had this rank's host, the fabric gives this one a free host.
+    #[doc(hidden)]
+    pub fn open_on_any_host() -> Result<Self, OpenError> {
+        Self::open_with(environment::host_choice())
+    }
+
+    fn open_with(choice: HostChoice) -> Result<Self, OpenError> {
+        let (socket, host) = (environment::fabric()?, environment::host()?);
+        let device = InlineNic::open_near(&socket, host, environment::ranks(), choice);
+        Self::on_device(device.map(DeviceBox::inline), &socket, host)
     }
 
     /// Opens `host`'s NIC in the fabric that listens at `socket`.

@@ -9,6 +9,7 @@ const OFFER: u8 = 1;
 const ACCEPT: u8 = 2;
 const ALLOWANCE: u8 = 3;
 const PUSH: u8 = 4;
+const RECEIPT: u8 = 5;
 const HAS_DATA: u64 = 1 << 56;
 
 /// Names an offer among its sender's.
@@ -29,6 +30,8 @@ pub(super) enum Control {
     Push { envelope: Envelope, length: usize },
     /// Gives back allowance for eager payloads that have been received.
     Allowance(usize),
+    /// Says that the message with this number has been [delivered](super::receipt).
+    Receipt(u64),
 }
 
 /// Any packet.
@@ -53,6 +56,7 @@ impl Control {
             Self::Accept { id, length } => (ACCEPT, Envelope::default(), id, length),
             Self::Push { envelope, length } => (PUSH, envelope, 0, length),
             Self::Allowance(bytes) => (ALLOWANCE, Envelope::default(), 0, bytes),
+            Self::Receipt(number) => (RECEIPT, Envelope::default(), 0, number as usize),
         };
         let payload = u128::from(id) << 64 | length as u128;
         (immediate(operation, &envelope), payload.to_le_bytes())
@@ -77,6 +81,7 @@ impl<'a> Packet<'a> {
             ACCEPT => Control::Accept { id, length },
             PUSH => Control::Push { envelope, length },
             ALLOWANCE => Control::Allowance(length),
+            RECEIPT => Control::Receipt(length as u64),
             _ => return None,
         }))
     }

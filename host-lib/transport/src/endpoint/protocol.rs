@@ -8,6 +8,7 @@ use pioneer_protocol::nic::{INLINE_BYTES, MESSAGE_BYTES};
 use super::matching::Matcher;
 use super::packet::{Control, Packet};
 use super::push::Landings;
+use super::receipt::Receipts;
 use super::receive::{Filling, PendingTransfer};
 use super::send::{Offers, Queued};
 use super::{Completion, Envelope, Status};
@@ -66,6 +67,7 @@ pub(super) struct Protocol {
     pub(super) matcher: Matcher,
     pub(super) offers: Offers,
     pub(super) landings: Landings,
+    pub(super) receipts: Receipts,
     pub(super) completions: VecDeque<Completion>,
     /// The peers that have a backlog or a `landing_delay`.
     pub(super) backlogged: Vec<HostId>,
@@ -91,6 +93,7 @@ impl Protocol {
             matcher: Matcher::new(hosts),
             offers: Offers::default(),
             landings: Landings::default(),
+            receipts: Receipts::default(),
             completions: VecDeque::new(),
             backlogged: Vec::new(),
             announced: Vec::new(),
@@ -149,6 +152,7 @@ impl Protocol {
             Control::Accept { id, length } => self.stream_offer(driver, from, id, length),
             Control::Push { envelope, length } => self.take_push(driver, from, envelope, length),
             Control::Allowance(bytes) => self.peers[from.index()].allowance += bytes,
+            Control::Receipt(number) => self.take_receipt(driver, from, number),
         }
     }
 

@@ -122,12 +122,15 @@ impl Protocol {
                 let status = Status::new(source, &envelope, payload.len());
                 self.copy_out(driver, status, payload, receive.buffer, receive.context);
             }
-            None => self.hold(Unexpected {
-                source,
-                envelope,
-                length: payload.len(),
-                payload: Payload::copy_of(payload),
-            }),
+            None => self.hold(
+                driver,
+                Unexpected {
+                    source,
+                    envelope,
+                    length: payload.len(),
+                    payload: Payload::copy_of(payload),
+                },
+            ),
         }
     }
 
@@ -147,7 +150,7 @@ impl Protocol {
         };
         match self.matcher.take_posted(source, &envelope) {
             Some(receive) => self.deliver(driver, message, receive.buffer, receive.context),
-            None => self.hold(message),
+            None => self.hold(driver, message),
         }
     }
 
@@ -198,7 +201,7 @@ impl Protocol {
         };
         match receive {
             Some(receive) => self.deliver(driver, message, receive.buffer, receive.context),
-            None => self.hold(message),
+            None => self.hold(driver, message),
         }
     }
 
@@ -210,8 +213,10 @@ impl Protocol {
     }
 
     #[inline(never)]
-    fn hold(&mut self, message: Unexpected) {
-        if self.announced.contains(&message.envelope.space) {
+    pub(super) fn hold(&mut self, driver: &Driver, message: Unexpected) {
+        if self.receipts.is_marked(&message.envelope) {
+            self.take_marked(driver, message);
+        } else if self.announced.contains(&message.envelope.space) {
             self.completions.push_back(Completion::arrived(message));
         } else {
             self.matcher.hold(message);
@@ -333,6 +338,9 @@ impl Protocol {
                     from,
                     Queued::Control(Control::Accept { id, length }),
                 );
+                if self.receipts.are_pending() {
+                    self.owe_receipt(driver, from, id);
+                }
             }
         }
     }
@@ -361,6 +369,9 @@ impl Protocol {
                 self.finish_landing(driver, from, received);
             }
             None => {}
+        }
+        if self.receipts.are_pending() {
+            self.send_due_receipts(driver, from);
         }
         self.post_transfers(driver, from);
     }

@@ -226,7 +226,7 @@ impl Protocol {
         is_pushed
     }
 
-    fn offer(
+    pub(super) fn offer(
         &mut self,
         driver: &Driver,
         to: HostId,
