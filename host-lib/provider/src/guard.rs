@@ -59,7 +59,7 @@ static ATTACHMENT: OnceLock<Option<Attachment>> = OnceLock::new();
 /// Joins the fabric on the first call, for the life of the process. Gives `None` if there is none.
 pub(crate) fn attach() -> Option<&'static Attachment> {
     let attachment = ATTACHMENT.get_or_init(|| {
-        let endpoint = Endpoint::open().inspect_err(explain).ok()?;
+        let endpoint = Endpoint::open_on_any_host().inspect_err(explain).ok()?;
         threads::note_start();
         let attachment = Attachment {
             host: endpoint.host(),

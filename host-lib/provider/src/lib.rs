@@ -12,6 +12,7 @@ mod buffer;
 mod calls;
 mod guard;
 mod kallsyms;
+mod open_mpi;
 mod state;
 mod threads;
 

@@ -163,6 +163,18 @@ c_structs! {
     struct fi_cntr_attr {
         events: c_int,
         wait_obj: c_int,
+        wait_set: *mut c_void,
+        flags: u64,
+    }
+
+    struct fi_eq_attr {
+        size: usize,
+        flags: u64,
+        wait_obj: c_int,
+    }
+
+    struct fi_poll_attr {
+        flags: u64,
     }
 
     struct fi_mr_attr {
@@ -172,6 +184,9 @@ c_structs! {
         offset: u64,
         requested_key: u64,
         context: *mut c_void,
+        auth_key_size: usize,
+        auth_key: *mut u8,
+        iface: c_int,
     }
 
     struct fi_atomic_attr {

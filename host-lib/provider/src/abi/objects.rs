@@ -3,8 +3,8 @@
 use libc::{c_char, c_int, c_void, iovec};
 
 use super::{
-    Unsupported, fi_atomic_attr, fi_av_attr, fi_cntr_attr, fi_cq_attr, fi_info, fi_mr_attr,
-    fi_ops_atomic, fi_ops_msg, fi_ops_rma, fi_ops_tagged,
+    Unsupported, fi_atomic_attr, fi_av_attr, fi_cntr_attr, fi_cq_attr, fi_eq_attr, fi_info,
+    fi_mr_attr, fi_ops_atomic, fi_ops_msg, fi_ops_rma, fi_ops_tagged, fi_poll_attr,
 };
 
 /// Opens a `Child` of a `Parent`, given its attributes and the caller's context.
@@ -36,9 +36,9 @@ c_structs! {
         size: usize,
         domain: Open<fid_fabric, fi_info, fid_domain>,
         passive_ep: Unsupported,
-        eq_open: Open<fid_fabric, c_void, fid_eq>,
+        eq_open: Open<fid_fabric, fi_eq_attr, fid_eq>,
         wait_open: Unsupported,
-        trywait: Unsupported,
+        trywait: unsafe extern "C" fn(*mut fid_fabric, *mut *mut fid, c_int) -> c_int,
     }
 
     struct fid_eq {
@@ -48,10 +48,10 @@ c_structs! {
 
     struct fi_ops_eq {
         size: usize,
-        read: extern "C" fn() -> isize,
+        read: unsafe extern "C" fn(*mut fid_eq, *mut u32, *mut c_void, usize, u64) -> isize,
         readerr: extern "C" fn() -> isize,
-        write: Unsupported,
-        sread: extern "C" fn(*mut fid_eq, *mut u32, *mut c_void, usize, c_int, u64) -> isize,
+        write: unsafe extern "C" fn(*mut fid_eq, u32, *const c_void, usize, u64) -> isize,
+        sread: unsafe extern "C" fn(*mut fid_eq, *mut u32, *mut c_void, usize, c_int, u64) -> isize,
         strerror: Describe,
     }
 
@@ -68,7 +68,8 @@ c_structs! {
         endpoint: Open<fid_domain, fi_info, fid_ep>,
         scalable_ep: Unsupported,
         cntr_open: Open<fid_domain, fi_cntr_attr, fid_cntr>,
-        poll_open: Unsupported,
+        poll_open:
+            unsafe extern "C" fn(*mut fid_domain, *mut fi_poll_attr, *mut *mut fid_poll) -> c_int,
         stx_ctx: Unsupported,
         srx_ctx: Unsupported,
         query_atomic:
@@ -123,7 +124,9 @@ c_structs! {
         readfrom: unsafe extern "C" fn(*mut fid_cq, *mut c_void, usize, *mut u64) -> isize,
         readerr: unsafe extern "C" fn(*mut fid_cq, *mut fi_cq_err_entry, u64) -> isize,
         sread: unsafe extern "C" fn(*mut fid_cq, *mut c_void, usize, *const c_void, c_int) -> isize,
-        sreadfrom: Unsupported,
+        sreadfrom: unsafe extern "C" fn(
+            *mut fid_cq, *mut c_void, usize, *mut u64, *const c_void, c_int,
+        ) -> isize,
         signal: unsafe extern "C" fn(*mut fid_cq) -> c_int,
         strerror: Describe,
     }
@@ -165,6 +168,18 @@ c_structs! {
         wait: unsafe extern "C" fn(*mut fid_cntr, u64, c_int) -> c_int,
         adderr: unsafe extern "C" fn(*mut fid_cntr, u64) -> c_int,
         seterr: unsafe extern "C" fn(*mut fid_cntr, u64) -> c_int,
+    }
+
+    struct fid_poll {
+        fid: fid,
+        ops: &'static fi_ops_poll,
+    }
+
+    struct fi_ops_poll {
+        size: usize,
+        poll: unsafe extern "C" fn(*mut fid_poll, *mut usize, c_int) -> c_int,
+        poll_add: unsafe extern "C" fn(*mut fid_poll, *mut fid, u64) -> c_int,
+        poll_del: unsafe extern "C" fn(*mut fid_poll, *mut fid, u64) -> c_int,
     }
 
     struct fid_ep {

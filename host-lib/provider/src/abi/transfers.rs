@@ -5,12 +5,13 @@
 
 use libc::{c_int, iovec};
 
-use super::{Unsupported, fid_ep};
+use super::fid_ep;
 
 type Ep = *mut fid_ep;
 type Address = u64;
 type Context = usize;
 type Descriptor = usize;
+type Vector = *const fi_ioc;
 
 c_structs! {
     struct fi_msg {
@@ -102,8 +103,34 @@ c_structs! {
         ) -> isize,
         writemsg: unsafe extern "C" fn(Ep, *const fi_msg_rma, u64) -> isize,
         inject: unsafe extern "C" fn(Ep, *mut u8, usize, Address, u64, u64) -> isize,
-        writedata: Unsupported,
-        injectdata: Unsupported,
+        writedata: unsafe extern "C" fn(
+            Ep, *mut u8, usize, Descriptor, u64, Address, u64, u64, Context,
+        ) -> isize,
+        injectdata: unsafe extern "C" fn(Ep, *mut u8, usize, u64, Address, u64, u64) -> isize,
+    }
+
+    struct fi_ioc {
+        addr: *mut u8,
+        count: usize,
+    }
+
+    struct fi_rma_ioc {
+        addr: u64,
+        count: usize,
+        key: u64,
+    }
+
+    struct fi_msg_atomic {
+        msg_iov: Vector,
+        desc: Descriptor,
+        iov_count: usize,
+        addr: Address,
+        rma_iov: *const fi_rma_ioc,
+        rma_iov_count: usize,
+        datatype: c_int,
+        op: c_int,
+        context: Context,
+        data: u64,
     }
 
     struct fi_ops_atomic {
@@ -111,21 +138,33 @@ c_structs! {
         write: unsafe extern "C" fn(
             Ep, *mut u8, usize, Descriptor, Address, u64, u64, c_int, c_int, Context,
         ) -> isize,
-        writev: Unsupported,
-        writemsg: Unsupported,
-        inject: Unsupported,
+        writev: unsafe extern "C" fn(
+            Ep, Vector, Descriptor, usize, Address, u64, u64, c_int, c_int, Context,
+        ) -> isize,
+        writemsg: unsafe extern "C" fn(Ep, *const fi_msg_atomic, u64) -> isize,
+        inject: unsafe extern "C" fn(Ep, *mut u8, usize, Address, u64, u64, c_int, c_int) -> isize,
         readwrite: unsafe extern "C" fn(
             Ep, *mut u8, usize, Descriptor, *mut u8, Descriptor,
             Address, u64, u64, c_int, c_int, Context,
         ) -> isize,
-        readwritev: Unsupported,
-        readwritemsg: Unsupported,
+        readwritev: unsafe extern "C" fn(
+            Ep, Vector, Descriptor, usize, Vector, Descriptor, usize,
+            Address, u64, u64, c_int, c_int, Context,
+        ) -> isize,
+        readwritemsg: unsafe extern "C" fn(
+            Ep, *const fi_msg_atomic, Vector, Descriptor, usize, u64,
+        ) -> isize,
         compwrite: unsafe extern "C" fn(
             Ep, *mut u8, usize, Descriptor, *mut u8, Descriptor, *mut u8, Descriptor,
             Address, u64, u64, c_int, c_int, Context,
         ) -> isize,
-        compwritev: Unsupported,
-        compwritemsg: Unsupported,
+        compwritev: unsafe extern "C" fn(
+            Ep, Vector, Descriptor, usize, Vector, Descriptor, usize, Vector, Descriptor, usize,
+            Address, u64, u64, c_int, c_int, Context,
+        ) -> isize,
+        compwritemsg: unsafe extern "C" fn(
+            Ep, *const fi_msg_atomic, Vector, Descriptor, usize, Vector, Descriptor, usize, u64,
+        ) -> isize,
         writevalid: unsafe extern "C" fn(Ep, c_int, c_int, *mut usize) -> c_int,
         readwritevalid: unsafe extern "C" fn(Ep, c_int, c_int, *mut usize) -> c_int,
         compwritevalid: unsafe extern "C" fn(Ep, c_int, c_int, *mut usize) -> c_int,

@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, c_char, c_int, c_void};
 
-use super::{count, object, status};
+use super::{count, flags, object, status};
 use crate::abi::*;
 use crate::state::{AddressVector, Name, Resource};
 use crate::{Errno, guard};
@@ -32,6 +32,7 @@ pub(super) unsafe extern "C" fn open(
         if !attributes.name.is_null() || attributes.flags & FI_COMPLETION != 0 {
             return Err(Errno(FI_ENOSYS));
         }
+        flags::check(attributes.flags, FI_SYMMETRIC)?;
         let vector = fid_av {
             fid: object::header(FI_CLASS_AV, &FID, context),
             ops: &OPS,
@@ -60,12 +61,13 @@ unsafe extern "C" fn insert(
     names: *const c_void,
     length: usize,
     addresses: *mut u64,
-    _flags: u64,
-    _context: *mut c_void,
+    flags: u64,
+    context: *mut c_void,
 ) -> c_int {
     // SAFETY: libfabric's contract.
     let id = unsafe { object::id(vector) };
     let insert_all = |vector: &mut AddressVector| {
+        flags::check(flags, FI_MORE | FI_SYNC_ERR)?;
         let mut inserted = 0;
         for index in 0..length {
             // SAFETY: libfabric's contract: there are `length` names.
@@ -75,6 +77,11 @@ unsafe extern "C" fn insert(
             if !addresses.is_null() {
                 // SAFETY: and room for as many addresses.
                 unsafe { addresses.add(index).write(address) };
+            }
+            if flags & FI_SYNC_ERR != 0 {
+                let error = name.map_or(FI_EINVAL, |_| 0);
+                // SAFETY: with this flag the context is a list of as many error numbers.
+                unsafe { context.cast::<c_int>().add(index).write(error) };
             }
         }
         Ok(inserted)
@@ -86,11 +93,12 @@ unsafe extern "C" fn remove(
     vector: *mut fid_av,
     addresses: *mut u64,
     length: usize,
-    _flags: u64,
+    flags: u64,
 ) -> c_int {
     // SAFETY: libfabric's contract.
     let id = unsafe { object::id(vector) };
     let remove_all = |vector: &mut AddressVector| {
+        flags::check(flags, 0)?;
         // SAFETY: libfabric's contract: there are `length` addresses.
         (0..length).try_for_each(|index| vector.remove(unsafe { addresses.add(index).read() }))
     };

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::{Deadline, check_wait_object, info, object, status};
+use super::{Deadline, check_wait_object, flags, info, object, status};
 use crate::abi::*;
 use crate::state::{Counter, Resource};
 use crate::threads::Call;
@@ -29,7 +29,12 @@ pub(super) unsafe extern "C" fn open(
 ) -> c_int {
     status(guard::control(|state| {
         // SAFETY: libfabric's contract.
-        check_wait_object(unsafe { info::or_zeros(attributes) }.wait_obj)?;
+        let attributes = unsafe { info::or_zeros(attributes) };
+        check_wait_object(attributes.wait_obj)?;
+        flags::check(attributes.flags, 0)?;
+        if attributes.events != FI_CNTR_EVENTS_COMP {
+            return Err(Errno(FI_ENOSYS));
+        }
         let counter = fid_cntr {
             fid: object::header(FI_CLASS_CNTR, &FID, context),
             ops: &OPS,

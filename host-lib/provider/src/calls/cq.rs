@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use super::{Deadline, check_wait_object, count, object, status};
+use super::{Deadline, check_wait_object, count, flags, object, status};
 use crate::abi::*;
 use crate::state::{Queue, Resource};
 use crate::threads::Call;
@@ -36,7 +36,7 @@ const fn ops<const ENTRY_SIZE: usize>() -> fi_ops_cq {
         readfrom: read_from::<ENTRY_SIZE>,
         readerr: read_error,
         sread: wait::<ENTRY_SIZE>,
-        sreadfrom: unsupported,
+        sreadfrom: wait_from::<ENTRY_SIZE>,
         signal,
         strerror: describe_error,
     }
@@ -52,6 +52,7 @@ pub(super) unsafe extern "C" fn open(
     let attributes = unsafe { *attributes };
     status(guard::control(|state| {
         check_wait_object(attributes.wait_obj)?;
+        flags::check(attributes.flags, FI_AFFINITY)?;
         let ops = match attributes.format {
             FI_CQ_FORMAT_UNSPEC | FI_CQ_FORMAT_CONTEXT => &CONTEXT_OPS,
             FI_CQ_FORMAT_MSG => &MESSAGE_OPS,
@@ -109,7 +110,15 @@ unsafe fn read_once<const ENTRY_SIZE: usize>(
     ))
 }
 
-/// Without `FI_SOURCE`, which is not offered, no completion has a source.
+/// Without `FI_SOURCE`, which is not offered, none of the entries that were `found` has a source.
+unsafe fn without_sources(found: isize, sources: *mut u64) -> isize {
+    for index in 0..found {
+        // SAFETY: libfabric's contract: there is room for a source for each entry.
+        unsafe { sources.offset(index).write(FI_ADDR_NOTAVAIL) };
+    }
+    found
+}
+
 unsafe extern "C" fn read_from<const ENTRY_SIZE: usize>(
     queue: *mut fid_cq,
     entries: *mut c_void,
@@ -117,12 +126,22 @@ unsafe extern "C" fn read_from<const ENTRY_SIZE: usize>(
     sources: *mut u64,
 ) -> isize {
     // SAFETY: libfabric's contract, passed on.
-    let found = unsafe { read::<ENTRY_SIZE>(queue, entries, room) };
-    for index in 0..found {
-        // SAFETY: libfabric's contract: there is room for a source for each entry.
-        unsafe { sources.offset(index).write(FI_ADDR_NOTAVAIL) };
+    unsafe { without_sources(read::<ENTRY_SIZE>(queue, entries, room), sources) }
+}
+
+unsafe extern "C" fn wait_from<const ENTRY_SIZE: usize>(
+    queue: *mut fid_cq,
+    entries: *mut c_void,
+    room: usize,
+    sources: *mut u64,
+    condition: *const c_void,
+    milliseconds: c_int,
+) -> isize {
+    // SAFETY: libfabric's contract, passed on.
+    unsafe {
+        let found = wait::<ENTRY_SIZE>(queue, entries, room, condition, milliseconds);
+        without_sources(found, sources)
     }
-    found
 }
 
 /// A signal ends every wait that is under way, or the next one if there is none.

@@ -1,14 +1,14 @@
 //! Domains, and the memory registered in them.
 
-use std::collections::hash_map::Entry;
+use std::collections::btree_map::Entry;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
 use libc::iovec;
 
-use super::{av, cntr, cq, ep, info, object, rma, status};
+use super::{atomic, av, cntr, cq, ep, flags, info, object, poll, status};
 use crate::abi::*;
-use crate::buffer::Buffer;
+use crate::buffer::Span;
 use crate::state::{Domain, Registration, Resource};
 use crate::{Errno, guard};
 
@@ -21,10 +21,10 @@ static DOMAIN_OPS: fi_ops_domain = fi_ops_domain {
     endpoint: ep::open,
     scalable_ep: unsupported,
     cntr_open: cntr::open,
-    poll_open: unsupported,
+    poll_open: poll::open,
     stx_ctx: unsupported,
     srx_ctx: unsupported,
-    query_atomic: rma::query_atomic,
+    query_atomic: atomic::query,
     query_collective: unsupported,
 };
 
@@ -50,7 +50,11 @@ pub(super) unsafe extern "C" fn open(
         ops: &DOMAIN_OPS,
         mr: &MEMORY_OPS,
     };
-    let id = guard::control(|state| Ok(state.domains.insert(Domain::new(threading))));
+    let id = guard::control(|state| {
+        // SAFETY: libfabric's contract.
+        unsafe { info::check(info) }?;
+        Ok(state.domains.insert(Domain::new(threading)))
+    });
     // SAFETY: libfabric's contract.
     status(id.map(|id| unsafe { object::publish(out, id, domain) }))
 }
@@ -94,6 +98,9 @@ unsafe extern "C" fn register_vector(
         offset,
         requested_key,
         context,
+        auth_key_size: 0,
+        auth_key: null_mut(),
+        iface: FI_HMEM_SYSTEM,
     };
     // SAFETY: libfabric's contract, passed on.
     unsafe { register_by_attributes(domain, &attributes, flags, out) }
@@ -103,14 +110,20 @@ unsafe extern "C" fn register_vector(
 unsafe extern "C" fn register_by_attributes(
     domain: *mut fid,
     attributes: *const fi_mr_attr,
-    _flags: u64,
+    flags: u64,
     out: *mut *mut fid_mr,
 ) -> c_int {
     // SAFETY: libfabric's contract.
     let (domain, attributes) = unsafe { (object::id(domain), *attributes) };
     status(guard::control(|state| {
-        // SAFETY: libfabric's contract: the memory outlives its registration.
-        let memory = unsafe { Buffer::from_vector(attributes.mr_iov, attributes.iov_count) }?;
+        flags::check(flags, 0)?;
+        if attributes.iface != FI_HMEM_SYSTEM || attributes.auth_key_size != 0 {
+            return Err(Errno(FI_ENOSYS));
+        } else if attributes.iov_count != 1 || attributes.offset != 0 {
+            return Err(Errno(FI_EINVAL));
+        }
+        // SAFETY: libfabric's contract: there is one entry, whose memory outlives its registration.
+        let memory = unsafe { Span::new(*attributes.mr_iov) };
         let mut key = FI_KEY_NOTAVAIL;
         let access = attributes.access;
         if access & (FI_REMOTE_READ | FI_REMOTE_WRITE) != 0 {

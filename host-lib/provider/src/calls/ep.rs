@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null;
 
-use super::{info, msg, object, rma, status, tagged};
+use super::{atomic, flags, info, msg, object, rma, status, tagged};
 use crate::abi::*;
 use crate::state::Resource;
 use crate::{Errno, Outcome, guard};
@@ -48,9 +48,9 @@ pub(super) unsafe extern "C" fn open(
         ops: &OPS,
         cm: &NAME_OPS,
         msg: &msg::OPS,
-        rma: &rma::RMA_OPS,
+        rma: &rma::OPS,
         tagged: &tagged::OPS,
-        atomic: &rma::ATOMIC_OPS,
+        atomic: &atomic::OPS,
         collective: null(),
     };
     // SAFETY: libfabric's contract.
@@ -59,6 +59,8 @@ pub(super) unsafe extern "C" fn open(
     let (transmit, receive) =
         unsafe { (info::or_zeros(info.tx_attr), info::or_zeros(info.rx_attr)) };
     let id = guard::control(|state| {
+        // SAFETY: libfabric's contract.
+        unsafe { info::check(&info) }?;
         state.open_ep(domain, info.caps, transmit.op_flags, receive.op_flags)
     });
     // SAFETY: libfabric's contract.
@@ -75,16 +77,24 @@ unsafe extern "C" fn close(ep: *mut fid) -> c_int {
 
 unsafe extern "C" fn bind(ep: *mut fid, other: *mut fid, flags: u64) -> c_int {
     // SAFETY: libfabric's contract.
-    let resource = match unsafe { (*other).fclass } {
-        FI_CLASS_AV => Resource::Vector,
-        FI_CLASS_CQ => Resource::Queue,
-        FI_CLASS_CNTR => Resource::Counter,
+    let (ep, class, id) = unsafe { (object::id(ep), (*other).fclass, object::id(other)) };
+    let (resource, honoured) = match class {
+        FI_CLASS_AV => (Resource::Vector(id), 0),
+        FI_CLASS_CQ => (
+            Resource::Queue(id),
+            FI_SEND | FI_RECV | FI_SELECTIVE_COMPLETION,
+        ),
+        FI_CLASS_CNTR => (
+            Resource::Counter(id),
+            FI_SEND | FI_RECV | FI_READ | FI_WRITE,
+        ),
         FI_CLASS_EQ => return 0,
         _ => return -FI_EINVAL,
     };
-    // SAFETY: libfabric's contract.
-    let (ep, resource) = unsafe { (object::id(ep), resource(object::id(other))) };
-    status(guard::control(|state| state.bind(ep, resource, flags)))
+    status(guard::control(|state| {
+        flags::check(flags, honoured)?;
+        state.bind(ep, resource, flags)
+    }))
 }
 
 unsafe extern "C" fn control(ep: *mut fid, command: c_int, _argument: *mut c_void) -> c_int {

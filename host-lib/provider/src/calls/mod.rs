@@ -4,16 +4,20 @@
 //! is one that this provider opened and has not closed, and every other pointer is valid for what
 //! the call's manual page says it is for.
 
+mod atomic;
 mod av;
 mod cntr;
 mod cq;
 mod domain;
 mod ep;
+mod eq;
 mod fabric;
+mod flags;
 mod info;
 mod msg;
 mod nic;
 mod object;
+mod poll;
 mod rma;
 mod tagged;
 
@@ -27,19 +31,21 @@ const fn version(major: u32, minor: u32) -> u32 {
     major << 16 | minor
 }
 
-/// libfabric keeps state of its own in the structure, until the process ends.
+/// libfabric keeps state of its own in the structure, so it cannot be constant.
+static mut PROVIDER: fi_provider = fi_provider {
+    version: version(0, 1),
+    // libfabric passes over a provider that claims an older interface than the caller asks for.
+    fi_version: version(2, 99),
+    context: [0; 4],
+    name: info::NAME.as_ptr(),
+    getinfo: info::getinfo,
+    fabric: fabric::open,
+    // It would also run when a forked child exits, and must not end the parent's attachment.
+    cleanup: None,
+};
+
 pub(crate) fn provider() -> *mut fi_provider {
-    Box::into_raw(Box::new(fi_provider {
-        version: version(0, 1),
-        // libfabric passes over a provider that claims an older interface than the caller asks for.
-        fi_version: version(2, 99),
-        context: [0; 4],
-        name: info::NAME.as_ptr(),
-        getinfo: info::getinfo,
-        fabric: fabric::open,
-        // It would also run when a forked child exits, and must not end the parent's attachment.
-        cleanup: None,
-    }))
+    &raw mut PROVIDER
 }
 
 /// Zero, or a negative error number.
@@ -67,6 +73,10 @@ impl Deadline {
     fn after(milliseconds: c_int) -> Self {
         let timeout = u64::try_from(milliseconds).map(Duration::from_millis);
         Self(timeout.ok().map(|timeout| Instant::now() + timeout))
+    }
+
+    fn left(&self) -> Option<Duration> {
+        Some(self.0?.saturating_duration_since(Instant::now()))
     }
 
     fn has_passed(&self) -> bool {

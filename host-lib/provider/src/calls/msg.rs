@@ -2,10 +2,11 @@
 
 use libc::iovec;
 
-use super::{object, status, tagged};
+use super::{flags, object, status, tagged};
 use crate::abi::*;
-use crate::buffer::Buffer;
-use crate::guard;
+use crate::buffer::{Buffer, Buffers};
+use crate::state::State;
+use crate::{Outcome, guard};
 
 pub(super) static OPS: fi_ops_msg = fi_ops_msg {
     size: size_of::<fi_ops_msg>(),
@@ -117,8 +118,8 @@ unsafe extern "C" fn receive_vector(
 ) -> isize {
     status(guard::enter(|state| {
         // SAFETY: libfabric's contract.
-        let (ep, buffer) = unsafe { (object::id(ep), Buffer::from_vector(vector, count)?) };
-        state.post(ep, from, buffer, context, None)
+        let (ep, buffers) = unsafe { (object::id(ep), Buffers::from_vector(vector, count)?) };
+        post(state, ep, from, buffers, context, None)
     }))
 }
 
@@ -127,7 +128,20 @@ unsafe extern "C" fn receive_message(ep: *mut fid_ep, given: *const fi_msg, flag
         // SAFETY: libfabric's contract.
         let (ep, given) = unsafe { (object::id(ep), *given) };
         // SAFETY: libfabric's contract.
-        let buffer = unsafe { Buffer::from_vector(given.msg_iov, given.iov_count) }?;
-        state.post(ep, given.addr, buffer, given.context, Some(flags))
+        let buffers = unsafe { Buffers::from_vector(given.msg_iov, given.iov_count) }?;
+        flags::check(flags, flags::RECEIVE)?;
+        post(state, ep, given.addr, buffers, given.context, Some(flags))
     }))
+}
+
+fn post(
+    state: &mut State,
+    ep: usize,
+    from: u64,
+    buffers: Buffers,
+    context: usize,
+    flags: Option<u64>,
+) -> Outcome {
+    let post = |state: &mut State, room, context, flags| state.post(ep, from, room, context, flags);
+    state.scattered(ep, FI_RECV, buffers, context, flags, post)
 }

@@ -2,11 +2,11 @@
 
 use libc::iovec;
 
-use super::{object, status};
+use super::{flags, object, status};
 use crate::abi::*;
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Buffers};
 use crate::guard;
-use crate::state::{Incoming, Outgoing};
+use crate::state::{Incoming, Outgoing, State};
 
 pub(super) static OPS: fi_ops_tagged = fi_ops_tagged {
     size: size_of::<fi_ops_tagged>(),
@@ -98,8 +98,16 @@ pub(super) unsafe extern "C" fn send_vector<const KIND: u64>(
 ) -> isize {
     status(guard::enter(|state| {
         // SAFETY: libfabric's contract.
-        let (ep, buffer) = unsafe { (object::id(ep), Buffer::from_vector(vector, count)?) };
-        state.send(ep, Outgoing::new(KIND, buffer, to, tag), context, None)
+        let (ep, buffers) = unsafe { (object::id(ep), Buffers::from_vector(vector, count)?) };
+        state.gathered(
+            ep,
+            buffers,
+            context,
+            None,
+            |state, buffer, context, flags| {
+                state.send(ep, Outgoing::new(KIND, buffer, to, tag), context, flags)
+            },
+        )
     }))
 }
 
@@ -112,12 +120,17 @@ pub(super) unsafe extern "C" fn send_message<const KIND: u64>(
         // SAFETY: libfabric's contract.
         let (ep, given) = unsafe { (object::id(ep), *given) };
         // SAFETY: libfabric's contract.
-        let buffer = unsafe { Buffer::from_vector(given.msg_iov, given.iov_count) }?;
-        let mut message = Outgoing::new(KIND, buffer, given.addr, given.tag);
-        if flags & FI_REMOTE_CQ_DATA != 0 {
-            message = message.with_data(given.data);
-        }
-        state.send(ep, message, given.context, Some(flags))
+        let buffers = unsafe { Buffers::from_vector(given.msg_iov, given.iov_count) }?;
+        flags::check(flags, flags::TRANSMIT)?;
+        let has_data = flags & FI_REMOTE_CQ_DATA != 0;
+        let send = |state: &mut State, buffer, context, flags| {
+            let mut message = Outgoing::new(KIND, buffer, given.addr, given.tag);
+            if has_data {
+                message = message.with_data(given.data);
+            }
+            state.send(ep, message, context, flags)
+        };
+        state.gathered(ep, buffers, given.context, Some(flags), send)
     }))
 }
 
@@ -152,8 +165,11 @@ unsafe extern "C" fn receive_vector(
 ) -> isize {
     status(guard::enter(|state| {
         // SAFETY: libfabric's contract.
-        let (ep, buffer) = unsafe { (object::id(ep), Buffer::from_vector(vector, count)?) };
-        state.receive(ep, Incoming { from, tag, ignore }, buffer, context, None)
+        let (ep, buffers) = unsafe { (object::id(ep), Buffers::from_vector(vector, count)?) };
+        let receive = |state: &mut State, buffer, context, flags| {
+            state.receive(ep, Incoming { from, tag, ignore }, buffer, context, flags)
+        };
+        state.scattered(ep, FI_RECV, buffers, context, None, receive)
     }))
 }
 
@@ -170,14 +186,21 @@ unsafe extern "C" fn receive_message(
             tag: given.tag,
             ignore: given.ignore,
         };
+        flags::check(flags, flags::TAGGED_RECEIVE)?;
         if flags & FI_PEEK != 0 {
             return state.peek(ep, wanted, given.context, flags);
         }
-        // SAFETY: libfabric's contract.
-        let buffer = unsafe { Buffer::from_vector(given.msg_iov, given.iov_count) }?;
-        match flags & (FI_CLAIM | FI_DISCARD) {
-            0 => state.receive(ep, wanted, buffer, given.context, Some(flags)),
-            _ => state.receive_claimed(ep, buffer, given.context, flags),
+        if flags & FI_DISCARD != 0 {
+            return state.receive_claimed(ep, Buffer::EMPTY, given.context, flags);
         }
+        // SAFETY: libfabric's contract.
+        let buffers = unsafe { Buffers::from_vector(given.msg_iov, given.iov_count) }?;
+        let receive = |state: &mut State, buffer, context, flags: Option<u64>| match flags {
+            Some(flags) if flags & FI_CLAIM != 0 => {
+                state.receive_claimed(ep, buffer, context, flags)
+            }
+            _ => state.receive(ep, wanted, buffer, context, flags),
+        };
+        state.scattered(ep, FI_RECV, buffers, given.context, Some(flags), receive)
     }))
 }

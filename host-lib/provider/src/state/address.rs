@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use pioneer::HostId;
+use pioneer::{HostId, RECEIPT_SPACE};
 
 use crate::abi::FI_EINVAL;
 use crate::{Errno, Outcome};
@@ -31,9 +31,9 @@ impl Name {
     const SPACES: u16 = 4;
     /// How many endpoints a process can open in its life. Names are not used again, so a late
     /// message never reaches the wrong one.
-    pub(crate) const PER_HOST: u16 = u16::MAX / Self::SPACES;
+    pub(crate) const PER_HOST: u16 = RECEIPT_SPACE / Self::SPACES;
     /// Tells our names from another provider's, and from those of another version of this one.
-    const MARK: [u8; 2] = *b"P1";
+    const MARK: [u8; 2] = *b"P2";
 
     pub(super) fn new(host: HostId, number: u16) -> Option<Self> {
         (number < Self::PER_HOST).then(|| Self {
@@ -52,8 +52,17 @@ impl Name {
     }
 
     pub(crate) fn to_bytes(self) -> [u8; Self::SIZE] {
-        let [a, b, c, d] = self.host.0.to_le_bytes();
-        let [e, f] = self.number().to_le_bytes();
+        Self::encode(self.host, self.number())
+    }
+
+    /// The address of a host's NIC, which names none of its endpoints.
+    pub(crate) fn of_nic(host: HostId) -> [u8; Self::SIZE] {
+        Self::encode(host, u16::MAX)
+    }
+
+    fn encode(host: HostId, number: u16) -> [u8; Self::SIZE] {
+        let [a, b, c, d] = host.0.to_le_bytes();
+        let [e, f] = number.to_le_bytes();
         [a, b, c, d, e, f, Self::MARK[0], Self::MARK[1]]
     }
 

@@ -14,6 +14,7 @@ use super::address::Space;
 use super::ep::NO_ID;
 use super::inbox::Placement;
 use super::one_sided::Step;
+use super::staging::STAGED;
 use crate::abi::*;
 use crate::threads::{self, Call};
 use crate::{Errno, Outcome, guard};
@@ -27,7 +28,7 @@ const CONTEXT_BITS: u32 = 48;
 pub(super) struct Request {
     pub(super) ep: usize,
     pub(super) context: usize,
-    /// The entry's flags, and `FI_COMPLETION` if a success gets an entry at all.
+    /// The entry's flags, `FI_COMPLETION` if a success gets an entry at all, and [`STAGED`].
     pub(super) flags: u64,
 }
 
@@ -41,7 +42,7 @@ impl Request {
 
     /// A request of some `kind`, made by a call with `call_flags` in force.
     pub(super) fn new(ep: usize, context: usize, kind: u64, call_flags: u64) -> Self {
-        let flags = kind | (call_flags & FI_COMPLETION);
+        let flags = kind | (call_flags & (FI_COMPLETION | STAGED));
         Self { ep, context, flags }
     }
 
@@ -122,6 +123,14 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub(super) fn push(&mut self, entry: QueueEntry) {
+        self.entries.push_back(entry);
+    }
+
     /// Takes the first entry, if that is a failure.
     pub(crate) fn take_failure(&mut self) -> Option<(QueueEntry, Errno)> {
         let errno = self.entries.front()?.error?;
@@ -335,7 +344,10 @@ impl State {
     }
 
     /// Counts a completed operation, and queues its entry if it failed or the caller asked for one.
-    pub(super) fn report(&mut self, request: Request, entry: QueueEntry) {
+    pub(super) fn report(&mut self, request: Request, mut entry: QueueEntry) {
+        if request.flags & STAGED != 0 {
+            entry = self.unstage(entry);
+        }
         let ep = &self.eps[request.ep];
         if let Some(counter) = ep.counter(request.flags) {
             *self.counters[counter].value(entry.error.is_some()) += 1;
@@ -348,7 +360,7 @@ impl State {
     pub(super) fn enqueue(&mut self, request: Request, entry: QueueEntry) {
         let queue = self.eps[request.ep].queue(request.flags);
         if let Some(queue) = self.queues.get_mut(queue) {
-            queue.entries.push_back(entry);
+            queue.push(entry);
         }
     }
 }

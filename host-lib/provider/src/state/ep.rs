@@ -1,23 +1,25 @@
 //! A libfabric endpoint: what it is bound to, and its opening and closing.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
-use pioneer::{Claim, Status};
+use pioneer::{Claim, HostId, Status};
 
 use super::address::Space;
 use super::completion::Request;
 use super::inbox::Inbox;
+use super::target::Commands;
 use super::{Name, State};
 use crate::abi::*;
 use crate::{Errno, Outcome};
 
 /// An object that an endpoint can depend on, by its id.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Resource {
     Domain(usize),
     Vector(usize),
     Queue(usize),
     Counter(usize),
+    PollSet(usize),
 }
 
 /// An id that no object has: what an endpoint holds until it is bound.
@@ -65,7 +67,11 @@ pub(crate) struct Ep {
     counters: [usize; COUNTED.len()],
     pub(super) inbox: Inbox,
     /// Messages that a peek has claimed, by the peek's context.
-    pub(super) claims: HashMap<usize, (Status, Claim)>,
+    pub(super) claims: BTreeMap<usize, (Status, Claim)>,
+    /// The one-sided commands of each origin that have not been carried out.
+    pub(super) commands: BTreeMap<HostId, Commands>,
+    /// How many of its operations wait for a reply or a receipt.
+    pub(super) unanswered: usize,
 }
 
 impl Ep {
@@ -82,7 +88,7 @@ impl Ep {
                     }
                 }
             }
-            Resource::Counter(counter) if flags & (FI_REMOTE_READ | FI_REMOTE_WRITE) == 0 => {
+            Resource::Counter(counter) => {
                 for (kind, bound) in COUNTED.into_iter().zip(&mut self.counters) {
                     if flags & kind != 0 {
                         self.counted |= kind;
@@ -112,6 +118,7 @@ impl Ep {
             Resource::Vector(id) => self.vector == id,
             Resource::Queue(id) => self.transmit.queue == id || self.receive.queue == id,
             Resource::Counter(id) => self.counters.contains(&id),
+            Resource::PollSet(_) => false,
         }
     }
 
@@ -157,7 +164,9 @@ impl State {
             counted: 0,
             counters: [NO_ID; COUNTED.len()],
             inbox: Inbox::default(),
-            claims: HashMap::new(),
+            claims: BTreeMap::new(),
+            commands: BTreeMap::new(),
+            unanswered: 0,
         }))
     }
 
@@ -209,6 +218,7 @@ impl State {
         {
             self.endpoint.idle();
         }
+        self.staged.retain(|_, staged| staged.ep != id);
         Ok(())
     }
 
@@ -219,7 +229,7 @@ impl State {
     }
 
     /// The host that a receive from `address` is limited to.
-    pub(super) fn source(&self, ep: &Ep, address: u64) -> Outcome<Option<pioneer::HostId>> {
+    pub(super) fn source(&self, ep: &Ep, address: u64) -> Outcome<Option<HostId>> {
         if address == FI_ADDR_UNSPEC || !ep.directed {
             return Ok(None);
         }

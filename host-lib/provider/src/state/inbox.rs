@@ -8,9 +8,10 @@ use pioneer::{Claim, HostId, Status};
 
 use super::State;
 use super::completion::{Continuation, QueueEntry, Request};
-use crate::Outcome;
-use crate::abi::{FI_COMPLETION, FI_MSG, FI_MULTI_RECV, FI_RECV};
+use super::staging::STAGED;
+use crate::abi::{FI_COMPLETION, FI_EINVAL, FI_MSG, FI_MULTI_RECV, FI_RECV};
 use crate::buffer::Buffer;
+use crate::{Errno, Outcome};
 
 /// A share in a multi-receive buffer. The buffer has one while it is posted, and so has each
 /// message in it that is incomplete. The completion that drops the last one releases the buffer.
@@ -36,9 +37,11 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
-    pub(super) fn withdraw(&mut self, context: usize) -> Option<Request> {
-        let is_it = |posted: &Posted| posted.request.context == context;
-        let index = self.posted.iter().position(is_it)?;
+    pub(super) fn withdraw(&mut self, is_it: impl Fn(Request) -> bool) -> Option<Request> {
+        let index = self
+            .posted
+            .iter()
+            .position(|posted| is_it(posted.request))?;
         Some(self.posted.remove(index)?.request)
     }
 
@@ -80,6 +83,9 @@ impl State {
         flags: Option<u64>,
     ) -> Outcome {
         let flags = self.eps[ep].receive.flags(flags);
+        if flags & FI_MULTI_RECV != 0 && flags & STAGED != 0 {
+            return Err(Errno(FI_EINVAL));
+        }
         let posted = Posted {
             request: Request::new(ep, context, FI_MSG | FI_RECV, flags),
             source: self.source(&self.eps[ep], from)?,

@@ -1,9 +1,10 @@
 //! Sending messages, and receiving tagged ones.
 
-use pioneer::{Endpoint, Envelope, HostId, Selector, out_of_line};
+use pioneer::{Endpoint, Envelope, HostId, INJECT_LIMIT, Receipt, Selector, out_of_line};
 
 use super::address::Space;
-use super::completion::Request;
+use super::completion::{Continuation, Request};
+use super::one_sided::Step;
 use super::{Name, State};
 use crate::abi::*;
 use crate::buffer::Buffer;
@@ -70,6 +71,8 @@ impl Incoming {
 }
 
 const TAGGED_RECEIVE: u64 = FI_TAGGED | FI_RECV;
+/// The levels of completion that take a receipt from the peer.
+const CONFIRMED: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
 
 impl State {
     fn address(&self, ep: usize, message: Outgoing) -> Outcome<(HostId, Envelope)> {
@@ -95,6 +98,11 @@ impl State {
     fn inject_slow(&mut self, ep: usize, message: Outgoing) -> Outcome {
         let (to, envelope) = self.address(ep, message)?;
         let counter = self.eps[ep].counter(FI_SEND);
+        let level = self.eps[ep].transmit.flags(None) & CONFIRMED;
+        if counter.is_some() && level != 0 {
+            let request = Request::new(ep, 0, message.kind | FI_SEND, 0);
+            return self.send_confirmed(request, to, envelope, message.buffer, level | FI_INJECT);
+        }
         self.endpoint.inject(to, envelope, message.buffer.bytes())?;
         if let Some(counter) = counter {
             *self.counters[counter].value(false) += 1;
@@ -113,8 +121,11 @@ impl State {
         let flags = self.eps[ep].transmit.flags(flags);
         let request = Request::new(ep, context, message.kind | FI_SEND, flags);
         let (to, envelope) = self.address(ep, message)?;
-        if flags & FI_INJECT != 0 {
-            return self.send_copy(request, to, envelope, message.buffer);
+        if flags & (FI_INJECT | CONFIRMED) != 0 {
+            return match flags & CONFIRMED {
+                0 => self.send_copy(request, to, envelope, message.buffer),
+                _ => self.send_confirmed(request, to, envelope, message.buffer, flags),
+            };
         }
         self.start(request, None, |endpoint, key| {
             endpoint.send(to, envelope, message.buffer.region(), key)
@@ -132,6 +143,40 @@ impl State {
         self.endpoint.inject(to, envelope, buffer.bytes())?;
         self.report(request, request.empty_entry(None));
         Ok(())
+    }
+
+    /// Starts a send that is reported when its receipt comes.
+    #[cold]
+    fn send_confirmed(
+        &mut self,
+        request: Request,
+        to: HostId,
+        envelope: Envelope,
+        mut buffer: Buffer,
+        flags: u64,
+    ) -> Outcome {
+        self.check_room_for_answer(request.ep)?;
+        let mut step = Step::Done;
+        if flags & FI_INJECT != 0 {
+            if buffer.len() > INJECT_LIMIT {
+                return Err(Errno(FI_EMSGSIZE));
+            }
+            // SAFETY: the bytes move into the operation's record, which is kept until it completes.
+            let (_bytes, copy) = unsafe { Buffer::owned(buffer.bytes().to_vec()) };
+            (step, buffer) = (Step::Free { _bytes }, copy);
+        }
+        let level = match flags & FI_MATCH_COMPLETE {
+            0 => Receipt::Delivered,
+            _ => Receipt::Matched,
+        };
+        let mut receipt = Selector::default();
+        let send = |endpoint: &mut Endpoint, key| {
+            receipt = endpoint.send_with_receipt(to, envelope, buffer.region(), key, level)?;
+            Ok(())
+        };
+        let then = Some(Continuation::OneSided(step));
+        self.start(Request::new(request.ep, 0, 0, 0), then, send)?;
+        self.await_answer(request, receipt, Buffer::EMPTY)
     }
 
     #[inline(always)]
@@ -213,9 +258,11 @@ impl State {
         context: usize,
         flags: u64,
     ) -> Outcome {
-        let ep = &mut self.eps[id];
-        let request = Request::new(id, context, TAGGED_RECEIVE, ep.receive.flags(Some(flags)));
-        let (status, claim) = ep.claims.remove(&context).ok_or(Errno(FI_EINVAL))?;
+        let flags = self.eps[id].receive.flags(Some(flags));
+        let request = Request::new(id, context, TAGGED_RECEIVE, flags);
+        let context = request.callers_context(&self.staged);
+        let claimed = self.eps[id].claims.remove(&context);
+        let (status, claim) = claimed.ok_or(Errno(FI_EINVAL))?;
         if flags & FI_DISCARD == 0 {
             self.start_claimed(request, None, claim, buffer.region());
         } else {
@@ -227,21 +274,24 @@ impl State {
 
     /// Cancels a receive that has no message yet. Fails with `FI_ENOENT` if there is none.
     pub(crate) fn cancel(&mut self, ep: usize, context: usize) -> Outcome {
-        let is_it = |request: Request| {
-            request.ep == ep && request.context == context && request.flags & FI_RECV != 0
+        let is_it = |request: Request, staged: &_| {
+            request.ep == ep
+                && request.flags & FI_RECV != 0
+                && request.callers_context(staged) == context
         };
         let plain = Request::new(ep, context, TAGGED_RECEIVE, FI_COMPLETION).packed();
         let recorded = (self.operations.iter())
-            .filter(|(_, operation)| is_it(operation.request))
+            .filter(|(_, operation)| is_it(operation.request, &self.staged))
             .map(|(key, _)| key as u64);
         if (plain.into_iter().chain(recorded)).any(|key| self.endpoint.cancel(key)) {
             return Ok(());
         }
         // If its source has ended, its completion must be taken before it is among the orphaned.
         self.progress();
+        let is_it = |request| is_it(request, &self.staged);
         let request = match self.orphaned.iter().position(|&request| is_it(request)) {
             Some(index) => self.orphaned.swap_remove(index),
-            None => (self.eps[ep].inbox.withdraw(context)).ok_or(Errno(FI_ENOENT))?,
+            None => (self.eps[ep].inbox.withdraw(is_it)).ok_or(Errno(FI_ENOENT))?,
         };
         self.report(request, request.empty_entry(Some(Errno(FI_ECANCELED))));
         Ok(())

@@ -1,24 +1,23 @@
-//! Remote reads, writes and atomics, carried out by the target's provider when it polls.
+//! Remote reads, writes and atomics, as their origin sees them.
 //!
 //! Each is a command and a reply. The origin posts a receive for the reply, under a tag of its
 //! own, and sends the command; a write's data follows as a message of its own, and a read's data
-//! is its reply, so neither is copied. The reply's completion data is the outcome.
+//! is its reply, so neither is copied. The reply's completion data is the outcome. The
+//! [target](super::target) replies once it has done the work, so every level of completion is met.
 
-use pioneer::{Claim, Envelope, Failure, HostId, Selector, Status};
+use pioneer::{Envelope, Failure, HostId, INJECT_LIMIT, Selector, Status};
 use serde::{Deserialize, Serialize};
 
 use super::address::Space;
 use super::completion::{Continuation, Request};
+use super::target::Notice;
 use super::{Arithmetic, Name, State};
 use crate::abi::*;
 use crate::buffer::Buffer;
 use crate::{Errno, Outcome};
 
-/// Memory that peers may reach.
-pub(crate) struct Registration {
-    pub(crate) memory: Buffer,
-    pub(crate) access: u64,
-}
+/// The most operations of one endpoint that wait for an answer. Each holds memory at both ends.
+const MOST_UNANSWERED: usize = 4096;
 
 /// A place in a peer's registered memory.
 #[derive(Clone, Copy)]
@@ -26,20 +25,40 @@ pub(crate) struct Target {
     pub(crate) peer: u64,
     pub(crate) key: u64,
     pub(crate) offset: u64,
+    /// If set, the peer gets a completion with this data.
+    pub(crate) data: Option<u32>,
+}
+
+impl Target {
+    pub(crate) fn new(peer: u64, offset: u64, key: u64) -> Self {
+        Self {
+            peer,
+            key,
+            offset,
+            data: None,
+        }
+    }
+
+    /// Adds completion data, of which four bytes travel, if `flags` ask for that.
+    pub(crate) fn with_data(self, data: u64, flags: u64) -> Self {
+        let data = (flags & FI_REMOTE_CQ_DATA != 0).then_some(data as u32);
+        Self { data, ..self }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
-struct Command<'a> {
-    reply_space: u16,
-    key: u64,
-    offset: u64,
-    length: usize,
+pub(super) struct Command<'a> {
+    pub(super) reply_space: u16,
+    pub(super) key: u64,
+    pub(super) offset: u64,
+    pub(super) length: usize,
+    pub(super) data: Option<u32>,
     #[serde(borrow)]
-    action: Action<'a>,
+    pub(super) action: Action<'a>,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Action<'a> {
+pub(super) enum Action<'a> {
     Read,
     Write,
     /// A write that is short enough to travel in its command.
@@ -53,24 +72,24 @@ enum Action<'a> {
 }
 
 /// Set in the tag of a write's data, to tell it from a reply.
-const DATA: u64 = 1 << 63;
+pub(super) const DATA: u64 = 1 << 63;
 
 /// Where a reply goes.
 #[derive(Clone, Copy)]
 pub(super) struct Origin {
-    host: HostId,
-    space: u16,
-    tag: u64,
+    pub(super) host: HostId,
+    pub(super) space: u16,
+    pub(super) tag: u64,
 }
 
 /// What to do when one of these messages has completed.
 pub(super) enum Step {
     /// At the origin, the reply has come.
     Report,
-    /// At the target, the command has come.
-    Execute(Vec<u8>),
+    /// At the target, the command with this number has come.
+    Execute(u64, Vec<u8>),
     /// At the target, a write's data has come.
-    Reply(Origin, Outcome),
+    Reply(Origin, Outcome<Option<Notice>>),
     /// The caller's memory has been sent, and nothing is left to do.
     Done,
     /// The provider's own bytes have been sent, and are freed.
@@ -78,6 +97,14 @@ pub(super) enum Step {
 }
 
 impl State {
+    /// The request of a one-sided call. One with no context is an inject, and has no entry.
+    fn request(&self, ep: usize, kind: u64, context: Option<usize>, flags: Option<u64>) -> Request {
+        match context {
+            Some(context) => Request::new(ep, context, kind, self.eps[ep].transmit.flags(flags)),
+            None => Request::new(ep, 0, kind, 0),
+        }
+    }
+
     /// Starts a read or a write, as `direction` says.
     pub(crate) fn access(
         &mut self,
@@ -85,55 +112,46 @@ impl State {
         direction: u64,
         target: Target,
         buffer: Buffer,
-        context: usize,
+        context: Option<usize>,
         flags: Option<u64>,
     ) -> Outcome {
-        let flags = self.eps[ep].transmit.flags(flags);
-        let request = Request::new(ep, context, FI_RMA | direction, flags);
+        let request = self.request(ep, FI_RMA | direction, context, flags);
+        let length = buffer.len();
         if direction == FI_READ {
-            self.command(request, target, buffer.len(), Action::Read, buffer)?;
-        } else if buffer.len() <= pioneer::INJECT_LIMIT || flags & FI_INJECT != 0 {
-            self.write_copy(request, target, buffer)?;
+            self.command(request, target, length, Action::Read, buffer)?;
+        } else if length <= INJECT_LIMIT {
+            let action = Action::WriteCopy(buffer.bytes());
+            self.command(request, target, length, action, Buffer::EMPTY)?;
+        } else if self.eps[ep].transmit.flags(flags) & FI_INJECT != 0 {
+            return Err(Errno(FI_EMSGSIZE));
         } else {
             let (peer, tag) =
-                self.command(request, target, buffer.len(), Action::Write, Buffer::EMPTY)?;
+                self.command(request, target, length, Action::Write, Buffer::EMPTY)?;
             let data = envelope(peer.space(Space::Transfers), tag | DATA, None);
             self.send_lent(ep, peer.host, data, buffer)?;
         }
         Ok(())
     }
 
-    pub(crate) fn inject_write(&mut self, ep: usize, target: Target, buffer: Buffer) -> Outcome {
-        self.write_copy(Request::new(ep, 0, FI_RMA | FI_WRITE, 0), target, buffer)
-    }
-
-    fn write_copy(&mut self, request: Request, target: Target, buffer: Buffer) -> Outcome {
-        if buffer.len() > pioneer::INJECT_LIMIT {
-            return Err(Errno(FI_EMSGSIZE));
-        }
-        let action = Action::WriteCopy(buffer.bytes());
-        self.command(request, target, buffer.len(), action, Buffer::EMPTY)
-            .map(drop)
-    }
-
-    /// Starts an atomic operation. A buffer that it does not use is empty.
+    /// Starts an atomic operation. What it does not use is empty.
     pub(crate) fn atomic(
         &mut self,
         ep: usize,
         target: Target,
-        arithmetic: Arithmetic,
-        [operands, comparands, results]: [Buffer; 3],
-        context: usize,
+        (arithmetic, operands, comparands): (Arithmetic, &[u8], &[u8]),
+        results: Buffer,
+        context: Option<usize>,
+        flags: Option<u64>,
     ) -> Outcome {
         let fetch = results.len() > 0;
         let kind = FI_ATOMIC | if fetch { FI_READ } else { FI_WRITE };
-        let request = Request::new(ep, context, kind, self.eps[ep].transmit.flags(None));
         let action = Action::Atomic {
             arithmetic,
-            operands: operands.bytes(),
-            comparands: comparands.bytes(),
+            operands,
+            comparands,
             fetch,
         };
+        let request = self.request(ep, kind, context, flags);
         let length = operands.len().max(results.len());
         self.command(request, target, length, action, results)?;
         Ok(())
@@ -148,6 +166,7 @@ impl State {
         action: Action<'_>,
         reply: Buffer,
     ) -> Outcome<(Name, u64)> {
+        self.check_room_for_answer(request.ep)?;
         let ep = &self.eps[request.ep];
         let peer = self.peer(ep, target.peer)?;
         let command = Command {
@@ -155,22 +174,37 @@ impl State {
             key: target.key,
             offset: target.offset,
             length,
+            data: target.data,
             action,
         };
         let bytes = postcard::to_allocvec(&command).map_err(|_| Errno(FI_EINVAL))?;
         // The tag is the key of the reply's receive, so it is unique until the reply has come.
         let tag = self.operations.vacant_key() as u64;
-        self.await_transfer(request, Step::Report, peer.host, tag, reply)?;
+        self.await_answer(request, self.transfer(request.ep, peer.host, tag), reply)?;
         let envelope = envelope(peer.space(Space::Commands), tag, None);
         self.send_bytes(peer.host, envelope, bytes)?;
         Ok((peer, tag))
     }
 
-    pub(super) fn take_command(&mut self, ep: usize, status: &Status, claim: Claim) {
-        // SAFETY: the bytes move into the operation's record, which is kept until it completes.
-        let (bytes, buffer) = unsafe { Buffer::owned(vec![0; status.message_length]) };
-        let then = Some(Continuation::OneSided(Step::Execute(bytes)));
-        self.start_claimed(Request::new(ep, 0, 0, 0), then, claim, buffer.region());
+    /// Fails with `FI_EAGAIN` while too many of the endpoint's operations wait for an answer.
+    pub(super) fn check_room_for_answer(&mut self, ep: usize) -> Outcome {
+        if self.eps[ep].unanswered < MOST_UNANSWERED {
+            return Ok(());
+        }
+        self.progress();
+        Err(Errno(FI_EAGAIN))
+    }
+
+    /// Has `request` reported when the reply or the receipt that `selector` takes has come.
+    pub(super) fn await_answer(
+        &mut self,
+        request: Request,
+        selector: Selector,
+        into: Buffer,
+    ) -> Outcome {
+        self.await_message(request, Step::Report, selector, into)?;
+        self.eps[request.ep].unanswered += 1;
+        Ok(())
     }
 
     pub(super) fn continue_one_sided(
@@ -180,110 +214,49 @@ impl State {
         status: &Status,
         failure: Option<Failure>,
     ) {
-        // A target that cannot reach the origin has nobody to tell: the origin's receive fails.
-        _ = match step {
+        match step {
             Step::Report => {
+                self.eps[request.ep].unanswered -= 1;
                 let refusal = status.data.map(|errno| Errno(errno.cast_signed()));
                 let error = failure.map(Errno::from).or(refusal);
                 self.report(request, request.empty_entry(error));
-                Ok(())
             }
-            Step::Execute(bytes) if failure.is_none() => self.execute(request, &bytes, status),
-            Step::Reply(origin, outcome) => self.reply(origin, outcome.map(|()| Vec::new())),
-            Step::Execute(_) | Step::Done | Step::Free { .. } => Ok(()),
-        };
-    }
-
-    fn execute(&mut self, request: Request, bytes: &[u8], status: &Status) -> Outcome {
-        let command: Command<'_> = postcard::from_bytes(bytes).map_err(|_| Errno(FI_EINVAL))?;
-        let origin = Origin {
-            host: status.source,
-            space: command.reply_space,
-            tag: status.tag,
-        };
-        match (&command.action, self.registered(request.ep, &command)) {
-            // The data comes even if it is refused, and must be taken.
-            (Action::Write, memory) => {
-                let step = Step::Reply(origin, memory.map(drop));
-                let into = memory.unwrap_or(Buffer::EMPTY);
-                self.await_transfer(request, step, origin.host, origin.tag | DATA, into)
+            Step::Execute(number, bytes) => {
+                let bytes = failure.map_or(bytes, |_| Vec::new());
+                self.execute_in_order(request.ep, number, bytes, *status);
             }
-            (_, Err(refusal)) => self.reply(origin, Err(refusal)),
-            (Action::Read, Ok(memory)) => {
-                let reply = envelope(origin.space, origin.tag, None);
-                self.send_lent(request.ep, origin.host, reply, memory)
+            // The data has failed to come only if the origin is lost.
+            Step::Reply(origin, outcome) if failure.is_none() || outcome.is_err() => {
+                self.conclude(request.ep, origin, outcome, Vec::new());
             }
-            (Action::WriteCopy(data), Ok(mut memory)) => {
-                memory.bytes_mut().copy_from_slice(data);
-                self.reply(origin, Ok(Vec::new()))
-            }
-            (
-                &Action::Atomic {
-                    arithmetic,
-                    operands,
-                    comparands,
-                    fetch,
-                },
-                Ok(mut memory),
-            ) => {
-                let before = if fetch {
-                    memory.bytes().to_vec()
-                } else {
-                    Vec::new()
-                };
-                if !arithmetic.only_reads() {
-                    arithmetic.apply(memory.bytes_mut(), operands, comparands);
-                }
-                self.reply(origin, Ok(before))
-            }
+            Step::Reply(..) | Step::Done | Step::Free { .. } => {}
         }
     }
 
-    /// The memory that a command names. Fails with `FI_EACCES` unless its key, range and access fit
-    /// a registration.
-    fn registered(&self, ep: usize, command: &Command<'_>) -> Outcome<Buffer> {
-        let needed = match command.action {
-            Action::Read => FI_REMOTE_READ,
-            Action::Atomic { arithmetic, .. } if arithmetic.only_reads() => FI_REMOTE_READ,
-            Action::Atomic { fetch: true, .. } => FI_REMOTE_READ | FI_REMOTE_WRITE,
-            _ => FI_REMOTE_WRITE,
-        };
-        let registration = self.domains[self.eps[ep].domain]
-            .registrations
-            .get(&command.key);
-        let allowed = registration.filter(|registration| registration.access & needed == needed);
-        let memory = allowed
-            .and_then(|allowed| allowed.memory.part(command.offset as usize, command.length));
-        memory.ok_or(Errno(FI_EACCES))
-    }
-
-    fn reply(&mut self, origin: Origin, outcome: Outcome<Vec<u8>>) -> Outcome {
-        let refusal = outcome.as_ref().err().map(|errno| errno.0.cast_unsigned());
-        let envelope = envelope(origin.space, origin.tag, refusal);
-        self.send_bytes(origin.host, envelope, outcome.unwrap_or_default())
-    }
-
-    fn await_transfer(
-        &mut self,
-        request: Request,
-        step: Step,
-        from: HostId,
-        tag: u64,
-        into: Buffer,
-    ) -> Outcome {
-        let selector = Selector {
-            space: self.eps[request.ep].name.space(Space::Transfers),
+    /// What takes the reply or the data that has this tag.
+    pub(super) fn transfer(&self, ep: usize, from: HostId, tag: u64) -> Selector {
+        Selector {
+            space: self.eps[ep].name.space(Space::Transfers),
             source: Some(from),
             tag,
             ignore: 0,
-        };
+        }
+    }
+
+    pub(super) fn await_message(
+        &mut self,
+        request: Request,
+        step: Step,
+        selector: Selector,
+        into: Buffer,
+    ) -> Outcome {
         let continuation = Some(Continuation::OneSided(step));
         self.start(request, continuation, |endpoint, key| {
             endpoint.receive(selector, into.region(), key)
         })
     }
 
-    fn send_bytes(&mut self, to: HostId, envelope: Envelope, bytes: Vec<u8>) -> Outcome {
+    pub(super) fn send_bytes(&mut self, to: HostId, envelope: Envelope, bytes: Vec<u8>) -> Outcome {
         // SAFETY: the bytes move into the operation's record, which is kept until it completes.
         let (_bytes, buffer) = unsafe { Buffer::owned(bytes) };
         let continuation = Some(Continuation::OneSided(Step::Free { _bytes }));
@@ -294,7 +267,13 @@ impl State {
 
     /// Sends the caller's memory, unreported. The operation belongs to `ep`, so that closing
     /// that endpoint waits until the memory is no longer read.
-    fn send_lent(&mut self, ep: usize, to: HostId, envelope: Envelope, buffer: Buffer) -> Outcome {
+    pub(super) fn send_lent(
+        &mut self,
+        ep: usize,
+        to: HostId,
+        envelope: Envelope,
+        buffer: Buffer,
+    ) -> Outcome {
         let continuation = Some(Continuation::OneSided(Step::Done));
         self.start(Request::new(ep, 0, 0, 0), continuation, |endpoint, key| {
             endpoint.send(to, envelope, buffer.region(), key)
@@ -302,6 +281,6 @@ impl State {
     }
 }
 
-fn envelope(space: u16, tag: u64, data: Option<u32>) -> Envelope {
+pub(super) fn envelope(space: u16, tag: u64, data: Option<u32>) -> Envelope {
     Envelope { space, tag, data }
 }
