@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
+use indicatif::HumanBytes;
 use pioneer_rig::Image;
 
 use crate::board::probe;
@@ -14,6 +15,7 @@ use crate::programs;
 
 /// Check which MPIs can use Pioneer, and whether the emulators, a probe and the image are there
 ///
+/// Each MPI runs a job of two ranks, whose bytes the fabric must count.
 /// The status is 1 if no MPI job could run. The rest is only for boards.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  pioneer doctor\n  pioneer doctor ./app")]
@@ -69,9 +71,12 @@ fn check_mpi(mpi: &Mpi) -> Result<String> {
     mpi.check_loads_providers()?;
     let launcher = mpi.launcher()?;
     let version = version_of(&launcher).unwrap_or_default();
+    let name = format!("{} {version}", mpi.name());
+    let bytes = (mpi.try_job(&launcher))
+        .with_context(|| format!("{name}, with the launcher {}", launcher.display()))?;
     Ok(format!(
-        "{} {version} can use Pioneer; its launcher is {}",
-        mpi.family(),
+        "{name} can use Pioneer: two ranks sent {} through it; its launcher is {}",
+        HumanBytes(bytes),
         launcher.display()
     ))
 }

@@ -14,6 +14,8 @@ use tracing::debug;
 
 const PREFIX: &str = "pioneer-job-";
 const PROVIDER_NAME: &str = "libpioneer_fi.so";
+/// Open MPI 4 finds a component in the provider's file by this name.
+const COMPONENT_NAME: &str = "mca_osc_pioneer.so";
 const PROVIDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libpioneer_fi.so"));
 
 /// A socket's path holds 107 bytes; the folder's name and the socket's need the rest.
@@ -47,6 +49,8 @@ impl Folder {
             None => fs::write(&provider, PROVIDER)
                 .with_context(|| format!("cannot write {}", provider.display()))?,
         }
+        std::os::unix::fs::symlink(PROVIDER_NAME, folder.path.join(COMPONENT_NAME))
+            .with_context(|| format!("cannot write in {}", folder.path.display()))?;
         Ok(folder)
     }
 

@@ -3,7 +3,8 @@
 //! Each subcommand is a module with an `Args` and a `run(Args) -> anyhow::Result<ExitCode>`.
 //! Success is 0 and a finding is 1. An error is bad input: one line on standard error, and 2.
 
-#![forbid(unsafe_code)]
+// Only `mpi::trial`, which calls an MPI's C interface, is let off.
+#![deny(unsafe_code)]
 
 /// Prints a line for the user. Unlike `eprintln!` it survives a closed pipe or a lost terminal,
 /// and its single write keeps the line whole among those of the ranks.
@@ -66,6 +67,8 @@ enum Command {
     Manual(manual::Command),
     #[command(hide = true)]
     Supervise(run::supervisor::Args),
+    #[command(hide = true)]
+    TrialRank(mpi::trial::rank::Args),
 }
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
@@ -83,6 +86,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Doctor(args) => doctor::run(args),
         Command::Manual(command) => manual::run(command),
         Command::Supervise(args) => run::supervisor::run(args),
+        Command::TrialRank(args) => mpi::trial::rank::run(&args),
     }
 }
 

@@ -4,6 +4,7 @@
 //! find it without being told. The rest comes from the system's package manager.
 
 pub(crate) mod conda;
+pub(crate) mod other_mpis;
 pub(crate) mod system;
 
 use std::path::{Path, PathBuf};
@@ -28,6 +29,7 @@ const FOR_TESTS: &[Package] = &[
     LIBFABRIC_HEADERS,
     Program("bsdutils", "script"),
     Program("ectrans-utils", "ectrans-benchmark-dp"),
+    Program("gdb", "gdb"),
     Program("hpcc", "hpcc"),
     Program("ibsim-utils", "ibsim"),
     Program("ibutils", "ibdmchk"),
@@ -48,12 +50,15 @@ const FOR_TESTS: &[Package] = &[
     Program("tshark", "tshark"),
     Program("uidmap", "newuidmap"),
     Program("util-linux", "unshare"),
+    Program("valgrind", "valgrind"),
 ];
 
 /// Installs everything that the tests need.
 pub(crate) fn everything() -> Result<()> {
     system::install(&[COMPILERS, OPEN_MPI, FOR_TESTS].concat())?;
     Mpi::Mpich.install()?;
+    other_mpis::install_open_mpi_5()?;
+    other_mpis::install_intel_mpi()?;
     // A second set of headers for the provider's layout test.
     let headers = tools().join("libfabric-headers");
     let marker = "include/rdma/fabric.h";
@@ -65,7 +70,7 @@ pub(crate) fn tools() -> PathBuf {
     root().join("target/tools")
 }
 
-/// The two MPIs that Pioneer is tested with.
+/// The two MPIs that every test and benchmark runs under.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Mpi {
     Mpich,

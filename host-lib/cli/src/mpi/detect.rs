@@ -23,6 +23,7 @@ const ASK_PYTHON: &str = "import mpi4py; mpi4py.rc.initialize = False; from mpi4
 impl Mpi {
     /// The MPI of the first program in `command` that has one. This sees through wrappers such
     /// as `mpiexec`, `valgrind`, `sh -c` and shell scripts, and asks Python about mpi4py.
+    /// Failing that, it is the MPI whose library the command names.
     pub(crate) fn of_command(command: &[OsString]) -> Option<Self> {
         let named: Vec<_> = command.iter().filter_map(programs::find).collect();
         let quoted = command.iter().map(|word| word.to_string_lossy().into());
@@ -34,7 +35,12 @@ impl Mpi {
         let mut seen = HashSet::new();
         let mpi = (named.into_iter().chain(mentioned))
             .filter(|program| !super::is_launcher(program) && seen.insert(program.clone()))
-            .find_map(|program| Self::of_program(&program));
+            .find_map(|program| Self::of_program(&program))
+            .or_else(|| {
+                command
+                    .iter()
+                    .find_map(|word| Self::of_library(word.as_ref()))
+            });
         match &mpi {
             Some(mpi) => info!("the command uses {mpi}"),
             None => info!("the command uses no MPI that can be found"),
@@ -61,11 +67,14 @@ impl Mpi {
             .flat_map(|folder| names.map(|name| folder.join(name)))
             .filter_map(|library| library.canonicalize().ok())
             .filter(|library| seen.insert(library.clone()))
-            .filter_map(|library| {
-                let linked = linked_libraries(&library);
-                Self::among([library].into_iter().chain(linked).collect())
-            })
+            .filter_map(|library| Self::of_library(&library))
             .collect()
+    }
+
+    /// The MPI whose main library is this file.
+    fn of_library(library: &Path) -> Option<Self> {
+        (is_mpi_library(library) && library.is_file()).then_some(())?;
+        Self::among([vec![library.to_owned()], linked_libraries(library)].concat())
     }
 
     fn of_program(program: &Path) -> Option<Self> {

@@ -3,6 +3,7 @@
 mod crowded;
 mod detect;
 mod environment;
+pub(crate) mod trial;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use std::{env, fmt, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 
-pub(crate) use self::environment::environment;
+pub(crate) use self::environment::{environment, forget_outer_launcher};
 use crate::programs::{self, file_name};
 
 /// MPIs of one family share their launcher's options and their variables.
@@ -137,6 +138,14 @@ pub(crate) struct Mpi {
 impl Mpi {
     pub(crate) fn family(&self) -> Family {
         self.family
+    }
+
+    /// What its users call it. Intel's MPI is of MPICH's family.
+    pub(crate) fn name(&self) -> String {
+        match self.family == Family::Mpich && self.mentions("Intel(R) MPI Library") {
+            true => "Intel MPI".to_owned(),
+            false => self.family.to_string(),
+        }
     }
 
     /// The launcher that was installed with this MPI, or else one of its family on PATH.

@@ -28,7 +28,7 @@ use super::launch::Process;
 use super::reaper::{self, Reaper};
 use super::{limits, signals, stats_file, user_signals};
 use crate::folder::Folder;
-use crate::{logging, outlet, programs};
+use crate::{logging, mpi, outlet, programs};
 
 /// How long a job has to end by itself once it is asked to.
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
@@ -200,6 +200,9 @@ fn start(process: &Process, ranks: usize, group: Pid) -> Result<Pid> {
     // A group that began outside our PID namespace has the number 0, and cannot be joined.
     if group.as_raw() != 0 {
         command.process_group(group.as_raw());
+    }
+    if process.rank.is_some() || mpi::is_launcher(process.program.as_ref()) {
+        mpi::forget_outer_launcher(&mut command);
     }
     if let Some(rank) = process.rank {
         command.env("PIONEER_RANK", rank.to_string());

@@ -1,59 +1,12 @@
-/* Uses the provider directly, for what neither MPICH 4 nor Open MPI 4 asks of it. One process opens
+/* Uses the provider directly, for what no MPI asks of it. One process opens
  * two domains with an endpoint each, and passes messages from the first to the second. */
 #include <pthread.h>
-#include <rdma/fi_atomic.h>
-#include <rdma/fi_cm.h>
-#include <rdma/fi_tagged.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "check.h"
-
-#define OK(call) CHECK((call) == 0)
-enum { LARGE = 1 << 20, TIMEOUT_MS = 60000 };
-
-struct side {
-    struct fid_domain *domain;
-    struct fid_av *av;
-    struct fid_cq *cq;
-    struct fid_cntr *sends;
-    struct fid_ep *ep;
-    fi_addr_t other;
-};
+#include "sides.h"
 
 static struct side near, far;
-static int context;
-
-static int ask(uint64_t caps, enum fi_ep_type type, struct fi_info **info) {
-    struct fi_info *hints = fi_allocinfo();
-    hints->caps = caps;
-    hints->ep_attr->type = type;
-    hints->domain_attr->threading = FI_THREAD_DOMAIN;
-    int status = fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, info);
-    fi_freeinfo(hints);
-    return status;
-}
-
-/* An endpoint that counts nothing takes the provider's fast path. */
-static void open_plain_side(struct side *side, struct fid_fabric *fabric, struct fi_info *info) {
-    struct fi_av_attr av = {.type = FI_AV_TABLE};
-    struct fi_cq_attr cq = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC};
-    struct fi_cntr_attr counter = {.wait_obj = FI_WAIT_UNSPEC};
-    OK(fi_domain(fabric, info, &side->domain, NULL));
-    OK(fi_av_open(side->domain, &av, &side->av, NULL));
-    OK(fi_cq_open(side->domain, &cq, &side->cq, NULL));
-    OK(fi_cntr_open(side->domain, &counter, &side->sends, NULL));
-    OK(fi_endpoint(side->domain, info, &side->ep, NULL));
-    CHECK(fi_enable(side->ep) == -FI_ENOAV);
-    OK(fi_ep_bind(side->ep, &side->av->fid, 0));
-    OK(fi_ep_bind(side->ep, &side->cq->fid, FI_SEND | FI_RECV));
-}
-
-static void open_side(struct side *side, struct fid_fabric *fabric, struct fi_info *info) {
-    open_plain_side(side, fabric, info);
-    OK(fi_ep_bind(side->ep, &side->sends->fid, FI_SEND));
-    OK(fi_enable(side->ep));
-}
 
 static void introduce(struct side *side, struct side *other) {
     char name[FI_NAME_MAX], again[FI_NAME_MAX], text[FI_NAME_MAX];
@@ -67,34 +20,12 @@ static void introduce(struct side *side, struct side *other) {
     CHECK(strncmp(fi_av_straddr(side->av, name, text, &room), "pioneer://0/", 12) == 0);
 }
 
-static void close_side(struct side *side) {
-    CHECK(fi_close(&side->cq->fid) == -FI_EBUSY);
-    OK(fi_close(&side->ep->fid));
-    OK(fi_close(&side->sends->fid));
-    OK(fi_close(&side->cq->fid));
-    OK(fi_close(&side->av->fid));
-    OK(fi_close(&side->domain->fid));
-}
-
-static struct fi_cq_tagged_entry success(struct side *side) {
-    struct fi_cq_tagged_entry entry;
-    CHECK(fi_cq_sread(side->cq, &entry, 1, NULL, TIMEOUT_MS) == 1 && entry.op_context == &context);
-    return entry;
-}
-
-static struct fi_cq_err_entry failure(struct side *side) {
-    struct fi_cq_err_entry entry = {0};
-    CHECK(fi_cq_sread(side->cq, &entry, 1, NULL, TIMEOUT_MS) == -FI_EAVAIL);
-    CHECK(fi_cq_readerr(side->cq, &entry, 0) == 1 && entry.op_context == &context);
-    return entry;
-}
-
 static void bad_calls_are_refused(void) {
     static char message[1024];
-    struct iovec two[2] = {{message, 1}, {message, 1}};
+    struct iovec nine[9] = {{message, 1}, {message, 1}};
     CHECK(fi_tinject(near.ep, message, sizeof message, near.other, 0) == -FI_EMSGSIZE);
     CHECK(fi_tinject(near.ep, message, 1, 99, 0) == -FI_EINVAL);
-    CHECK(fi_tsendv(near.ep, two, NULL, 2, near.other, 0, &context) == -FI_EINVAL);
+    CHECK(fi_tsendv(near.ep, nine, NULL, 9, near.other, 0, &context) == -FI_EINVAL);
     CHECK(fi_listen((struct fid_pep *)near.ep) == -FI_ENOSYS);
 }
 

@@ -15,13 +15,16 @@ macro_rules! under_both_mpis {
 
 mod absence;
 mod applications;
+mod debuggers;
 mod exchange;
 mod faults;
 mod hazards;
+mod meetings;
 mod provider;
 mod scale;
 mod system_calls;
 mod weather;
+mod windows;
 
 use std::process::Command;
 
@@ -94,8 +97,8 @@ fn after(label: &str, output: &str) -> String {
 /// Runs a program on its MPI's own transport, with no fabric, and returns its output.
 fn on_stock_mpi(mpi: Mpi, ranks: usize, program: &Command) -> String {
     let local = match mpi {
-        Mpi::Mpich => "-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1 -iface lo",
-        Mpi::OpenMpi => {
+        Mpi::Mpich | Mpi::Intel => "-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1 -iface lo",
+        Mpi::OpenMpi | Mpi::OpenMpi5 => {
             "--allow-run-as-root --oversubscribe --mca plm isolated --mca oob_tcp_if_include lo \
              --mca pml ob1 --mca btl self,vader"
         }

@@ -2,7 +2,7 @@
 
 use pioneer_protocol::LinkRate;
 
-use super::{Ended, Mpi};
+use super::{Ended, MIB, Mpi};
 use crate::support::job::{Job, run};
 use crate::support::mpi::compile_plain;
 
@@ -32,6 +32,15 @@ fn libfabric_2_can_use_counters_remote_access_and_atomics() {
 fn receive_from_a_rank_that_has_just_ended_is_cancelled() {
     let program = compile_plain("programs/libfabric.c", &["-lfabric"]);
     Ended::run(run("-n 2").arg("env").arg(program));
+}
+
+#[test]
+fn levels_of_completion_and_several_buffers_are_honoured_and_other_flags_refused() {
+    let program = compile_plain("programs/libfabric_requests.c", &["-lfabric"]);
+    for boards in ["crosspoint", "relay"] {
+        let mut command = run(&format!("-n 2 --boards {boards}"));
+        Ended::run(command.arg(&program)).assert_carried(7 * MIB);
+    }
 }
 
 fn check_threads(case: &str) {

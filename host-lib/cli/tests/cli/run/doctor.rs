@@ -1,7 +1,9 @@
 //! `pioneer doctor`.
 
 use std::env;
+use std::process::Output;
 
+use crate::support::job::traffic;
 use crate::support::{Mpi, pioneer};
 
 #[test]
@@ -38,4 +40,44 @@ fn doctor_gives_the_fix_for_what_is_missing() {
         assert!(report.contains(fix), "{report}");
     }
     assert_eq!(output.status.code(), Some(1));
+}
+
+fn examine(mpi: Mpi, variables: &[(&str, &str)]) -> (Option<i32>, String) {
+    let mut doctor = pioneer();
+    doctor.arg("doctor").arg(traffic(mpi));
+    let Output { status, stdout, .. } = doctor.envs(variables.iter().copied()).output().unwrap();
+    let report = String::from_utf8(stdout).unwrap();
+    (status.code(), report.lines().next().unwrap().to_owned())
+}
+
+#[test]
+fn doctor_runs_a_job_under_intel_mpi() {
+    let (status, line) = examine(Mpi::Intel, &[]);
+    assert!(
+        line.starts_with("ok") && line.contains("Intel MPI 2021"),
+        "{line}"
+    );
+    assert!(line.contains("KiB through it"), "{line}");
+    assert_eq!(status, Some(0));
+}
+
+#[test]
+fn doctor_rejects_an_mpi_whose_job_fails() {
+    let (status, line) = examine(Mpi::OpenMpi, &[("OMPI_MCA_osc", "sm")]);
+    assert!(
+        line.starts_with("NO") && line.contains("fails with status"),
+        "{line}"
+    );
+    assert_eq!(status, Some(1));
+}
+
+#[test]
+fn doctor_rejects_an_mpi_that_bypasses_the_fabric() {
+    let settings = [("OMPI_MCA_osc", "rdma"), ("OMPI_MCA_btl", "self,vader")];
+    let (status, line) = examine(Mpi::OpenMpi, &settings);
+    assert!(
+        line.starts_with("NO") && line.contains("bypasses the fabric"),
+        "{line}"
+    );
+    assert_eq!(status, Some(1));
 }

@@ -1,4 +1,4 @@
-//! The two MPIs, and programs built with them.
+//! The MPIs, and programs built with them.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,18 +9,36 @@ use std::sync::{Arc, Mutex, OnceLock};
 use tempfile::TempDir;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::enum_variant_names, reason = "Open MPI is its name")]
 pub(crate) enum Mpi {
     Mpich,
     OpenMpi,
+    OpenMpi5,
+    Intel,
 }
 
 impl Mpi {
     /// One of its programs: `mpicc`, `mpifort` or `mpiexec`.
     pub(crate) fn program(self, name: &str) -> PathBuf {
-        match self {
-            Self::Mpich => workspace().join("target/tools/mpich/bin").join(name),
-            Self::OpenMpi => format!("{name}.openmpi").into(),
+        let folder = match self {
+            Self::OpenMpi => return format!("{name}.openmpi").into(),
+            Self::Mpich => "mpich",
+            Self::OpenMpi5 => "openmpi5",
+            Self::Intel => "intel-mpi",
+        };
+        workspace().join(format!("target/tools/{folder}/bin/{name}"))
+    }
+
+    /// `job`, in a network namespace if this MPI's launcher cannot be kept to loopback.
+    pub(crate) fn confined(self, job: Command) -> Command {
+        if self != Self::OpenMpi5 {
+            return job;
         }
+        let mut confined = Command::new("unshare");
+        confined.args(["--map-root-user", "--net", "sh", "-c"]);
+        confined.args(["ip link set lo up && exec \"$@\"", "sh"]);
+        confined.arg(job.get_program()).args(job.get_args());
+        confined
     }
 
     /// Builds a C or Fortran file, named from the `tests` folder.
@@ -59,6 +77,10 @@ impl Mpi {
         let mut compiler = Command::new(self.program(wrapper));
         // Conda's wrappers would look for conda's compilers.
         compiler.envs([("MPICH_CC", "gcc"), ("MPICH_FC", "gfortran")]);
+        compiler.env("OMPI_CC", "gcc");
+        if self == Self::Intel {
+            compiler.env("I_MPI_ROOT", self.program(".."));
+        }
         compiler
     }
 }
