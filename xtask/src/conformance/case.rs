@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
@@ -13,12 +13,15 @@ use super::stack::Stack;
 
 pub(super) struct Case {
     pub(super) name: String,
-    pub(super) stack: Stack,
+    /// `None` if it calls libfabric itself, and starts its own processes.
+    pub(super) stack: Option<Stack>,
     pub(super) ranks: usize,
     pub(super) command: Vec<OsString>,
     pub(super) variables: Vec<(String, OsString)>,
     pub(super) seconds: u32,
     pub(super) memory_gib: f64,
+    /// The folder of the programs that it may spawn, which it expects in its own.
+    pub(super) spawns_from: Option<PathBuf>,
     /// Reads what each rank wrote.
     pub(super) read: fn(&[String]) -> Outcome,
 }
@@ -54,6 +57,7 @@ impl Case {
         let mut hasher = DefaultHasher::new();
         self.name.hash(&mut hasher);
         let program = self.name.split(' ').next().unwrap_or_default();
+        let program = program.replace('/', "-");
         format!("{program}-{:08x}", hasher.finish() as u32)
     }
 
@@ -88,6 +92,10 @@ impl Case {
             fs::remove_dir_all(folder)?;
         }
         fs::create_dir_all(folder)?;
+        for entry in self.spawns_from.iter().flat_map(fs::read_dir).flatten() {
+            let entry = entry?;
+            std::os::unix::fs::symlink(entry.path(), folder.join(entry.file_name()))?;
+        }
         let log = File::create(folder.join("launcher.log"))?;
         let mut job = self.job(transport);
         job.args(arguments).current_dir(folder).stdin(Stdio::null());
@@ -116,22 +124,30 @@ impl Case {
             "--kill-after=10",
             &self.seconds.to_string(),
         ]);
-        if let Stack::OpenMpi5 = self.stack {
-            // The launcher would use any other interface in preference to loopback.
+        if matches!(self.stack, Some(Stack::OpenMpi5) | None) || self.spawns_from.is_some() {
+            // These listen on ports of their own, and would prefer any other interface to loopback.
             job.args(["unshare", "--map-root-user", "--net"]);
             job.args(["sh", "-c", "ip link set lo up && exec \"$@\"", "sh"]);
         }
-        match transport {
-            Transport::Pioneer(pioneer) => {
+        match (transport, self.stack) {
+            (Transport::Pioneer(pioneer), stack) => {
                 job.arg(pioneer).args(["run", "--topology", "ring:4"]);
-                job.args(["--stats", "stats.json", "--launcher"]);
-                job.arg(self.stack.launcher());
+                job.args(["--stats", "stats.json"]);
+                if self.spawns_from.is_some() {
+                    job.args(["--hosts-per-switch", "17"]);
+                }
+                if let Some(stack) = stack {
+                    job.arg("--launcher").arg(stack.launcher());
+                }
             }
-            Transport::Tcp => self.stack.launch_over_tcp(&mut job),
+            (Transport::Tcp, Some(stack)) => stack.launch_over_tcp(&mut job),
+            (Transport::Tcp, None) => _ = job.env("FI_PROVIDER", "tcp"),
         }
-        job.args(["-n", &self.ranks.to_string()]);
-        // A file for each rank, or their lines would mix.
-        job.args(["sh", "-c", "exec \"$@\" >rank-$$.log 2>&1", "sh"]);
+        if self.stack.is_some() {
+            job.args(["-n", &self.ranks.to_string()]);
+            // A file for each rank, or their lines would mix.
+            job.args(["sh", "-c", "exec \"$@\" >rank-$$.log 2>&1", "sh"]);
+        }
         job.args(&self.command).envs(self.variables.clone());
         job
     }

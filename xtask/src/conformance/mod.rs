@@ -1,9 +1,10 @@
-//! Runs other people's MPI test suites over Pioneer.
+//! Runs other people's MPI and libfabric test suites over Pioneer.
 //!
 //! Whatever fails runs again over libfabric's `tcp` provider, and is excused only if it fails there
 //! too. Results are kept, so an interrupted run goes on where it stopped.
 
 mod case;
+mod fabtests;
 mod mpi4py;
 mod mpich;
 mod stack;
@@ -22,7 +23,7 @@ use crate::shell;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The suites to run [default: all]
+    /// The suites to run [default: all, with fabtests only if --fabtests is given]
     suites: Vec<Suite>,
     /// Run only the cases whose names contain this
     #[arg(long, value_name = "TEXT", default_value = "")]
@@ -33,16 +34,24 @@ pub(crate) struct Args {
     /// Test this `pioneer`, such as an installed one, in place of a new build
     #[arg(long, value_name = "PATH")]
     pioneer: Option<PathBuf>,
+    /// The bin folder of an installation of libfabric's fabtests, which no package has
+    #[arg(long, value_name = "FOLDER")]
+    fabtests: Option<PathBuf>,
     /// Forget earlier results. Without this, only cases that have not yet passed are run
     #[arg(long)]
     again: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Suite {
     Pt2pt,
     Coll,
     Datatype,
+    Rma,
+    Spawn,
+    Part,
+    Threads,
+    Fabtests,
     Mpi4pyMpich,
     Mpi4pyOpenmpi4,
     Mpi4pyOpenmpi5,
@@ -55,9 +64,19 @@ impl Suite {
     }
 
     /// Fetches and builds the suite, if need be.
-    fn cases(self) -> Result<Vec<Case>> {
+    fn cases(self, args: &Args) -> Result<Vec<Case>> {
         match self {
-            Self::Pt2pt | Self::Coll | Self::Datatype => mpich::cases(&self.name()),
+            Self::Pt2pt
+            | Self::Coll
+            | Self::Datatype
+            | Self::Rma
+            | Self::Spawn
+            | Self::Part
+            | Self::Threads => mpich::cases(&self.name()),
+            Self::Fabtests => fabtests::cases(args.fabtests.as_deref().context(
+                "no package has fabtests: install them from libfabric's repository, and give \
+                 --fabtests their bin folder",
+            )?),
             Self::Mpi4pyMpich => mpi4py::cases(Stack::Mpich),
             Self::Mpi4pyOpenmpi4 => mpi4py::cases(Stack::OpenMpi4),
             Self::Mpi4pyOpenmpi5 => mpi4py::cases(Stack::OpenMpi5),
@@ -91,13 +110,14 @@ impl Summary {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let suites = match args.suites.as_slice() {
-        [] => Suite::value_variants(),
-        chosen => chosen,
-    };
+    let mut suites = args.suites.clone();
+    if suites.is_empty() {
+        suites.extend(Suite::value_variants());
+        suites.retain(|&suite| suite != Suite::Fabtests || args.fabtests.is_some());
+    }
     let cases: Vec<_> = suites
         .iter()
-        .map(|suite| suite.cases())
+        .map(|suite| suite.cases(args))
         .collect::<Result<_>>()?;
     let pioneer = match &args.pioneer {
         Some(given) => std::path::absolute(given)?,

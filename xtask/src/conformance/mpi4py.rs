@@ -31,7 +31,7 @@ pub(super) fn cases(stack: Stack) -> Result<Vec<Case>> {
         modules.extend(module.map(str::to_owned));
     }
     let case = |module: String| Case {
-        stack,
+        stack: Some(stack),
         ranks: RANKS,
         command: vec![
             "python3".into(),
@@ -44,13 +44,14 @@ pub(super) fn cases(stack: Stack) -> Result<Vec<Case>> {
         variables: vec![
             ("PYTHONPATH".to_owned(), folder.join("packages").into()),
             ("MPI4PY_LIBMPI".to_owned(), stack.library().into()),
-            // A fabric has no hosts for processes that start in mid-job.
+            // They start more processes in one job than a fabric has hosts.
             ("MPI4PY_TEST_SPAWN".to_owned(), "no".into()),
             ("OPENBLAS_NUM_THREADS".to_owned(), "1".into()),
         ],
         name: module,
         seconds: 600,
         memory_gib: 0.0,
+        spawns_from: None,
         read,
     };
     Ok(modules.into_iter().map(case).collect())

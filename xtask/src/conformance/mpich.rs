@@ -22,7 +22,11 @@ const EXPECTED_FAILURE_SECONDS: u32 = 20;
 pub(super) fn cases(directory: &str) -> Result<Vec<Case>> {
     Stack::Mpich.install()?;
     system::install(&[Program("make", "make"), Program("xz-utils", "xz")])?;
-    let built = build(directory)?;
+    listed(&build(directory)?)
+}
+
+/// The cases of a folder's lists. A line that is a folder's name stands for that one's lists.
+fn listed(built: &Path) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
     for list in LISTS
         .map(|list| built.join(list))
@@ -31,8 +35,15 @@ pub(super) fn cases(directory: &str) -> Result<Vec<Case>> {
     {
         for line in fs::read_to_string(list)?.lines() {
             let line = line.split('#').next().unwrap_or_default().trim();
-            if !line.is_empty() {
-                let case = parse(line, &built);
+            if line.is_empty() {
+                continue;
+            } else if built.join(line).is_dir() {
+                cases.extend(listed(&built.join(line))?.into_iter().map(|case| Case {
+                    name: format!("{line}/{}", case.name),
+                    ..case
+                }));
+            } else {
+                let case = parse(line, built);
                 cases.push(
                     case.with_context(|| format!("{}: cannot read {line:?}", list.display()))?,
                 );
@@ -47,12 +58,13 @@ fn parse(line: &str, built: &Path) -> Option<Case> {
     let mut words = line.split_whitespace();
     let mut case = Case {
         name: line.to_owned(),
-        stack: Stack::Mpich,
+        stack: Some(Stack::Mpich),
         command: vec![built.join(words.next()?).into()],
         ranks: words.next()?.parse().ok()?,
         variables: Vec::new(),
         seconds: DEFAULT_SECONDS,
         memory_gib: 0.0,
+        spawns_from: built.ends_with("spawn").then(|| built.to_owned()),
         read,
     };
     for (key, value) in words.filter_map(|word| word.split_once('=')) {

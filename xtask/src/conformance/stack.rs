@@ -5,7 +5,8 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::setup::{self, Mpi, conda};
+use crate::setup::Mpi;
+use crate::setup::other_mpis::{install_open_mpi_5, open_mpi_5};
 
 #[derive(Clone, Copy)]
 pub(super) enum Stack {
@@ -19,7 +20,7 @@ impl Stack {
         match self {
             Self::Mpich => Mpi::Mpich.install(),
             Self::OpenMpi4 => Mpi::OpenMpi.install(),
-            Self::OpenMpi5 => conda::install(&open_mpi_5(), &["openmpi=5"], "bin/mpiexec"),
+            Self::OpenMpi5 => install_open_mpi_5(),
         }
     }
 
@@ -69,8 +70,4 @@ impl Stack {
         command.envs([("FI_PROVIDER", provider), ("FI_TCP_IFACE", "lo")]);
         command.envs([("MPIR_CVAR_CH4_NETMOD", "ofi"), ("MPIR_CVAR_NOLOCAL", "1")]);
     }
-}
-
-fn open_mpi_5() -> PathBuf {
-    setup::tools().join("openmpi5")
 }
