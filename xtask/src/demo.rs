@@ -1,4 +1,4 @@
-//! The weather example, run across a ring of switches.
+//! The weather example, run across a ring of switches, and then reported and predicted.
 
 use std::fs;
 use std::path::PathBuf;
@@ -15,15 +15,27 @@ pub(crate) fn run() -> Result<()> {
     let pioneer = shell::build_pioneer()?;
     let folder = shell::folder("demo")?;
     let (picture, stats) = (folder.join("forecast.png"), folder.join("stats.json"));
-    let mut job = Command::new(pioneer);
+    let (trace, report) = (folder.join("run.trace"), folder.join("run.html"));
+    let mut job = Command::new(&pioneer);
     job.args(["run", "-n", "6", "--topology", "ring:3", "--stats"]);
-    job.arg(&stats).arg("--").arg(weather);
+    job.arg(&stats).arg("--trace").arg(&trace);
+    job.arg("--").arg(weather);
     job.arg("--picture").arg(&picture);
     eprintln!("Running {}", shell::spelled(&job));
     shell::run(&mut job)?;
     println!("The forecast is in {}", picture.display());
     println!("The fabric's counters are in {}", stats.display());
-    Ok(())
+
+    let reading = |subcommand: &str| {
+        let mut command = Command::new(&pioneer);
+        command.arg(subcommand).arg(&trace);
+        command
+    };
+    println!();
+    shell::run(reading("report").arg("--output").arg(&report))?;
+    println!("The report is in {}\n", report.display());
+    println!("With a core for each rank, on real links, the forecast would take:");
+    shell::run(reading("predict").args(["--link-rate", "1GFC", "--link-rate", "4xHDR"]))
 }
 
 pub(crate) fn build_weather(mpi: Mpi) -> Result<PathBuf> {

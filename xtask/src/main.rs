@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod accuracy;
 mod api;
 mod bench;
 mod checks;
@@ -23,7 +24,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "cargo xtask", bin_name = "cargo xtask")]
 enum Task {
-    /// Run the weather example across three switches
+    /// Run the weather example across three switches, report it, and predict it on other links
     Demo,
     /// Build the image for `pioneer flash` and for emulated boards
     Firmware,
@@ -41,6 +42,8 @@ enum Task {
     Imports,
     /// Measure Pioneer beside the MPIs' own transports
     Bench(bench::Args),
+    /// Measure predictions against real slow links, and what tracing and pacing cost
+    Accuracy(accuracy::Args),
     /// Build a tarball and a .deb
     Dist(dist::Args),
     /// Run MPICH's and mpi4py's own tests over Pioneer
@@ -60,6 +63,7 @@ fn main() -> ExitCode {
         Task::Api => api::check(),
         Task::Imports => imports::check(),
         Task::Bench(args) => bench::run(&args),
+        Task::Accuracy(args) => accuracy::run(&args),
         Task::Dist(args) => dist::run(&args),
         Task::Conformance(args) => conformance::run(&args),
         Task::BenchRing(args) => bench::ring::run(&args),

@@ -29,6 +29,7 @@ mod outlet;
 mod programs;
 mod run;
 mod top;
+mod trace;
 
 use std::io;
 use std::process::ExitCode;
@@ -53,6 +54,8 @@ struct Cli {
 enum Command {
     Run(run::Args),
     Join(run::machines::join::Args),
+    Report(trace::report::Args),
+    Predict(trace::predict::Args),
     Ip(ip::Args),
     Top(top::Args),
     #[command(flatten)]
@@ -75,6 +78,8 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(args) => run::run(args),
         Command::Join(args) => run::machines::join::run(args),
+        Command::Report(args) => trace::report::run(args),
+        Command::Predict(args) => trace::predict::run(args),
         Command::Ip(args) => ip::run(args),
         Command::Top(args) => top::run(args),
         Command::Control(command) => control::commands::run(command),

@@ -17,13 +17,17 @@ mod lfts;
 pub mod managed;
 mod manager;
 mod names;
+#[doc(hidden)]
+pub mod predict;
 mod progress;
+mod rates;
 mod routing;
 pub mod sim;
 #[doc(hidden)]
 pub mod slurm;
 mod tiers;
-mod words;
+#[doc(hidden)]
+pub mod words;
 
 pub use check::{
     CreditLoop, LinkLoad, LoopHop, Plane, Report, UnreachablePair, check, check_expecting,
@@ -41,4 +45,6 @@ pub use pioneer_topology::{
     SwitchId, Topology, TopologyBuilder,
 };
 pub use progress::Progress;
+#[doc(hidden)]
+pub use rates::Rates;
 pub use routing::{Engine, NoRoute, RouteError, RouteOptions, Routes, TorusConfig, UnknownEngine};

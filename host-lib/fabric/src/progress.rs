@@ -12,6 +12,14 @@ pub struct Progress {
     pub total: u64,
 }
 
+impl Progress {
+    /// For work that is done outside this crate.
+    #[doc(hidden)]
+    pub fn new(stage: &'static str, done: u64, total: u64) -> Self {
+        Self { stage, done, total }
+    }
+}
+
 pub(crate) type OnProgress<'a> = &'a mut dyn FnMut(Progress);
 
 /// Counts the steps of one stage.

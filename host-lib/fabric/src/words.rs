@@ -6,8 +6,42 @@ use std::fmt::{self, Display, Formatter};
 /// How many names a list shows.
 const LISTED: usize = 3;
 
-pub(crate) fn counted(count: usize, one: &str, many: &str) -> String {
+/// `1 host` or `2 hosts`.
+pub fn counted(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
+}
+
+/// Three significant digits, for a number from 1 to 1,024.
+fn rounded(number: f64) -> String {
+    let decimals = usize::from(number < 99.95) + usize::from(number < 9.995);
+    format!("{number:.decimals$}")
+}
+
+/// `512 B` or `1.50 MiB`.
+pub fn bytes(count: u64) -> String {
+    match count.checked_ilog(1024).unwrap_or(0) as usize {
+        0 => format!("{count} B"),
+        power => {
+            let number = rounded(count as f64 / 1024_f64.powi(power as i32));
+            format!("{number} {}iB", &" KMGTPE"[power..=power])
+        }
+    }
+}
+
+/// `250 ns` or `1.50 s`.
+pub fn seconds(time: f64) -> String {
+    let units = [("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)];
+    match units.into_iter().find(|(_, size)| time >= 0.9995 * size) {
+        Some((unit, size)) => format!("{} {unit}", rounded(time / size)),
+        None if time > 0.0 => format!("{:.0} ns", time * 1e9),
+        None => "0 s".to_owned(),
+    }
+}
+
+/// `0.4%` or `37%`, for a share from 0 to 1.
+pub fn percent(share: f64) -> String {
+    let decimals = usize::from(share > 0.0 && !(0.0995..0.995).contains(&share) && share < 0.9995);
+    format!("{:.decimals$}%", 100.0 * share)
 }
 
 /// `a`, `a and b`, `a, b and c`, or `a, b, c and 4 more`.

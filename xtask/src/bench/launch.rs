@@ -223,7 +223,7 @@ fn least_payload(trial: &Trial) -> u64 {
 }
 
 /// The first two cores that this process may use, as `taskset` takes them.
-fn two_cores() -> Result<String> {
+pub(crate) fn two_cores() -> Result<String> {
     let allowed = Process::myself()?.status()?.cpus_allowed_list;
     let ranges = allowed.context("the kernel lists no cores")?.into_iter();
     let cores: Vec<_> = ranges.flat_map(|(first, last)| first..=last).collect();

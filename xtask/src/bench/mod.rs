@@ -3,7 +3,7 @@
 //! A machine's speed drifts, so every round runs every trial, and a ratio only ever compares
 //! figures of the same round.
 
-mod launch;
+pub(crate) mod launch;
 mod plan;
 mod plot;
 mod report;

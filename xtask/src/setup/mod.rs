@@ -28,6 +28,7 @@ pub(crate) const LIBFABRIC_HEADERS: Package = File("libfabric-dev", "/usr/includ
 const FOR_TESTS: &[Package] = &[
     LIBFABRIC_HEADERS,
     Program("bsdutils", "script"),
+    Program("chromium", "chromium"),
     Program("ectrans-utils", "ectrans-benchmark-dp"),
     Program("gdb", "gdb"),
     Program("hpcc", "hpcc"),

@@ -7,7 +7,7 @@ mod export;
 mod failures;
 mod info;
 mod input;
-mod output;
+pub(crate) mod output;
 mod route;
 mod sim;
 

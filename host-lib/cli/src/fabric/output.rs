@@ -25,7 +25,7 @@ pub(super) fn print(text: impl Display) -> Result<()> {
     }
 }
 
-pub(super) fn report(report: &(impl Display + Serialize), as_json: bool) -> Result<()> {
+pub(crate) fn report(report: &(impl Display + Serialize), as_json: bool) -> Result<()> {
     if as_json {
         print(printable_json(report)?)
     } else {
@@ -69,18 +69,18 @@ impl ReportArgs {
     }
 }
 
-pub(super) fn save_or_print(path: Option<&Path>, text: impl Display) -> Result<()> {
+pub(crate) fn save_or_print(path: Option<&Path>, text: impl Display) -> Result<()> {
     match path {
         Some(path) => save(path, |out| Ok(write!(out, "{text}")?)),
         None => print(text),
     }
 }
 
-pub(super) fn warn(text: impl Display) {
+pub(crate) fn warn(text: impl Display) {
     _ = writeln!(io::stderr(), "pioneer: warning: {text}");
 }
 
-pub(super) fn status(has_findings: bool) -> ExitCode {
+pub(crate) fn status(has_findings: bool) -> ExitCode {
     if has_findings {
         ExitCode::FAILURE
     } else {
@@ -89,7 +89,7 @@ pub(super) fn status(has_findings: bool) -> ExitCode {
 }
 
 /// Writes a file whole or not at all, so that a failure leaves an older one as it was.
-pub(super) fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+pub(crate) fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let fill = |file: File| {
         let mut out = BufWriter::new(file);
         write(&mut out)?;
@@ -109,7 +109,7 @@ pub(super) fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>
 }
 
 /// Runs `work` with a progress bar, which shows on a terminal once the work proves long.
-pub(super) fn with_progress<T>(work: impl FnOnce(&mut dyn FnMut(Progress)) -> T) -> T {
+pub(crate) fn with_progress<T>(work: impl FnOnce(&mut dyn FnMut(Progress)) -> T) -> T {
     let style = ProgressStyle::with_template("{msg:12} [{bar:40}] {percent:>3}%  {elapsed}");
     let bar =
         ProgressBar::no_length().with_style(style.expect("it is valid").progress_chars("=> "));

@@ -20,7 +20,7 @@ use super::capture_pipe::CapturePipe;
 use super::launch::Launch;
 use super::machines::LocalRanks;
 use super::supervisor::Supervisor;
-use super::{limits, reaper, signals, stats_file, user_signals};
+use super::{limits, reaper, recording, signals, stats_file, user_signals};
 use crate::control::{self, PendingRequest, Request, Status};
 use crate::folder::Folder;
 use crate::{mpi, outlet};
@@ -38,6 +38,7 @@ pub(super) struct Job<'a> {
     pub(super) command: &'a [OsString],
     pub(super) topology: String,
     pub(super) stats: Option<PathBuf>,
+    pub(super) trace: Option<recording::Plan>,
     pub(super) quiet: bool,
     /// Set when this is one machine of several.
     pub(super) local_ranks: Option<LocalRanks>,
@@ -98,6 +99,8 @@ impl Job<'_> {
             }
         };
         info!(socket = %fabric.socket().display(), "the fabric is up");
+        let recording = (self.trace.take()).map(|plan| plan.start(folder.path(), &fabric));
+        let recording = recording.transpose()?;
 
         let mut running = Running {
             job: &mut self,
@@ -113,6 +116,9 @@ impl Job<'_> {
         let capture = running.fabric.flush_capture();
         let stats = running.fabric.stop();
         let piped = pipe.map_or(Ok(()), CapturePipe::finish);
+        if let (Some(recording), Ok(status)) = (recording, &status) {
+            recording.finish(&stats, *status);
+        }
         let written = self
             .stats
             .as_ref()

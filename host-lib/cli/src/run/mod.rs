@@ -15,6 +15,7 @@ pub(crate) mod machines;
 mod options;
 mod procgroup;
 mod reaper;
+mod recording;
 pub(crate) mod signals;
 mod stats_file;
 pub(crate) mod supervisor;
@@ -41,6 +42,7 @@ use self::procgroup::Procgroup;
 #[command(after_help = "Examples:
   pioneer run -n 8 --topology ring:4 -- ./app input.dat
   pioneer run -n 5 --topology ring:5 --fault cut=s0-s1@0.5s --stats stats.json -- ./app
+  pioneer run -n 8 --link-rate 1GFC --trace run.trace -- ./app
   pioneer run -n 12 --machines 'node[1-3]' -- ./app
   pioneer run --procgroup ring.pg -- ./ring
   pioneer run -- mpiexec -n 8 ./app")]
@@ -107,10 +109,12 @@ pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
         None => Launch::plan(&args.command, args.ranks, args.launcher.as_deref())?,
     };
     launch.keep_spare_hosts(&mut config);
+    let topology = args.fabric.topology_name(args.ranks).display().to_string();
     let job = Job {
         launch,
         command: &args.command,
-        topology: args.fabric.topology_name(args.ranks).display().to_string(),
+        trace: recording::Plan::new(&args.fabric, &mut config, (&args.command, &topology))?,
+        topology,
         stats: args.fabric.stats,
         quiet: args.quiet,
         local_ranks: None,

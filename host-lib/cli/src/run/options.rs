@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 use pioneer_fabric::files;
 use pioneer_fabric::managed::{BOARD_PORTS, Boards, Config};
-use pioneer_fabric::{Builtin, Engine, Fault, Topology};
+use pioneer_fabric::{Builtin, Engine, Fault, Rates, Topology};
 
 use crate::fabric_files::{ChassisFolders, EngineFiles};
 
@@ -40,6 +40,12 @@ pub(super) struct FabricOptions {
     /// loss=0.01, corrupt=0.01, cut=s0-s1@0.5s or reboot=s1@0.5s; may be repeated
     #[arg(long = "fault", value_name = "F")]
     faults: Vec<Fault>,
+    /// Slow every link to 1GFC, 4xHDR, 200Mb/s or the like, or with `cables` to its own rate
+    #[arg(long, value_name = "RATE")]
+    pub(super) link_rate: Option<Rates>,
+    /// Record every message, for `pioneer report` and `pioneer predict`
+    #[arg(long, value_name = "FILE")]
+    pub(super) trace: Option<PathBuf>,
     /// Record the data frames, for Wireshark
     #[arg(long, value_name = "FILE.pcap")]
     capture: Option<PathBuf>,
@@ -136,6 +142,8 @@ impl FabricOptions {
             ("--torus-config", path(&self.engine_files.torus_config)),
             ("--lanes", self.lanes.map(|lanes| text(&lanes))),
             ("--boards", Some(text(&self.boards))),
+            ("--link-rate", self.link_rate.map(|rate| text(&rate))),
+            ("--trace", path(&self.trace)),
             ("--capture", path(&self.capture)),
             ("--stats", path(&self.stats)),
         ];

@@ -9,5 +9,6 @@ mod mpi;
 mod p4;
 mod run;
 mod support;
+mod trace;
 mod update;
 mod usage;

@@ -28,6 +28,8 @@ pub struct Drawing<'a> {
     title: String,
     /// `None` until there are routes to mark.
     loads: Option<HashMap<End, u64>>,
+    /// The loads are a run's bytes, and not paths.
+    shows_traffic: bool,
     on_loop: HashSet<End>,
     findings: Vec<Finding>,
     removed: HashSet<CableId>,
@@ -41,6 +43,7 @@ impl<'a> Drawing<'a> {
             topology,
             title: String::new(),
             loads: None,
+            shows_traffic: false,
             on_loop: HashSet::new(),
             findings: Vec::new(),
             removed: HashSet::new(),
@@ -61,6 +64,15 @@ impl<'a> Drawing<'a> {
         Self {
             loads: Some(loads.into_iter().collect()),
             ..self
+        }
+    }
+
+    /// Colours cables by the bytes that left each port, for a page that has a heading of its own.
+    #[doc(hidden)]
+    pub fn traffic(self, bytes: impl IntoIterator<Item = (End, u64)>) -> Self {
+        Self {
+            shows_traffic: true,
+            ..self.loads(bytes)
         }
     }
 

@@ -8,7 +8,7 @@ use super::Drawing;
 use super::arrange::arrange;
 use super::labels::labels;
 use crate::routing::graph::Graph;
-use crate::words::{counted, natural_order};
+use crate::words::{bytes, counted, natural_order};
 use crate::{End, Finding, FindingKind, Node, SwitchId, Topology};
 
 /// How many findings the heading spells out, and the tooltip of a box.
@@ -82,6 +82,7 @@ pub(super) struct Sketch {
     pub(super) blocks: Vec<Block>,
     pub(super) bundles: Vec<Bundle>,
     pub(super) shape: Shape,
+    pub(super) shows_traffic: bool,
     /// Among the bundles that carry anything, if there are routes.
     median_load: Option<u64>,
 }
@@ -144,6 +145,7 @@ impl Sketch {
             summary: summary(topology),
             findings: headlines(&drawing.findings),
             median_load: drawing.loads.as_ref().map(|_| median_load),
+            shows_traffic: drawing.shows_traffic,
             blocks,
             bundles,
             shape,
@@ -165,6 +167,21 @@ impl Sketch {
         }
     }
 
+    pub(super) fn amount(&self, load: u64) -> String {
+        match self.shows_traffic {
+            true => bytes(load),
+            false => load.to_string(),
+        }
+    }
+
+    /// What follows an [amount](Self::amount).
+    pub(super) fn unit(&self) -> &'static str {
+        match self.shows_traffic {
+            true => "",
+            false => " paths on a link",
+        }
+    }
+
     pub(super) fn is_unused(&self, bundle: &Bundle) -> bool {
         self.median_load.is_some() && bundle.load == 0 && bundle.mark == Mark::None
     }
@@ -173,7 +190,7 @@ impl Sketch {
         let [a, b] = bundle.ends.map(|block| &self.blocks[block].label);
         let mut text = format!("{a} to {b}: {}", counted(bundle.cables, "cable", "cables"));
         if self.median_load.is_some() {
-            text += &format!(", at most {} paths on a link", bundle.load);
+            text += &format!(", at most {}{}", self.amount(bundle.load), self.unit());
         }
         text += match bundle.mark {
             Mark::None => "",

@@ -10,10 +10,12 @@ use super::sketch::{
 const MARGIN: f64 = 48.0;
 /// Room for the title, the summary and the legend.
 const HEADING_HEIGHT: f64 = 84.0;
+const TITLE_HEIGHT: f64 = 56.0;
 const FINDING_HEIGHT: f64 = 16.0;
 /// A longer finding is cut short in the heading. Its box's tooltip has it whole.
 const FINDING_CHARS: usize = 200;
 const LEAST_WIDTH: f64 = 760.0;
+const LEAST_TRAFFIC_WIDTH: f64 = 600.0;
 /// Generous widths of a character, since the viewer chooses the font.
 const LABEL_CHAR: f64 = 7.6;
 const CAPTION_CHAR: f64 = 5.8;
@@ -44,20 +46,27 @@ pub(super) fn write(sketch: &Sketch, out: &mut Formatter<'_>) -> fmt::Result {
         .iter()
         .map(|line| line.chars().count().min(FINDING_CHARS))
         .max();
-    let least_width = LEAST_WIDTH.max(40.0 + 6.8 * longest.unwrap_or(0) as f64);
+    let least_width = match sketch.shows_traffic {
+        true => LEAST_TRAFFIC_WIDTH,
+        false => LEAST_WIDTH.max(40.0 + 6.8 * longest.unwrap_or(0) as f64),
+    };
     let width = (right - left + 2.0 * MARGIN).max(least_width);
     let heading_height = HEADING_HEIGHT + FINDING_HEIGHT * sketch.findings.len() as f64;
     // A wide picture is seen scaled down, so its heading is scaled up.
     let zoom = (width / 1400.0).max(1.0);
-    let height = bottom - top + 2.0 * MARGIN + heading_height * zoom;
+    let cropped = f64::from(sketch.shows_traffic) * TITLE_HEIGHT * zoom;
+    let height = bottom - top + 2.0 * MARGIN + heading_height * zoom - cropped;
     writeln!(
         out,
-        r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width:.0} {height:.0}" font-family="Helvetica, Arial, sans-serif" fill="#1f2933">
+        r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 {cropped:.0} {width:.0} {height:.0}" font-family="Helvetica, Arial, sans-serif" fill="#1f2933">
 <defs><marker id="arrow" viewBox="0 0 10 10" refX="9" refY="5" markerWidth="4" markerHeight="4" orient="auto"><path d="M0 0L10 5L0 10z" fill="{LOOP_COLOUR}"/></marker></defs>
 <rect width="100%" height="100%" fill="white"/>
 <g transform="scale({zoom:.2})" font-size="12">"##
     )?;
-    heading(sketch, out)?;
+    match sketch.shows_traffic {
+        true => legend(sketch, out)?,
+        false => heading(sketch, out)?,
+    }
     let (x, y) = (
         (width - left - right) / 2.0,
         heading_height * zoom + MARGIN - top,
@@ -120,17 +129,19 @@ fn legend(sketch: &Sketch, out: &mut Formatter<'_>) -> fmt::Result {
     }
     let mut keys = Vec::new();
     for (number, &(colour, least, most)) in ranges.iter().enumerate() {
-        let from = if least < most {
+        let from = if sketch.shows_traffic {
+            String::from(if least < most { "≤" } else { "" })
+        } else if least < most {
             format!("{least}–")
         } else {
             String::new()
         };
         let unit = if number + 1 == ranges.len() {
-            " paths on a link"
+            sketch.unit()
         } else {
             ""
         };
-        keys.push((format!("{from}{most}{unit}"), colour, ""));
+        keys.push((format!("{from}{}{unit}", sketch.amount(most)), colour, ""));
     }
     if sketch.bundles.iter().any(|bundle| sketch.is_unused(bundle)) {
         keys.push(("unused".to_owned(), PLAIN_COLOUR, DASHED));
@@ -234,7 +245,8 @@ impl Page<'_> {
         let (colour, tooltip) = (sketch.colour(bundle), escaped(&sketch.describe(bundle)));
         // Lines thin out as they crowd, and thicken with the cables that they stand for.
         let crowding = (sketch.bundles.len() as f64 / sketch.blocks.len() as f64).max(2.0);
-        let mut width = (3.0 + (bundle.cables as f64).log2()) / crowding.sqrt();
+        let thinnest = if sketch.shows_traffic { 6.0 } else { 3.0 };
+        let mut width = (thinnest + (bundle.cables as f64).log2()) / crowding.sqrt();
         let [a, b] = bundle.ends;
         let mut lines = vec![(a, b)];
         let mut style = if sketch.is_unused(bundle) { DASHED } else { "" };

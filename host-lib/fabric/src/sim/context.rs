@@ -14,7 +14,7 @@ use super::routing::Routing;
 /// How long a source takes to miss a frame that a fault destroyed.
 const RESEND_TIME: Duration = Duration::from_micros(100);
 
-pub(super) struct Context<'a> {
+pub(crate) struct Context<'a> {
     pub(super) options: &'a Options,
     pub(super) routing: &'a mut dyn Routing,
     pub(super) epoch: Epoch,
@@ -26,6 +26,8 @@ pub(super) struct Context<'a> {
     pub(super) delivered: Option<Frame>,
     /// Frames that were dropped, each with the time until its source knows.
     pub(super) dropped: Vec<(Duration, Frame)>,
+    /// The messages that have arrived whole, for an owner that asks its hosts to list them.
+    pub(crate) arrived: Vec<u32>,
 }
 
 impl Context<'_> {
@@ -34,7 +36,7 @@ impl Context<'_> {
         self.dropped.push((RESEND_TIME, frame));
     }
 
-    pub(super) fn is_unreachable(&self, source: HostId, destination: HostId) -> bool {
+    pub(crate) fn is_unreachable(&self, source: HostId, destination: HostId) -> bool {
         self.is_settled && self.routing.route(source, destination).is_none()
     }
 }

@@ -15,6 +15,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod cable;
 mod context;
 mod counters;
 mod host;
@@ -22,13 +23,19 @@ mod lanes;
 mod options;
 mod outcome;
 mod packet;
+mod pattern;
 mod routing;
+mod send_queue;
 mod simulation;
 mod switch;
 mod traffic;
 
+pub(crate) use self::context::Context;
 pub use self::options::{Error, Options};
 pub use self::outcome::{Latency, LinkUse, Outcome};
+pub(crate) use self::packet::Frame;
+pub use self::pattern::simulate;
 pub use self::routing::Routing;
-pub use self::simulation::simulate;
+pub(crate) use self::send_queue::SendQueue;
+pub(crate) use self::simulation::{Hardware, Simulation};
 pub use self::traffic::Traffic;

@@ -50,7 +50,7 @@ impl Default for Options {
 /// Why a simulation cannot start.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Error(pub(super) String);
+pub struct Error(pub(crate) String);
 
 pub(super) fn validate(
     topology: &Topology,

@@ -10,11 +10,11 @@ const HOP_BYTES: u64 = 2;
 
 /// A piece of a message. It has a length and no content.
 #[derive(Clone, Copy)]
-pub(super) struct Frame {
-    pub(super) source: HostId,
+pub(crate) struct Frame {
+    pub(crate) source: HostId,
     /// Which of the source's messages it belongs to.
-    pub(super) message: u32,
-    pub(super) payload: u16,
+    pub(crate) message: u32,
+    pub(crate) payload: u16,
 }
 
 pub(super) enum Packet {

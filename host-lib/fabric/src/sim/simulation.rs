@@ -5,10 +5,10 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use pioneer_firmware::router::PortLane;
-use pioneer_net::cable::{Retrying, Timed};
 use pioneer_net::{Attachment, FaultPlan, Impairment, LinkId, Links, Network, NodeRef};
-use pioneer_protocol::{Epoch, Instant, LaneId};
+use pioneer_protocol::{Epoch, HostId, Instant, LaneId};
 
+use super::cable::SimCable;
 use super::context::Context;
 use super::counters::Counters;
 use super::host::Host;
@@ -17,34 +17,24 @@ use super::options::{Error, Options, validate};
 use super::outcome::{LinkUse, Outcome};
 use super::packet::{Frame, Packet};
 use super::routing::Routing;
+use super::send_queue::SendQueue;
 use super::switch::Switch;
-use crate::{CableId, End, Fault, Progress, Topology};
+use crate::{CableId, End, Fault, Rates, Topology};
 
 const REBOOT_TIME: Duration = Duration::from_millis(1);
 /// From a change in the cabling until every switch and NIC has the new epoch.
 const REROUTE_TIME: Duration = Duration::from_micros(50);
 /// NICs retry a refused route for ever, so a run ends after this long with no frame delivered.
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
-const BATCHES_PER_PROGRESS: u64 = 1 << 10;
 const HOTTEST_LINKS: usize = 5;
 
-/// Runs until every message is delivered, or nothing more can be. The same input always gives the
-/// same outcome.
-///
-/// # Errors
-///
-/// If the options are out of range, do not fit the topology or the routes, or have a fault that
-/// names nothing in the fabric.
-pub fn simulate(
-    topology: &Topology,
-    routing: &mut dyn Routing,
-    options: &Options,
-    progress: &mut dyn FnMut(Progress),
-) -> Result<Outcome, Error> {
-    validate(topology, routing.classes(), options).map_err(Error)?;
-    let mut simulation = Simulation::new(topology, routing, options).map_err(Error)?;
-    let planned = simulation.run(progress);
-    Ok(simulation.outcome(planned))
+/// What a simulated fabric is made of, beyond its [`Options`].
+pub(crate) struct Hardware {
+    pub(crate) rates: Rates,
+    /// Switches pass a frame on as soon as they have its header, where the rates allow.
+    pub(crate) cuts_through: bool,
+    /// How long a channel that has carried nothing is safe from revocation.
+    pub(crate) hold: Duration,
 }
 
 enum Alarm {
@@ -57,40 +47,49 @@ enum Alarm {
 
 type Event = pioneer_net::Event<Packet, Alarm>;
 
-struct Simulation<'a> {
+/// A fabric whose hosts send what is in their queues `Q`.
+pub(crate) struct Simulation<'a, Q> {
     topology: &'a Topology,
-    network: Network<Switch, Host, Retrying<Packet>, Alarm>,
-    context: Context<'a>,
-    last_fault: Instant,
+    network: Network<Switch, Host<Q>, SimCable, Alarm>,
+    pub(crate) context: Context<'a>,
+    /// The last fault, or the last message that the owner added.
+    last_input: Instant,
+    stall_timeout: Duration,
     is_reroute_due: bool,
 }
 
-impl<'a> Simulation<'a> {
-    fn new(
+impl<'a, Q: SendQueue> Simulation<'a, Q> {
+    /// The fabric at time zero, with a host for each of `queues`. Fails as
+    /// [`simulate`](super::simulate) does.
+    pub(crate) fn new(
         topology: &'a Topology,
         routing: &'a mut dyn Routing,
-        options: &'a Options,
-    ) -> Result<Self, String> {
+        (options, hardware): (&'a Options, &Hardware),
+        queues: impl FnOnce() -> Vec<Q>,
+    ) -> Result<Self, Error> {
+        validate(topology, routing.classes(), options).map_err(Error)?;
         let cables_named = |between: &str| topology.cables_named(between);
-        let plan = FaultPlan::new(topology, &options.faults, REBOOT_TIME, cables_named)?;
+        let plan = FaultPlan::new(topology, &options.faults, REBOOT_TIME, cables_named);
         let error_rate = Impairment::of(&options.faults).error_rate();
-        let hosts = topology.hosts().len();
-        let links = Links::new(topology, hosts, !options.seed, |link| {
-            let rate = topology.cable(link.cable()).rate().unwrap_or_default();
-            let mut timed = Timed::default();
-            timed.set_speed(Some(rate.bits_per_second()), options.link_delay);
-            Retrying {
-                timed,
-                error_rate,
-                retransmits: 0,
-            }
+        let rate = |cable| hardware.rates.bits_per_second(topology, cable);
+        let fastest = |switch: &crate::Node| switch.cables().map(|(_, cable)| rate(cable)).max();
+        let fastest: Vec<_> = topology.switches().iter().map(fastest).collect();
+        let queues = queues();
+        let links = Links::new(topology, queues.len(), !options.seed, |link| {
+            let (rate, [_, to]) = (rate(link.cable()), link.ends(topology));
+            // A faster link would run out of bytes in the middle of the frame.
+            let cuts_through = hardware.cuts_through
+                && (to.switch()).is_some_and(|switch| fastest[switch.index()] == Some(rate));
+            SimCable::new(rate, options.link_delay, error_rate, cuts_through)
         });
         let switches = (topology.switches().iter())
-            .map(|switch| Switch::new(switch.port_span() as u8, options.lanes));
-        let hosts = Host::all(topology, options);
-        Ok(Self {
+            .map(|switch| Switch::new(switch.port_span() as u8, options.lanes, hardware.hold));
+        let hosts = (topology.host_ids().zip(queues))
+            .map(|(id, queue)| Host::new(id, queue, options.lanes, hardware.hold));
+        let (switches, hosts) = (switches.collect(), hosts.collect());
+        let mut this = Self {
             topology,
-            network: Network::new(switches.collect(), hosts, links, plan),
+            network: Network::new(switches, hosts, links, plan.map_err(Error)?),
             context: Context {
                 options,
                 routing,
@@ -100,40 +99,45 @@ impl<'a> Simulation<'a> {
                 counters: Counters::default(),
                 delivered: None,
                 dropped: Vec::new(),
+                arrived: Vec::new(),
             },
-            last_fault: Instant::ZERO,
+            last_input: Instant::ZERO,
+            stall_timeout: STALL_TIMEOUT.max(100 * hardware.hold),
             is_reroute_due: false,
-        })
+        };
+        for cable in (0..topology.cables().len() as u32).map(CableId) {
+            this.network.set_connected(cable, true, &mut this.context);
+        }
+        Ok(this)
     }
 
-    /// Gives the number of messages that the traffic asked for.
-    fn run(&mut self, progress: &mut dyn FnMut(Progress)) -> u64 {
-        let hosts = self.network.hosts().iter();
-        let total = hosts.map(|host| host.unposted.len() as u64).sum();
-        for cable in (0..self.topology.cables().len() as u32).map(CableId) {
-            self.network.set_connected(cable, true, &mut self.context);
-        }
-        for id in self.topology.host_ids() {
-            (self.network).with_host(id, &mut self.context, |host, ports, x| host.post(ports, x));
-        }
-        let mut batches = 0;
-        while self.context.counters.finished() < total
-            && let Some(mut batch) = self.next_batch()
-            && !self.is_stalled(&batch)
-        {
+    /// At `now`, which is no later than the next deadline, has `add` change a host's queue.
+    pub(crate) fn post(&mut self, now: Instant, host: HostId, add: impl FnOnce(&mut Q)) {
+        self.network.set_time(now);
+        self.last_input = now;
+        (self.network).with_host(host, &mut self.context, |host, ports, context| {
+            add(&mut host.queue);
+            host.post(ports, context);
+        });
+        self.follow_up();
+    }
+
+    /// When something next happens.
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.network.next_deadline()
+    }
+
+    /// Handles the events of the next moment. Says whether the fabric may still deliver anything.
+    pub(crate) fn step(&mut self) -> bool {
+        let Some(mut batch) = self.next_batch().filter(|batch| !self.is_stalled(batch)) else {
+            return false;
+        };
+        if batch.len() > 1 {
             self.prefetch(&batch);
-            batch.drain(..).for_each(|event| self.handle(event));
-            self.network.recycle(batch);
-            batches += 1;
-            if batches % BATCHES_PER_PROGRESS == 0 {
-                progress(Progress {
-                    stage: "simulating",
-                    done: self.context.counters.finished(),
-                    total,
-                });
-            }
         }
-        total
+        batch.drain(..).for_each(|event| self.handle(event));
+        self.network.recycle(batch);
+        true
     }
 
     fn next_batch(&mut self) -> Option<Vec<Event>> {
@@ -142,8 +146,8 @@ impl<'a> Simulation<'a> {
     }
 
     fn is_stalled(&self, batch: &[Event]) -> bool {
-        let since = self.context.counters.last_delivery.max(self.last_fault);
-        self.network.links.now() - since > STALL_TIMEOUT
+        let since = self.context.counters.last_delivery.max(self.last_input);
+        self.network.links.now() > since + self.stall_timeout
             && (batch.iter()).all(|event| matches!(event, Event::Timer(NodeRef::Host(_))))
     }
 
@@ -200,9 +204,9 @@ impl<'a> Simulation<'a> {
             Event::Alarm(Alarm::Reroute) => self.reroute(),
             Event::Fault(change) => {
                 network.apply(change, context);
-                (self.last_fault, context.is_settled) = (network.links.now(), false);
+                (self.last_input, context.is_settled) = (network.links.now(), false);
                 if !std::mem::replace(&mut self.is_reroute_due, true) {
-                    (network.links).set_alarm(self.last_fault + REROUTE_TIME, Alarm::Reroute);
+                    (network.links).set_alarm(self.last_input + REROUTE_TIME, Alarm::Reroute);
                 }
             }
             event => network.handle(event, context),
@@ -234,7 +238,7 @@ impl<'a> Simulation<'a> {
         let (network, context) = (&mut self.network, &mut self.context);
         loop {
             let link = network.links.get(id);
-            let free_at = link.cable.timed.free_at();
+            let free_at = link.cable.timed().free_at();
             if free_at > network.links.now() {
                 let arbiter = context.lanes.arbiter(id);
                 if !arbiter.requests.is_empty()
@@ -285,12 +289,23 @@ impl<'a> Simulation<'a> {
                 switch.drive(ports, context, |router, out| router.set_epoch(epoch, out));
             });
         }
-        for id in self.topology.host_ids() {
+        for id in self.topology.host_ids().take(network.hosts().len()) {
             network.with_host(id, context, |host, ports, x| host.adopt_epoch(ports, x));
         }
     }
 
-    fn outcome(mut self, planned: u64) -> Outcome {
+    /// The bytes that each link has carried, and how long that took it.
+    pub(crate) fn link_loads(&self) -> impl Iterator<Item = (u64, Duration)> {
+        let cables = self
+            .network
+            .links
+            .iter()
+            .map(|(_, link)| link.cable.timed());
+        cables.map(|cable| (cable.bytes(), cable.busy()))
+    }
+
+    /// What has happened, where `planned` messages should have been delivered.
+    pub(crate) fn outcome(mut self, planned: u64) -> Outcome {
         for switch in self.network.switches() {
             self.context.counters.add_router(switch.router.counters());
         }
@@ -302,11 +317,11 @@ impl<'a> Simulation<'a> {
         let blocked_links: Vec<_> = blocked.map(|(id, _)| self.link_use(id)).collect();
         let used = links
             .iter()
-            .filter(|(_, link)| link.cable.timed.bytes() > 0);
+            .filter(|(_, link)| link.cable.timed().bytes() > 0);
         let mut hottest: Vec<_> = used.map(|(id, _)| id).collect();
-        hottest.sort_by_key(|&id| Reverse(links.get(id).cable.timed.busy()));
+        hottest.sort_by_key(|&id| Reverse(links.get(id).cable.timed().busy()));
         hottest.truncate(HOTTEST_LINKS);
-        let link_retransmits: u64 = links.iter().map(|(_, link)| link.cable.retransmits).sum();
+        let link_retransmits: u64 = links.iter().map(|(_, link)| link.cable.retransmits()).sum();
 
         let fault_clock = (self.network.first_frame_at()).map(|start| links.now() - start);
         let not_reached = self.context.options.faults.iter().filter(|fault| {
@@ -337,7 +352,7 @@ impl<'a> Simulation<'a> {
     fn link_use(&self, id: LinkId) -> LinkUse {
         let [from, to] = id.ends(self.topology);
         let name = |end: End| self.topology.node(end.node).name().to_owned();
-        let cable = &self.network.links.get(id).cable.timed;
+        let cable = self.network.links.get(id).cable.timed();
         let elapsed = (self.context.counters.last_delivery - Instant::ZERO).max(cable.busy());
         LinkUse {
             from: name(from),

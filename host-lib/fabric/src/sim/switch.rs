@@ -1,5 +1,7 @@
 //! A simulated switch: the firmware's router, on a board that stores and forwards frames.
 
+use std::time::Duration;
+
 use pioneer_firmware::router::{Action, Config, PortLane, Router, Slot};
 use pioneer_net::{LinkId, Node, Ports};
 use pioneer_protocol::token::Role;
@@ -13,10 +15,11 @@ pub(super) struct Switch {
 }
 
 impl Switch {
-    pub(super) fn new(ports: u8, lanes: u8) -> Self {
+    pub(super) fn new(ports: u8, lanes: u8, hold: Duration) -> Self {
         let mut config = Config::new(ports, lanes);
         // The time-out would break a deadlock, and so hide it.
         config.setup_timeout = None;
+        config.hold = hold;
         Self {
             router: Router::new(config),
         }

@@ -60,11 +60,16 @@ impl<S> Timed<S> {
         self.bytes
     }
 
+    /// The nanoseconds that it takes to send so many bytes.
+    pub fn nanos_for(&self, bytes: u64) -> u64 {
+        let rate = self.bits_per_second;
+        rate.map_or(0, |rate| (8_000_000_000 * bytes).div_ceil(rate.get()))
+    }
+
     /// Occupies the cable, and gives the time at which the last byte arrives. Each failed attempt
     /// wastes a transmission, and the round trip until the sender hears of it.
     fn transmit(&mut self, now: Instant, bytes: u64, failed_attempts: u64) -> Instant {
-        let rate = self.bits_per_second;
-        let once = rate.map_or(0, |rate| (8_000_000_000 * bytes).div_ceil(rate.get()));
+        let once = self.nanos_for(bytes);
         let span = once + failed_attempts * (once + self.delay.saturating_mul(2));
         self.bytes += bytes;
         self.busy = self.busy.saturating_add(span);

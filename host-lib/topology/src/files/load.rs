@@ -53,6 +53,15 @@ pub fn load(name: impl AsRef<Path>, options: &LoadOptions) -> Result<Topology, E
     }
 }
 
+/// Reads what [`to_toml`](super::to_toml) wrote. Errors name `origin` as the file.
+///
+/// # Errors
+///
+/// If `text` is not a topology in that format.
+pub fn from_toml(origin: &Path, text: &str) -> Result<Topology, Error> {
+    toml::read(&Text::embedded(origin, text))
+}
+
 fn build(shape: Builtin, options: &LoadOptions) -> Result<Topology, BuiltinError> {
     shape.build(match (options.hosts_per_switch, options.min_hosts) {
         (None, Some(hosts)) => Some(shape.hosts_per_switch_for(hosts)?),

@@ -23,7 +23,7 @@ pub mod torus;
 
 pub use self::decode::read_to_string;
 pub use self::error::Error;
-pub use self::load::{LoadOptions, load};
+pub use self::load::{LoadOptions, from_toml, load};
 pub use self::roots::read_roots;
 pub use self::tables::{Mismatches, Owner, RoutedLid, Tables};
 pub use self::text::clean;

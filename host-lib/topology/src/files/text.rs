@@ -64,6 +64,14 @@ impl Text {
         })
     }
 
+    /// Text that came from inside the file at `path`.
+    pub(super) fn embedded(path: &Path, text: &str) -> Self {
+        Self {
+            path: path.to_owned(),
+            content: clean(text),
+        }
+    }
+
     pub(super) fn path(&self) -> &Path {
         &self.path
     }

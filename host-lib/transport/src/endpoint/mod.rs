@@ -14,6 +14,7 @@ mod receive;
 mod send;
 #[cfg(test)]
 mod tests;
+mod traced;
 
 use std::io;
 use std::path::Path;
@@ -21,6 +22,7 @@ use std::time::{Duration, Instant};
 
 use pioneer_protocol::HostId;
 use pioneer_soft_nic::HostChoice;
+use pioneer_trace::Recorder;
 
 use crate::device::boxed::DeviceBox;
 use crate::device::fabric_stepped::FabricSteppedNic;
@@ -32,6 +34,7 @@ use matching::Posted;
 pub use message::{Claim, Completion, CompletionKind, Envelope, Selector, Status};
 use protocol::Protocol;
 pub use receipt::{RECEIPT_SPACE, Receipt};
+use traced::{addressed, note_completion, note_probe};
 
 /// The longest message that [`Endpoint::inject`] takes.
 pub const INJECT_LIMIT: usize = 512;
@@ -47,6 +50,10 @@ pub struct Endpoint {
     driver: Driver,
     protocol: Protocol,
     backoff: Backoff,
+    /// Present under `pioneer run --trace`.
+    recorder: Option<Box<Recorder>>,
+    /// [`Endpoint::step_nic`], or the same with the recorder. A test would cost every message more.
+    step: fn(&mut Self) -> bool,
 }
 
 /// Ends another thread's sleep in [`Endpoint::idle`] or
@@ -102,16 +109,24 @@ impl Endpoint {
         socket: &Path,
         host: HostId,
     ) -> Result<Self, OpenError> {
-        let driver = Driver::new(device.map_err(|cause| OpenError::Attach {
+        let failed = |cause| OpenError::Attach {
             host,
             socket: socket.to_owned(),
             cause,
-        })?);
-        Ok(Self {
+        };
+        let driver = Driver::new(device.map_err(failed)?);
+        let mut endpoint = Self {
             protocol: Protocol::new(&driver),
             backoff: Backoff::new(Instant::now()),
             driver,
-        })
+            recorder: None,
+            step: Self::step_nic,
+        };
+        let folder = socket.parent().unwrap_or(socket);
+        if let Some(recorder) = Recorder::open(folder, endpoint.host().0).map_err(failed)? {
+            endpoint.record_to(recorder);
+        }
+        Ok(endpoint)
     }
 
     /// The host that this endpoint sits on.
@@ -149,9 +164,16 @@ impl Endpoint {
             if bytes.len() > INJECT_LIMIT {
                 return Err(Error::TooLong(bytes.len()));
             }
-            // A caller that only injects would otherwise never hear that its peer is lost.
-            self.protocol.take_events(&self.driver);
-            self.protocol.inject(&self.driver, to, envelope, bytes)?;
+            let inject = |this: &mut Self| {
+                // A caller that only injects would otherwise never hear that its peer is lost.
+                this.protocol.take_events(&this.driver);
+                this.protocol.inject(&this.driver, to, envelope, bytes)
+            };
+            self.traced(inject, |recorder, outcome| {
+                if outcome.is_ok() {
+                    recorder.inject(addressed(to, envelope), bytes.len());
+                }
+            })?;
             self.backoff.reset();
             Ok(())
         })
@@ -183,8 +205,12 @@ impl Endpoint {
         may_push: bool,
     ) -> Result<(), Error> {
         self.check(to)?;
-        self.protocol
-            .send(&self.driver, to, envelope, buffer, context, may_push);
+        let length = buffer.len();
+        self.traced(
+            #[inline(always)]
+            |this| (this.protocol).send(&this.driver, to, envelope, buffer, context, may_push),
+            |recorder, ()| recorder.send(context, addressed(to, envelope), length),
+        );
         self.backoff.reset();
         Ok(())
     }
@@ -206,8 +232,10 @@ impl Endpoint {
         }
         out_of_line(move || {
             (selector.source).map_or(Ok(()), |source| self.check(source))?;
-            self.protocol
-                .receive(&self.driver, selector, buffer, context);
+            self.traced(
+                |this| (this.protocol).receive(&this.driver, selector, buffer, context),
+                |recorder, ()| recorder.post(context),
+            );
             Ok(())
         })
     }
@@ -233,27 +261,35 @@ impl Endpoint {
     /// Completes the send with this context if it still waits for its receive: a copy waits instead.
     #[doc(hidden)]
     pub fn detach(&mut self, context: u64) {
-        let completion = self.protocol.offers.detach(context);
+        let completion = self.traced(
+            |this| this.protocol.offers.detach(context),
+            |recorder, detached| detached.iter().for_each(|_| recorder.detached(context)),
+        );
         self.protocol.completions.extend(completion);
     }
 
     /// Describes the message that a receive with `selector` would take now.
     pub fn probe(&mut self, selector: Selector) -> Option<Status> {
-        self.progress();
-        Some(self.protocol.matcher.peek_unexpected(&selector)?.status())
+        let probe = |this: &mut Self| {
+            this.progress();
+            Some(this.protocol.matcher.peek_unexpected(&selector)?.status())
+        };
+        self.traced(probe, |recorder, found| note_probe(recorder, *found))
     }
 
     /// Reserves the message that [`Endpoint::probe`] would describe.
     pub fn claim(&mut self, selector: Selector) -> Option<(Status, Claim)> {
-        self.progress();
+        let status = self.probe(selector)?;
         let message = self.protocol.matcher.take_unexpected(&selector)?;
-        Some((message.status(), Claim(Box::new(message))))
+        Some((status, Claim(Box::new(message))))
     }
 
     /// Starts to receive a message that this endpoint has claimed. Its completion carries `context`.
     pub fn receive_claimed(&mut self, Claim(message): Claim, buffer: Region, context: u64) {
-        self.protocol
-            .deliver(&self.driver, *message, buffer, context);
+        self.traced(
+            |this| (this.protocol).deliver(&this.driver, *message, buffer, context),
+            |recorder, ()| recorder.post(context),
+        );
     }
 
     /// Has each message in `space` that no receive matches complete as [`CompletionKind::Arrived`].
@@ -280,10 +316,19 @@ impl Endpoint {
     /// The next completion, if one is ready without a step of the NIC.
     #[inline]
     pub fn completed(&mut self) -> Option<Completion> {
-        if self.protocol.completions.is_empty() && self.driver.has_events() {
-            self.protocol.take_events(&self.driver);
+        if !self.has_news() {
+            return None;
         }
-        let completion = self.protocol.completions.pop_front()?;
+        let completion = self.traced(
+            #[inline(always)]
+            |this| {
+                if this.protocol.completions.is_empty() {
+                    this.protocol.take_events(&this.driver);
+                }
+                this.protocol.completions.pop_front()
+            },
+            |recorder, completion| note_completion(recorder, completion.as_ref()),
+        )?;
         // A completion ends the idle period even if it needed no step, as for a waiting message.
         self.backoff.reset();
         Some(completion)
@@ -313,7 +358,7 @@ impl Endpoint {
     #[doc(hidden)]
     #[inline(always)]
     pub fn received(&mut self, wanted: impl FnOnce(u64) -> bool) -> Option<(u64, Status)> {
-        match self.protocol.completions.is_empty() {
+        match self.protocol.completions.is_empty() && self.recorder.is_none() {
             true => self.protocol.take_expected(&self.driver, wanted),
             false => None,
         }
@@ -332,6 +377,11 @@ impl Endpoint {
     #[doc(hidden)]
     #[inline]
     pub fn idle_and_sleep_if(&mut self, may_sleep: impl Fn() -> bool) {
+        self.traced(|this| this.pass_time(may_sleep), |it, ()| it.idled());
+    }
+
+    #[inline]
+    fn pass_time(&mut self, may_sleep: impl Fn() -> bool) {
         let should_yield = self.driver.should_yield();
         // The first empty poll may only be Open MPI making sure that it has every completion.
         let waiting = self.backoff.is_waiting();
@@ -350,7 +400,8 @@ impl Endpoint {
 
     /// Sleeps without spinning first, unless anything has moved since this last returned.
     pub(crate) fn sleep(&mut self, timeout: Duration) {
-        if self.backoff.may_park(Instant::now()) && !self.driver.wait(timeout) {
+        let wait = |this: &mut Self| this.driver.wait(timeout);
+        if self.backoff.may_park(Instant::now()) && !self.traced(wait, |it, _| it.idled()) {
             self.check_fabric();
         }
     }
@@ -379,8 +430,13 @@ impl Endpoint {
     }
 
     /// Steps the NIC, and leaves its events for later. Says whether anything moved.
-    #[inline(never)]
+    #[inline(always)]
     fn step(&mut self) -> bool {
+        (self.step)(self)
+    }
+
+    #[inline(never)]
+    fn step_nic(&mut self) -> bool {
         let moved = self.protocol.step(&self.driver);
         if moved {
             self.backoff.reset();

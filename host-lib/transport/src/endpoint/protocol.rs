@@ -29,6 +29,8 @@ pub(super) fn charge(length: usize) -> usize {
 #[derive(Default)]
 pub(super) struct Peer {
     pub(super) lost: Option<Failure>,
+    /// It is not lost, and the endpoint is not traced.
+    pub(super) takes_fast_path: bool,
     /// The longest message that goes whole, and the longest that is pushed.
     pub(super) eager_limit: usize,
     pub(super) push_limit: usize,
@@ -86,6 +88,7 @@ impl Protocol {
             eager_limit: driver.long_messages(id).unwrap_or(MESSAGE_BYTES),
             push_limit: driver.unasked_transfers(id).unwrap_or(0),
             allowance,
+            takes_fast_path: true,
             ..Peer::default()
         });
         Self {
@@ -162,6 +165,7 @@ impl Protocol {
         let peer = &mut self.peers[id.index()];
         let failure = *peer.lost.get_or_insert(failure);
         peer.unposted.clear();
+        peer.takes_fast_path = false;
         let sends = (peer.backlog.drain(..).filter_map(Queued::into_completion))
             .chain(self.offers.withdraw_all_to(id))
             .chain(peer.streaming.drain(..).flatten());

@@ -43,12 +43,12 @@ impl PendingTransfer {
 }
 
 impl Protocol {
-    /// Whether a receive for `source` can simply be posted: that host exists, is not lost, and has
-    /// no unexpected message here.
+    /// Whether a receive for `source` can simply be posted: that host exists, takes the fast path,
+    /// and has no unexpected message here.
     #[inline]
     pub(super) fn must_wait_for(&self, source: HostId) -> bool {
         let peer = self.peers.get(source.index());
-        peer.is_some_and(|peer| peer.lost.is_none()) && !self.matcher.holds_any_from(source)
+        peer.is_some_and(|peer| peer.takes_fast_path) && !self.matcher.holds_any_from(source)
     }
 
     #[inline]

@@ -133,7 +133,8 @@ impl Protocol {
         envelope: &Envelope,
         bytes: &[u8],
     ) -> bool {
-        self.peers.get(to.index()).is_some_and(Peer::can_send_now)
+        let is_ready = |peer: &Peer| peer.takes_fast_path && peer.backlog.is_empty();
+        self.peers.get(to.index()).is_some_and(is_ready)
             && driver.send_short_message(to, Kind::Message, packet::eager(envelope), bytes)
     }
 

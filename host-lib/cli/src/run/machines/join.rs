@@ -18,6 +18,7 @@ use crate::mpi;
 use crate::run::job::Job;
 use crate::run::launch::Launch;
 use crate::run::options::{FabricOptions, at_least_one};
+use crate::run::recording;
 
 /// Be one rank of a job on several machines, under a launcher that you start yourself
 ///
@@ -173,7 +174,7 @@ impl<'a> Plan<'a> {
         let arguments = self.args.fabric.arguments();
         // A machine's files and faults are those that its first rank names.
         let is_shared = |pair: &&[OsString]| {
-            !["--stats", "--capture", "--fault"]
+            !["--stats", "--capture", "--trace", "--fault"]
                 .map(Into::into)
                 .contains(&pair[0])
         };
@@ -208,10 +209,13 @@ impl<'a> Plan<'a> {
         let (machine, local) = (self.addresses[this].to_string(), layout.ranks_on(this));
         let mut config = fabric.config(layout.topology, Some(self.ranks))?;
         config.capture = config.capture.map(|path| part(&path, this));
+        let topology = topology.unwrap_or_else(|| "mesh".into());
+        let trace = recording::Plan::new(fabric, &mut config, (&self.args.command, &topology))?;
         let job = Job {
             launch,
             command: &self.args.command,
-            topology: topology.unwrap_or_else(|| "mesh".into()),
+            topology,
+            trace: trace.map(|it| it.on_machine(this, self.addresses.len(), self.name.as_deref())),
             stats: fabric.stats.as_ref().map(|path| part(path, this)),
             quiet: self.args.quiet,
             local_ranks: Some(LocalRanks::new(machine, membership, &local[1..])),

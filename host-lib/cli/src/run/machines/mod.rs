@@ -32,7 +32,7 @@ pub(super) use self::options::MachineOptions;
 use self::slurm::Allocation;
 use super::launch::{self, Group, Process};
 use super::supervisor::Supervisor;
-use super::{Args, reaper, signals, stats_file};
+use super::{Args, reaper, recording, signals, stats_file};
 use crate::folder::Folder;
 use crate::{logging, programs};
 
@@ -109,9 +109,15 @@ pub(super) fn launch(args: &Args, places: &Places, groups: &[Group]) -> Result<E
     stats.map(stats_file::check_writable).transpose()?;
     // Files that an earlier job left would be added to this job's counters.
     remove(&parts);
+    let trace = args.fabric.trace.as_deref().map(|path| {
+        let parts = (0..places.addresses.len()).map(|at| part(path, at));
+        (path, parts.collect::<Vec<_>>())
+    });
+    (trace.iter()).try_for_each(|(path, parts)| recording::clear(path, parts))?;
     let status = supervise(process, exported)?;
+    let traced = (trace.iter()).try_for_each(|(path, parts)| recording::merge(parts, path));
     let merged = stats.map_or(Ok(()), |stats| merge(&parts, stats));
-    signals::keep_status(merged.map(|()| status.into()))
+    signals::keep_status(traced.and(merged).map(|()| status.into()))
 }
 
 /// The launcher that starts `join` with each group's command on `hosts`, and hands on `variables`.
@@ -184,7 +190,7 @@ fn supervise(launcher: Process, environment: Vec<(&str, OsString)>) -> Result<u8
 }
 
 /// One machine's own file in place of `path`: `stats.json` becomes `stats.machine0.json`.
-fn part(path: &Path, machine: usize) -> PathBuf {
+pub(crate) fn part(path: &Path, machine: usize) -> PathBuf {
     let mut extension = OsString::from(format!("machine{machine}"));
     if let Some(original) = path.extension() {
         extension.extend([".".as_ref(), original]);

@@ -1,0 +1,194 @@
+//! Splits a rank's time into computing, being paused and waiting.
+//!
+//! Computing is processor time, but that clock costs a system call. So a short interval is taken
+//! from the wall clock, since no other process can have run for long in it. Only a long one reads
+//! the processor's clock, and subtracts the short ones since the last reading.
+
+use super::clock::Clock;
+
+/// An interval outside the library is short up to this many nanoseconds.
+const SHORT: u64 = 20_000;
+/// One inside may hold a yield to another rank, unless it is as brief as this.
+const BRIEF: u64 = 3_000;
+/// A caller that comes back this soon after an empty poll is waiting in a loop of polls.
+const POLL_LOOP: u64 = 5_000;
+/// The most processor time that a yield or a sleep is expected to take.
+const PAUSE_COST: u64 = 4_000;
+/// The processor's clock is read again after so many short intervals, whose errors add up.
+const MOST_ASSUMED: u64 = 500_000;
+
+/// Nanoseconds, as the fields of an [`Event`](crate::Event) divide them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Lap {
+    pub(super) computed: u64,
+    pub(super) paused: u64,
+    pub(super) waited: u64,
+}
+
+pub(super) struct Stopwatch<C> {
+    clock: C,
+    pub(super) lap: Lap,
+    /// When the library was last entered or left.
+    last: u64,
+    /// The last reading of the processor's clock, and whose it was.
+    reading: (usize, u64),
+    /// The processor time since then that the wall clock has vouched for.
+    assumed: u64,
+    /// How much more the library may have used since then.
+    doubt: u64,
+    is_polling: bool,
+}
+
+impl<C: Clock> Stopwatch<C> {
+    pub(super) fn new(clock: C) -> Self {
+        Self {
+            lap: Lap::default(),
+            reading: clock.processor(),
+            last: clock.wall(),
+            assumed: 0,
+            doubt: 0,
+            is_polling: false,
+            clock,
+        }
+    }
+
+    /// The rank calls the library.
+    pub(super) fn enter(&mut self) {
+        let interval = self.interval();
+        let mut computed = interval;
+        if interval <= SHORT {
+            self.assumed += interval;
+        } else if let Some(used) = self.read_processor() {
+            computed = interval.min(used);
+        }
+        if self.is_polling && computed <= POLL_LOOP {
+            self.lap.waited += interval;
+        } else {
+            self.lap.computed += computed;
+            self.lap.paused += interval - computed;
+        }
+    }
+
+    /// The call returns. The caller `is_polling` if its last few calls had nothing to tell, and
+    /// `has_idled` if this one may have given up the processor.
+    pub(super) fn leave(&mut self, is_polling: bool, has_idled: bool) {
+        let interval = self.interval();
+        self.lap.waited += interval;
+        self.is_polling = is_polling;
+        match interval {
+            ..=BRIEF => self.assumed += interval,
+            _ if has_idled => self.doubt += PAUSE_COST,
+            _ => self.doubt += interval,
+        }
+        if self.doubt >= SHORT || self.assumed >= MOST_ASSUMED {
+            self.read_processor();
+            self.lap.waited += self.interval();
+        }
+    }
+
+    fn interval(&mut self) -> u64 {
+        let now = self.clock.wall();
+        now - std::mem::replace(&mut self.last, now)
+    }
+
+    /// The processor time that is not accounted for yet, unless another thread made the last call.
+    fn read_processor(&mut self) -> Option<u64> {
+        let now = self.clock.processor();
+        let before = std::mem::replace(&mut self.reading, now);
+        let assumed = std::mem::take(&mut self.assumed);
+        self.doubt = 0;
+        (now.0 == before.0).then(|| now.1.saturating_sub(before.1 + assumed))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Machine {
+        wall: Cell<u64>,
+        processor: Cell<u64>,
+        readings: Cell<u32>,
+    }
+
+    impl Machine {
+        fn run(&self, nanos: u64) {
+            self.processor.update(|time| time + nanos);
+            self.stall(nanos);
+        }
+
+        fn stall(&self, nanos: u64) {
+            self.wall.update(|time| time + nanos);
+        }
+    }
+
+    impl Clock for &Machine {
+        fn wall(&self) -> u64 {
+            self.wall.get()
+        }
+
+        fn processor(&self) -> (usize, u64) {
+            self.readings.update(|count| count + 1);
+            (0, self.processor.get())
+        }
+    }
+
+    #[test]
+    fn time_that_another_process_has_the_core_is_not_computing() {
+        let machine = Machine::default();
+        let mut watch = Stopwatch::new(&machine);
+        machine.run(1_000);
+        watch.enter();
+        machine.run(200);
+        watch.leave(false, false);
+        machine.run(300_000);
+        machine.stall(4_000_000);
+        watch.enter();
+        let lap = watch.lap;
+        assert_eq!((lap.computed, lap.paused), (301_000, 4_000_000));
+        assert_eq!((lap.waited, machine.readings.get()), (200, 2));
+    }
+
+    #[test]
+    fn a_loop_of_polls_is_waiting_even_when_it_is_descheduled() {
+        let machine = Machine::default();
+        let mut watch = Stopwatch::new(&machine);
+        for poll in 0..10_000 {
+            watch.enter();
+            machine.run(900);
+            watch.leave(true, true);
+            machine.run(100);
+            machine.stall(if poll == 5_000 { 3_000_000 } else { 0 });
+        }
+        watch.enter();
+        assert_eq!((watch.lap.computed, watch.lap.waited), (0, 13_000_000));
+    }
+
+    #[test]
+    fn work_between_empty_polls_is_computing() {
+        let machine = Machine::default();
+        let mut watch = Stopwatch::new(&machine);
+        for _ in 0..100 {
+            machine.run(8_000);
+            watch.enter();
+            watch.leave(true, false);
+        }
+        assert_eq!(watch.lap.computed, 800_000);
+    }
+
+    #[test]
+    fn copying_in_the_library_is_not_added_to_later_computing() {
+        let machine = Machine::default();
+        let mut watch = Stopwatch::new(&machine);
+        watch.enter();
+        machine.run(700_000);
+        watch.leave(false, false);
+        machine.run(100_000);
+        machine.stall(1_000_000);
+        watch.enter();
+        assert_eq!((watch.lap.computed, watch.lap.waited), (100_000, 700_000));
+    }
+}

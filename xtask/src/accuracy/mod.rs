@@ -1,0 +1,159 @@
+//! Measures `--trace`, `predict` and `--link-rate`: how right they are, and what they cost.
+
+mod lab;
+
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use self::lab::{Case, Lab, Program};
+
+const RATES: [u64; 3] = [40_000_000, 200_000_000, 1_000_000_000];
+const PACED_RATES: [u64; 3] = [40_000_000, 1_000_000_000, 10_000_000_000];
+
+const fn case(name: &'static str, program: Program, ranks: u32, words: &'static str) -> Case {
+    Case {
+        name,
+        program,
+        ranks,
+        words,
+    }
+}
+
+/// Whatever computes much has a core to itself, which is what a prediction assumes.
+#[rustfmt::skip]
+const CASES: [Case; 5] = [
+    case("Weather, 360x1600", Program::Weather, 2, "--size 360x1600 --steps 60"),
+    case("All-to-all, 256 KiB", Program::Patterns, 4, "all-to-all 262144 40 50"),
+    case("Unbalanced pipeline, 256 KiB", Program::Patterns, 3, "pipeline 262144 100 1500"),
+    case("Many-to-one, 256 KiB", Program::Patterns, 4, "many-to-one 262144 40 50"),
+    case("Weather, 360x160", Program::Weather, 2, "--steps 400"),
+];
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Part {
+    /// Predictions against Open MPI over TCP, on links that the kernel slows
+    Truth,
+    /// Eight ranks recorded on two cores and on one
+    Cores,
+    /// The time that recording adds
+    Overhead,
+    /// Predicting 64 ranks against recording them
+    Speed,
+    /// The rates that --link-rate keeps
+    Pacing,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Measure only these [default: all]
+    #[arg(long, value_delimiter = ',')]
+    parts: Vec<Part>,
+    /// Each figure is the median of this many
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let lab = Lab::prepare()?;
+    let is_wanted = |part: &&Part| args.parts.is_empty() || args.parts.contains(part);
+    (Part::value_variants().iter().filter(is_wanted)).try_for_each(|part| match part {
+        Part::Truth => truth(&lab, args.rounds),
+        Part::Cores => cores(&lab, args.rounds),
+        Part::Overhead => overhead(&lab, args.rounds),
+        Part::Speed => speed(&lab, args.rounds),
+        Part::Pacing => pacing(&lab, args.rounds),
+    })
+}
+
+/// The median of each of the figures that a round gives.
+fn medians<const N: usize>(
+    rounds: u32,
+    mut round: impl FnMut() -> Result<[f64; N]>,
+) -> Result<[f64; N]> {
+    let mut all = (0..rounds).map(|_| round()).collect::<Result<Vec<_>>>()?;
+    Ok(std::array::from_fn(|figure| {
+        all.sort_by(|a, b| a[figure].total_cmp(&b[figure]));
+        all[all.len() / 2][figure]
+    }))
+}
+
+fn off(value: f64, reference: f64) -> String {
+    format!("{:+.1}%", 100.0 * (value / reference - 1.0))
+}
+
+fn truth(lab: &Lab, rounds: u32) -> Result<()> {
+    println!("| Program | Ranks | Rate | Real | Predicted | Error |\n|---|--:|--:|--:|--:|--:|");
+    for case in &CASES {
+        lab.record(case, lab.two_cores())?;
+        for rate in RATES {
+            let predicted = lab.predict(rate)?;
+            let [real] = medians(rounds, || Ok([lab.on_slow_network(case, rate)?]))?;
+            let (Case { name, ranks, .. }, error) = (case, off(predicted, real));
+            let rate = rate / 1_000_000;
+            println!(
+                "| {name} | {ranks} | {rate} Mb/s | {real:.2} s | {predicted:.2} s | {error} |"
+            );
+        }
+    }
+    Ok(())
+}
+
+fn cores(lab: &Lab, rounds: u32) -> Result<()> {
+    let weather = case("", Program::Weather, 8, "--steps 800");
+    let [two, one] = medians(rounds, || {
+        let on = |cores| (lab.record(&weather, cores)).and_then(|_| lab.predict(10_000_000_000));
+        Ok([on(lab.two_cores())?, on(lab.one_core())?])
+    })?;
+    let difference = off(one, two);
+    println!(
+        "8 ranks at 10 Gb/s: {two:.3} s if recorded on two cores, {one:.3} s on one: {difference}"
+    );
+    Ok(())
+}
+
+fn overhead(lab: &Lab, rounds: u32) -> Result<()> {
+    for ranks in [2, 8] {
+        let weather = case("", Program::Weather, ranks, "--steps 400");
+        // Its cost is small beside the noise, so this takes many short rounds.
+        let [ratio] = medians(5 * rounds, || {
+            let plain = lab.on_pioneer(&weather, lab.two_cores(), &[])?;
+            Ok([lab.record(&weather, lab.two_cores())? / plain])
+        })?;
+        println!("Recording {ranks} ranks: {}", off(ratio, 1.0));
+    }
+    Ok(())
+}
+
+fn speed(lab: &Lab, rounds: u32) -> Result<()> {
+    let weather = case("", Program::Weather, 64, "");
+    let [recording, predicting] = medians(rounds, || {
+        let recording = lab.record(&weather, lab.two_cores())?;
+        let start = Instant::now();
+        lab.predict(1_000_000_000)?;
+        Ok([recording, start.elapsed().as_secs_f64()])
+    })?;
+    println!("64 ranks: {recording:.1} s to record, {predicting:.1} s to predict");
+    Ok(())
+}
+
+/// One rank streams to another for about half a second.
+fn pacing(lab: &Lab, rounds: u32) -> Result<()> {
+    println!("| Rate | 1 KiB messages | 1 MiB messages |\n|--:|--:|--:|");
+    for rate in PACED_RATES {
+        let error = |bytes: u64| -> Result<String> {
+            let count = (rate / 16).div_ceil(bytes);
+            let words = format!("pipeline {bytes} {count} 0").leak();
+            let (stream, option) = (case("", Program::Patterns, 2, words), format!("{rate}b/s"));
+            let [time] = medians(rounds, || {
+                Ok([lab.on_pioneer(&stream, lab.two_cores(), &["--link-rate", &option])?])
+            })?;
+            let on_wire = count * (bytes + 36 * bytes.div_ceil(2112));
+            Ok(off(8.0 * on_wire as f64 / time, rate as f64))
+        };
+        let (short, long) = (error(1 << 10)?, error(1 << 20)?);
+        println!("| {} Mb/s | {short} | {long} |", rate / 1_000_000);
+    }
+    Ok(())
+}
