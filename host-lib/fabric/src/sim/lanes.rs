@@ -4,21 +4,45 @@
 
 use pioneer_net::LinkId;
 use pioneer_protocol::LaneId;
+use slab::Slab;
 use smallvec::SmallVec;
 
 use super::packet::Frame;
+use crate::CableId;
 
 /// A lane stops sending while this many of its frames are stored at the far end. The buffer has
 /// room for those already on the cable too, so flow control costs no bandwidth.
-const STORED_FRAMES: usize = 2;
+const STORED_FRAMES: u16 = 2;
 
+/// A lane of a link, or none, in four bytes.
+#[derive(Clone, Copy, Default)]
+pub(super) struct LinkLane(u32);
+
+impl LinkLane {
+    pub(super) const MOST_CABLES: usize = (1 << 23) - 1;
+
+    pub(super) fn new(link: LinkId, lane: LaneId) -> Self {
+        Self((link.index() as u32 + 1) << 8 | u32::from(lane.0))
+    }
+
+    pub(super) fn get(self) -> Option<(LinkId, LaneId)> {
+        let link = (self.0 >> 8).checked_sub(1)?;
+        let link = LinkId::both(CableId(link / 2))[link as usize % 2];
+        Some((link, LaneId(self.0 as u8)))
+    }
+}
+
+/// A large fabric has half a million, so each takes 16 bytes.
 #[derive(Clone, Default)]
+#[repr(align(16))]
 pub(super) struct Lane {
-    /// The frames that wait in the switch at the far end.
-    pub(super) stored: SmallVec<[Frame; STORED_FRAMES]>,
     /// Where the crosspoints at its two ends lead.
-    pub(super) upstream: Option<(LinkId, LaneId)>,
-    pub(super) downstream: Option<(LinkId, LaneId)>,
+    pub(super) upstream: LinkLane,
+    pub(super) downstream: LinkLane,
+    /// How many frames wait in the switch at the far end. They form a circle in [`Lanes::frames`],
+    /// where the newest leads to the oldest.
+    pub(super) stored: u16,
+    newest: u32,
     /// It is among its arbiter's `requests`.
     is_requesting: bool,
 }
@@ -35,6 +59,8 @@ pub(super) struct Lanes {
     lanes: Vec<Lane>,
     arbiters: Vec<Arbiter>,
     per_link: usize,
+    /// Every stored frame, with the next of its lane.
+    frames: Slab<(Frame, u32)>,
     /// The links that may be able to start a frame now.
     pub(super) ready: Vec<LinkId>,
 }
@@ -45,6 +71,7 @@ impl Lanes {
             lanes: vec![Lane::default(); links * per_link],
             arbiters: vec![Arbiter::default(); links],
             per_link,
+            frames: Slab::new(),
             ready: Vec::new(),
         }
     }
@@ -68,27 +95,42 @@ impl Lanes {
     /// The next lane that has asked for a turn and has room at the far end.
     pub(super) fn next_turn(&mut self, link: LinkId) -> Option<LaneId> {
         loop {
-            let turn = pop_front(&mut self.arbiter(link).requests)?;
+            // The queue is so short that keeping it inline saves more than shifting it costs.
+            let requests = &mut self.arbiter(link).requests;
+            let turn = (!requests.is_empty()).then(|| requests.remove(0))?;
             let lane = self.lane(link, turn);
             lane.is_requesting = false;
-            if lane.stored.len() < STORED_FRAMES {
+            if lane.stored < STORED_FRAMES {
                 return Some(turn);
             }
         }
     }
 
-    /// Takes the oldest frame that is stored at the far end of a lane.
-    pub(super) fn take_stored(&mut self, link: LinkId, lane: LaneId) -> Option<Frame> {
-        let stored = &mut self.lane(link, lane).stored;
-        let frame = pop_front(stored)?;
-        if stored.len() + 1 == STORED_FRAMES {
-            self.request_turn(link, lane);
+    /// Stores a frame at the far end of a lane.
+    pub(super) fn store(&mut self, link: LinkId, lane: LaneId, frame: Frame) {
+        let lane = &mut self.lanes[link.index() * self.per_link + lane.index()];
+        let key = self.frames.vacant_key() as u32;
+        let oldest = match lane.stored {
+            0 => key,
+            _ => std::mem::replace(&mut self.frames[lane.newest as usize].1, key),
+        };
+        self.frames.insert((frame, oldest));
+        (lane.stored, lane.newest) = (lane.stored + 1, key);
+    }
+
+    /// Takes the oldest frame that is stored there.
+    pub(super) fn take_stored(&mut self, link: LinkId, id: LaneId) -> Option<Frame> {
+        let lane = &mut self.lanes[link.index() * self.per_link + id.index()];
+        lane.stored = lane.stored.checked_sub(1)?;
+        let (frame, next) = self
+            .frames
+            .remove(self.frames[lane.newest as usize].1 as usize);
+        if lane.stored > 0 {
+            self.frames[lane.newest as usize].1 = next;
+        }
+        if lane.stored + 1 == STORED_FRAMES {
+            self.request_turn(link, id);
         }
         Some(frame)
     }
-}
-
-/// These queues are so short that keeping them inline saves more than shifting them costs.
-fn pop_front<A: smallvec::Array>(queue: &mut SmallVec<A>) -> Option<A::Item> {
-    (!queue.is_empty()).then(|| queue.remove(0))
 }

@@ -24,6 +24,7 @@ mod options;
 mod outcome;
 mod packet;
 mod pattern;
+mod prefetch;
 mod routing;
 mod send_queue;
 mod simulation;

@@ -17,10 +17,30 @@ pub(crate) struct Frame {
     pub(crate) payload: u16,
 }
 
+/// The tokens that name only their channel.
+#[derive(Clone, Copy)]
+pub(super) enum Short {
+    Grant,
+    Revoke,
+    Cancel,
+    Released,
+}
+
+impl Short {
+    #[inline]
+    pub(super) fn token(self, channel: ChannelId) -> Token {
+        match self {
+            Self::Grant => Token::Grant(channel),
+            Self::Revoke => Token::Revoke(channel),
+            Self::Cancel => Token::Cancel(channel),
+            Self::Released => Token::Released(channel),
+        }
+    }
+}
+
 pub(super) enum Packet {
     Frame(LaneId, Frame),
-    /// A token that names only its channel, with the variant of [`Token`] that it is.
-    ShortToken(fn(ChannelId) -> Token, ChannelId),
+    ShortToken(Short, ChannelId),
     /// A [`Token`] has room for a whole route, which few of them need.
     LongToken(Box<Token>),
 }
@@ -28,10 +48,10 @@ pub(super) enum Packet {
 impl Packet {
     pub(super) fn token(token: &Token) -> Self {
         match *token {
-            Token::Grant(channel) => Self::ShortToken(Token::Grant, channel),
-            Token::Revoke(channel) => Self::ShortToken(Token::Revoke, channel),
-            Token::Cancel(channel) => Self::ShortToken(Token::Cancel, channel),
-            Token::Released(channel) => Self::ShortToken(Token::Released, channel),
+            Token::Grant(channel) => Self::ShortToken(Short::Grant, channel),
+            Token::Revoke(channel) => Self::ShortToken(Short::Revoke, channel),
+            Token::Cancel(channel) => Self::ShortToken(Short::Cancel, channel),
+            Token::Released(channel) => Self::ShortToken(Short::Released, channel),
             _ => Self::LongToken(Box::new(token.clone())),
         }
     }
@@ -40,7 +60,7 @@ impl Packet {
     pub(super) fn unpack(self) -> Result<Token, (LaneId, Frame)> {
         match self {
             Self::Frame(lane, frame) => Err((lane, frame)),
-            Self::ShortToken(variant, channel) => Ok(variant(channel)),
+            Self::ShortToken(kind, channel) => Ok(kind.token(channel)),
             Self::LongToken(token) => Ok(*token),
         }
     }

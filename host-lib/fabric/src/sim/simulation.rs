@@ -1,12 +1,11 @@
 //! Drives a network of simulated switches and hosts, in virtual time.
 
 use std::cmp::Reverse;
-use std::hint::black_box;
 use std::time::Duration;
 
 use pioneer_firmware::router::PortLane;
 use pioneer_net::{Attachment, FaultPlan, Impairment, LinkId, Links, Network, NodeRef};
-use pioneer_protocol::{Epoch, HostId, Instant, LaneId};
+use pioneer_protocol::{Epoch, HostId, Instant};
 
 use super::cable::SimCable;
 use super::context::Context;
@@ -16,6 +15,7 @@ use super::lanes::Lanes;
 use super::options::{Error, Options, validate};
 use super::outcome::{LinkUse, Outcome};
 use super::packet::{Frame, Packet};
+use super::prefetch::prefetch;
 use super::routing::Routing;
 use super::send_queue::SendQueue;
 use super::switch::Switch;
@@ -26,6 +26,8 @@ const REBOOT_TIME: Duration = Duration::from_millis(1);
 const REROUTE_TIME: Duration = Duration::from_micros(50);
 /// NICs retry a refused route for ever, so a run ends after this long with no frame delivered.
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// Fewer events at one moment mean a fabric that fits the cache.
+const LEAST_PREFETCHED: usize = 4;
 const HOTTEST_LINKS: usize = 5;
 
 /// What a simulated fabric is made of, beyond its [`Options`].
@@ -132,8 +134,9 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
         let Some(mut batch) = self.next_batch().filter(|batch| !self.is_stalled(batch)) else {
             return false;
         };
-        if batch.len() > 1 {
-            self.prefetch(&batch);
+        if batch.len() >= LEAST_PREFETCHED {
+            let (network, lanes) = (&self.network, &mut self.context.lanes);
+            prefetch(&batch, &network.links, network.switches(), lanes);
         }
         batch.drain(..).for_each(|event| self.handle(event));
         self.network.recycle(batch);
@@ -149,39 +152,6 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
         let since = self.context.counters.last_delivery.max(self.last_input);
         self.network.links.now() > since + self.stall_timeout
             && (batch.iter()).all(|event| matches!(event, Event::Timer(NodeRef::Host(_))))
-    }
-
-    /// Reads what the events are about to need. A large fabric is far larger than the processor's
-    /// cache, and in these short loops the misses overlap, where in the handlers they would queue.
-    fn prefetch(&mut self, batch: &[Event]) {
-        let (links, lanes) = (&self.network.links, &mut self.context.lanes);
-        let arrivals = batch.iter().filter_map(|event| match event {
-            Event::Arrival { link, signal, .. } => Some((*link, signal.lane())),
-            _ => None,
-        });
-        let touch_slot = |end, lane| {
-            if let Attachment::Switch(switch, port) = end {
-                let router = &self.network.switches()[switch.index()].router;
-                black_box(router.crosspoint(PortLane { port, lane }).is_some());
-            }
-        };
-        for (link, lane) in arrivals.clone() {
-            black_box([link, link.reverse()].map(|link| links.get(link).generation()));
-            black_box(lanes.lane(link, lane).downstream);
-            black_box(lanes.lane(link.reverse(), lane).upstream);
-        }
-        for (link, lane) in arrivals.clone() {
-            touch_slot(links.get(link).to, lane);
-            touch_slot(links.get(link).to, LaneId(0));
-        }
-        for (link, lane) in arrivals {
-            let onward = lanes.lane(link, lane).downstream;
-            let back = lanes.lane(link.reverse(), lane).upstream;
-            let back = back.map(|(link, lane)| (link.reverse(), lane));
-            for (link, lane) in onward.into_iter().chain(back) {
-                touch_slot(links.get(link).from, lane);
-            }
-        }
     }
 
     fn handle(&mut self, event: Event) {
@@ -254,7 +224,7 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
             match link.from {
                 _ if !link.has_carrier() => {}
                 Attachment::Switch(switch, port) => {
-                    if let Some((input, input_lane)) = context.lanes.lane(id, lane).upstream
+                    if let Some((input, input_lane)) = context.lanes.lane(id, lane).upstream.get()
                         && let Attachment::Switch(_, input_port) = network.links.get(input).to
                     {
                         let [from, to] = [(input_port, input_lane), (port, lane)]

@@ -8,6 +8,7 @@ use pioneer_protocol::token::Role;
 use pioneer_protocol::{Instant, LaneId, PortId};
 
 use super::context::Context;
+use super::lanes::LinkLane;
 use super::packet::{Frame, Packet};
 
 pub(super) struct Switch {
@@ -37,13 +38,14 @@ impl Switch {
             Action::SetCrosspoint { from, to } => {
                 let input = outgoing(ports, from.port).reverse();
                 let output = outgoing(ports, to.port);
-                context.lanes.lane(input, from.lane).downstream = Some((output, to.lane));
-                context.lanes.lane(output, to.lane).upstream = Some((input, from.lane));
+                context.lanes.lane(input, from.lane).downstream = LinkLane::new(output, to.lane);
+                context.lanes.lane(output, to.lane).upstream = LinkLane::new(input, from.lane);
             }
             Action::ClearCrosspoint(PortLane { port, lane }) => {
                 let input = outgoing(ports, port).reverse();
-                if let Some((output, lane)) = context.lanes.lane(input, lane).downstream.take() {
-                    context.lanes.lane(output, lane).upstream = None;
+                let downstream = std::mem::take(&mut context.lanes.lane(input, lane).downstream);
+                if let Some((output, lane)) = downstream.get() {
+                    context.lanes.lane(output, lane).upstream = LinkLane::default();
                 }
                 while let Some(frame) = context.lanes.take_stored(input, lane) {
                     context.lose(frame);
@@ -67,7 +69,7 @@ impl Switch {
             return;
         };
         ports.send(to.port, Packet::Frame(to.lane, frame));
-        if !context.lanes.lane(input, from.lane).stored.is_empty() {
+        if context.lanes.lane(input, from.lane).stored > 0 {
             (context.lanes).request_turn(outgoing(ports, to.port), to.lane);
         }
         self.drive(ports, context, |router, out| {
@@ -83,9 +85,9 @@ impl Switch {
         context: &mut Context<'_>,
     ) {
         if self.router.admit_frame(PortLane { port, lane }) {
-            let lane = context.lanes.lane(outgoing(ports, port).reverse(), lane);
-            lane.stored.push(frame);
-            if let Some((output, lane)) = lane.downstream {
+            let input = outgoing(ports, port).reverse();
+            context.lanes.store(input, lane, frame);
+            if let Some((output, lane)) = context.lanes.lane(input, lane).downstream.get() {
                 context.lanes.request_turn(output, lane);
             }
         } else if ports.peer(port) == Some(Role::Nic) {
@@ -113,11 +115,15 @@ impl Node<Context<'_>> for Switch {
         context: &mut Context<'_>,
     ) {
         let now = ports.now();
-        match packet.unpack() {
-            Ok(token) => self.drive(ports, context, |router, out| {
-                router.handle_token(now, port, token, out);
+        // A token is large, so each is made where it is passed on.
+        match packet {
+            Packet::Frame(lane, frame) => self.store(port, (lane, frame), ports, context),
+            Packet::ShortToken(kind, channel) => self.drive(ports, context, |router, out| {
+                router.handle_token(now, port, kind.token(channel), out);
             }),
-            Err(frame) => self.store(port, frame, ports, context),
+            Packet::LongToken(token) => self.drive(ports, context, |router, out| {
+                router.handle_token(now, port, *token, out);
+            }),
         }
     }
 
