@@ -18,7 +18,7 @@ use crate::shared::crosspoints::{Channel, Crosspoints};
 use crate::shared::layout::{NicMemory, PeerPath, PeerState};
 use crate::shared::mapping::{Mapping, memory_file};
 use crate::shared::wire::waiter;
-use crate::shared::{Memory, mapped};
+use crate::shared::{Memory, Shared, mapped};
 
 /// The memory that transfers can name on a NIC which only the fabric steps.
 const REGISTERED_BYTES: usize = 64 << 20;
@@ -383,6 +383,14 @@ impl Backplane {
     pub fn bridge(&mut self) -> Bridge<'_> {
         self.memory.trim();
         Bridge(self.memory.shared())
+    }
+
+    pub(crate) fn shared(&self) -> &Shared<'_> {
+        self.memory.shared()
+    }
+
+    pub(crate) fn trim(&mut self) {
+        self.memory.trim();
     }
 
     fn host(&self, host: HostId) -> &NicMemory {

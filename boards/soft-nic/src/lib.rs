@@ -11,6 +11,7 @@ mod attach;
 mod backplane;
 mod bridge;
 mod engine;
+mod pacer;
 mod rank;
 mod remote;
 mod shared;

@@ -338,6 +338,9 @@ impl Steppable for SoftNic {
     }
 
     fn block(&self, interrupt: &Interrupt, timeout: Duration) -> bool {
+        let Some(timeout) = self.engine.paced_sleep(timeout) else {
+            return false;
+        };
         let Some(tcp) = &self.tcp else {
             interrupt.sleep(timeout);
             return false;

@@ -7,12 +7,14 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::{self, JoinHandle};
 
+use pioneer_fabric::Rates;
 use pioneer_fabric::managed::{Config, Error, ManagedNetwork, Stats};
 use pioneer_protocol::HostId;
 use pioneer_rig::LiveNetwork;
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::machines::Machines;
+use crate::pacing::Pacing;
 use crate::server::Server;
 
 type Command = Box<dyn FnOnce(&mut Server) + Send>;
@@ -115,6 +117,13 @@ impl Fabric {
         act: impl FnOnce(&mut LiveNetwork) -> T + Send + 'static,
     ) -> Result<T, Error> {
         self.ask(|server| act(&mut server.live))
+    }
+
+    /// Slows the links to `rates`. No rank may have attached yet. Fails if the fabric has crashed.
+    pub fn slow_down(&self, rates: Rates) -> Result<(), Error> {
+        self.ask(move |Server { live, nics, .. }| {
+            nics.pacing = Some(Pacing::start(rates, &mut live.network, &nics.backplane));
+        })
     }
 
     /// Writes out the capture, and fails if any of it was lost.

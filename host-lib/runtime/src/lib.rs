@@ -10,6 +10,7 @@ mod fabric;
 mod jobs;
 mod machines;
 mod nics;
+mod pacing;
 mod ranks;
 mod router;
 mod server;

@@ -9,6 +9,7 @@ use pioneer_protocol::nic::Loss;
 use pioneer_soft_nic::{Backplane, Call};
 
 use crate::crosspoints::CrosspointChips;
+use crate::pacing::Pacing;
 use crate::streams::Streams;
 use crate::traffic::Traffic;
 
@@ -18,6 +19,8 @@ pub(crate) struct Nics {
     pub(crate) chips: CrosspointChips,
     pub(crate) streams: Streams,
     pub(crate) traffic: Traffic,
+    /// Set under `--link-rate`.
+    pub(crate) pacing: Option<Pacing>,
     /// Whether each host's streams are dropped on arrival, because no rank will read them.
     pub(crate) discards: Vec<bool>,
     /// Each rank's activity at the last tick, or `None` if it has exited.
@@ -47,6 +50,7 @@ impl Nics {
             chips,
             streams: Streams::default(),
             traffic: Traffic::new(hosts),
+            pacing: None,
             discards: vec![false; hosts],
             activity: vec![Some(0); hosts],
             wanted_connections: Vec::new(),
@@ -122,11 +126,15 @@ impl Nics {
     }
 
     pub(crate) fn is_watching(&self) -> bool {
-        !self.watched.is_empty()
+        !self.watched.is_empty() || self.pacing.as_ref().is_some_and(|it| it.is_watching)
     }
 
     /// Writes the messages that ranks have held back and then left.
-    pub(crate) fn send_held_messages(&mut self) {
+    pub(crate) fn send_held_messages(&mut self, network: &mut ManagedNetwork) {
+        let hosts = self.hosts();
+        if let Some(pacing) = &mut self.pacing {
+            pacing.look(hosts, network, &mut self.backplane);
+        }
         self.watched.retain(|&host| {
             let has_left = self.backplane.remote(host).look();
             if has_left == Some(true) {
@@ -138,6 +146,9 @@ impl Nics {
 
     /// Carries out a batch of outputs. Ranks see all of its crosspoints and gates change at once.
     pub(crate) fn carry_out(&mut self, network: &mut ManagedNetwork, outputs: &[Output]) {
+        if let Some(pacing) = &mut self.pacing {
+            pacing.route(outputs, network, &mut self.backplane);
+        }
         self.backplane.crosspoints().begin_changes();
         outputs.iter().for_each(|output| self.set_chips(output));
         self.backplane.crosspoints().end_changes();
@@ -252,6 +263,8 @@ impl Nics {
         self.traffic.restart();
         self.discards.fill(false);
         self.activity.fill(Some(0));
-        self.backplane.reset_nics()
+        self.backplane.reset_nics()?;
+        (self.pacing.iter()).for_each(|pacing| pacing.restore_routes(&mut self.backplane));
+        Ok(())
     }
 }

@@ -137,7 +137,7 @@ impl Server {
         }
         if now >= self.next_look {
             self.next_look = now + WATCH_PERIOD;
-            self.nics.send_held_messages();
+            self.nics.send_held_messages(&mut self.live.network);
         }
         if now >= self.next_tick {
             self.next_tick = now + TICK;

@@ -40,9 +40,13 @@ impl<'a> Engine<'a> {
             self.find_path(peer, header)?
         };
         let wire = self.wire(path, exit_host);
+        let credit = self.credit(wire, header)?;
+        if self.is_paced() && path == Path::Channel && !self.pace(peer, wire, header) {
+            return None;
+        }
         Some(SendPermit {
             wire,
-            credit: self.credit(wire, header)?,
+            credit,
             path,
             exit_host,
         })
@@ -182,7 +186,7 @@ impl<'a> Engine<'a> {
     #[cold]
     fn report_first_use(&self, peer: HostId, state: &PeerState) {
         state.used_channel.set(state.channel.get());
-        if state.exit_host.get() == u64::from(peer.0) {
+        if state.exit_host.get() == u64::from(peer.0) && !self.is_paced() {
             state.warm_channel.set(state.channel.get());
         }
         self.host.mailbox.0.used.raise(peer.index() % MAX_HOSTS);

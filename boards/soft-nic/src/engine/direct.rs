@@ -83,7 +83,7 @@ impl DirectBurst {
 impl Engine<'_> {
     /// Whether this NIC's rank lets its peers copy its buffers.
     fn may_copy_directly(&self) -> bool {
-        self.host.process.0.is_open()
+        self.host.process.0.is_open() && !self.is_paced()
     }
 
     /// Sends the next burst of `rest`, if a single copy is possible and seems the faster way.
@@ -260,7 +260,7 @@ impl Engine<'_> {
 }
 
 /// The time on a clock that all processes of the machine share, which `Instant` does not show.
-fn nanoseconds() -> u64 {
+pub(crate) fn nanoseconds() -> u64 {
     let mut time = libc::timespec {
         tv_sec: 0,
         tv_nsec: 0,

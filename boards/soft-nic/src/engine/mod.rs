@@ -5,6 +5,7 @@
 
 mod channel;
 mod direct;
+mod pacing;
 mod receive;
 pub(crate) mod tcp;
 mod transfer;
@@ -15,6 +16,7 @@ use std::cell::OnceCell;
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Descriptor, EVENT_SLOTS, MAX_HOSTS, PeerRegisters, Slot, Transfer};
 
+pub(crate) use self::direct::nanoseconds;
 use crate::shared::crosspoints::Gates;
 use crate::shared::layout::{NicMemory, Outgoing, PeerPath, PeerState, Row};
 use crate::shared::mapping::Mapping;

@@ -6,6 +6,7 @@ use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Descriptor, EVENT_SLOTS, Header, Kind};
 
 use super::Engine;
+use super::pacing::GAP;
 use crate::shared::layout::PeerState;
 use crate::shared::ring::Frame;
 use crate::shared::wire::{Wire, is_expected, payload_end, prefetch_payload};
@@ -146,6 +147,7 @@ impl Engine<'_> {
         };
         let expected = is_expected(frame.header, self.id, state.frames_received.get());
         let outcome = match frame.header.kind() {
+            GAP => return self.pass_gap(wire, &frame),
             // The driver has been told that nothing more comes, and has its transfers back.
             _ if state.lost.is_set() => Outcome::Taken,
             Kind::Message | Kind::Control if expected => self.take_message(peer, wire, frame),

@@ -19,6 +19,7 @@ use pioneer_protocol::nic::{Bar, MAX_HOSTS, PeerQueues, Register, SLOT_BYTES, Sl
 use super::direct::DirectWriter;
 use super::lock::EngineLock;
 use super::mapping::{Atomics, prefault};
+use super::pacing::{Flow, Links, NicPacing};
 use super::process::Process;
 use super::ring::CachePadded;
 use super::signal::{Flags, Interrupt};
@@ -105,7 +106,7 @@ impl PeerList {
     }
 }
 
-/// The first page, which is the fabric's.
+/// The first pages, which are the fabric's.
 #[repr(C, align(4096))]
 pub(crate) struct Common {
     /// The machine's ranks for each of its cores, rounded up.
@@ -114,6 +115,7 @@ pub(crate) struct Common {
     pub(crate) attention: HostFlags,
     /// Armed while the fabric waits on its event descriptor.
     pub(crate) fabric_asleep: Interrupt,
+    pub(crate) links: Links,
 }
 
 /// The registers and state of one NIC.
@@ -239,6 +241,7 @@ pub(crate) struct EngineState {
     /// How many messages the rank has held back to share a write, and whether any still is.
     pub(crate) messages_held: RelaxedU64,
     pub(crate) holds_messages: RelaxedU64,
+    pub(crate) pacing: NicPacing,
 }
 
 /// What an engine knows of one peer.
@@ -345,6 +348,9 @@ pub(crate) struct Outgoing {
     pub(crate) direct: DirectWriter,
     pub(crate) queues: PeerQueues,
     pub(crate) tcp: TcpState,
+    /// On slowed links: its flow to the peer, and that from a peer on another machine.
+    pub(crate) sending: Flow,
+    pub(crate) receiving: Flow,
 }
 
 const _: () =

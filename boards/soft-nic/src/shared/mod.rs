@@ -8,6 +8,7 @@ pub(crate) mod layout;
 pub(crate) mod lock;
 pub(crate) mod mapping;
 pub(crate) mod memory;
+pub(crate) mod pacing;
 pub(crate) mod process;
 pub(crate) mod ring;
 pub(crate) mod signal;

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use indicatif::HumanBytes;
 use nix::sys::signal::Signal;
+use pioneer_fabric::Rates;
 use pioneer_fabric::managed::{Config, Error, ManagedNetwork, Stats};
 use pioneer_runtime::{Fabric, Machines};
 use pioneer_topology::printable;
@@ -39,6 +40,7 @@ pub(super) struct Job<'a> {
     pub(super) topology: String,
     pub(super) stats: Option<PathBuf>,
     pub(super) trace: Option<recording::Plan>,
+    pub(super) link_rate: Option<Rates>,
     pub(super) quiet: bool,
     /// Set when this is one machine of several.
     pub(super) local_ranks: Option<LocalRanks>,
@@ -99,6 +101,7 @@ impl Job<'_> {
             }
         };
         info!(socket = %fabric.socket().display(), "the fabric is up");
+        (self.link_rate.into_iter()).try_for_each(|rates| fabric.slow_down(rates))?;
         let recording = (self.trace.take()).map(|plan| plan.start(folder.path(), &fabric));
         let recording = recording.transpose()?;
 

@@ -13,6 +13,7 @@ mod launch;
 pub(crate) mod limits;
 pub(crate) mod machines;
 mod options;
+mod pacing;
 mod procgroup;
 mod reaper;
 mod recording;
@@ -115,6 +116,7 @@ pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
         command: &args.command,
         trace: recording::Plan::new(&args.fabric, &mut config, (&args.command, &topology))?,
         topology,
+        link_rate: args.fabric.link_rate,
         stats: args.fabric.stats,
         quiet: args.quiet,
         local_ranks: None,
@@ -122,5 +124,7 @@ pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
     if let Some(ranks) = args.ranks {
         limits::plan_descriptors(ranks, job.launch.processes[0].rank.is_none())?;
     }
+
+    pacing::note_unenforced(job.link_rate, &config);
     job.run(config, None)
 }

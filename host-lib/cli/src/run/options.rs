@@ -124,6 +124,7 @@ impl FabricOptions {
         config.boards = self.boards.clone();
         config.faults = self.faults.clone();
         config.capture = self.capture.clone();
+        super::pacing::check(self.link_rate, &config)?;
         Ok(config)
     }
 

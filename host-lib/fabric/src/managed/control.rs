@@ -160,6 +160,10 @@ impl ControlPlane {
         self.site.shares_memory(a, b) || self.is_remote_pair(a, b)
     }
 
+    pub(super) fn has_direct_pairs(&self) -> bool {
+        self.site.has_crosspoints
+    }
+
     /// Whether two hosts are a direct pair of which just one is on this machine.
     pub fn is_remote_pair(&self, a: HostId, b: HostId) -> bool {
         self.site.has_crosspoints

@@ -18,7 +18,7 @@ use super::control::ControlPlane;
 use super::error::{Alert, Error};
 use super::nodes::{Medium, Nodes, cables_named};
 use super::totals::Totals;
-use crate::{CableId, SwitchId, Topology};
+use crate::{CableId, Rates, SwitchId, Topology};
 
 /// Queries with lower numbers are the manager's own polls.
 const FIRST_QUERY: u32 = 1 << 31;
@@ -388,6 +388,28 @@ impl ManagedNetwork {
             cable.inner.set_speed(rate, impairment.latency);
         }
         Ok(())
+    }
+
+    /// Slows the cables to `rates` if they carry the data frames, and says whether they do.
+    pub fn slow_down(&mut self, rates: Rates) -> bool {
+        let (topology, is_framed) = (self.topology(), !self.control().has_direct_pairs());
+        let cables = (0..).map(CableId).zip(rates.of_cables(topology));
+        let links = cables.flat_map(|(cable, rate)| LinkId::both(cable).map(|link| (link, rate)));
+        // A cable between machines is slowed by its sender alone.
+        let own: Vec<_> = links
+            .filter(|&(link, _)| is_framed && self.nodes.sends(link))
+            .collect();
+        for (link, rate) in own {
+            let cable = self.nodes.net.links.cable_mut(link);
+            cable.impairment.bytes_per_second = Some(rate / 8);
+            cable.inner.set_speed(Some(rate), cable.impairment.latency);
+        }
+        is_framed
+    }
+
+    /// The links of a pair's present route.
+    pub fn route_links(&self, source: HostId, destination: HostId) -> Vec<LinkId> {
+        self.nodes.route_links(source, destination)
     }
 
     fn apply(&mut self, change: Change) {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use pioneer_net::cable::{Faulty, Signal, Timed};
 use pioneer_net::nodes::{Context, NicNode, Output, SwitchNode};
-use pioneer_net::{Attachment, LinkId, Network, NodePorts};
+use pioneer_net::{Attachment, LinkId, Network, NodePorts, NodeRef};
+use pioneer_nic::Routing;
 use pioneer_nic::heap::{Channels, Port};
 use pioneer_protocol::HostId;
 use pioneer_soft_switch::{Actions, SoftSwitch};
@@ -100,6 +101,17 @@ impl Nodes {
         if host.index() < self.net.hosts().len() {
             self.with_net(|net, context| net.with_host(host, context, |nic, _, _| input(nic)));
         }
+    }
+
+    /// The links of a pair's present route.
+    pub(super) fn route_links(&self, from: HostId, to: HostId) -> Vec<LinkId> {
+        let (Some(request), links) = (self.control.request(from, to), &self.net.links) else {
+            return Vec::new();
+        };
+        let uplink = links.leaving(NodeRef::Host(from)).map(|(_, link)| link);
+        let exits = self.control.exits(from, &request.route);
+        let exits = exits.filter_map(|exit| links.link(NodeRef::Switch(exit.switch()?), exit.port));
+        uplink.chain(exits).collect()
     }
 
     /// Whether the sender of `link` is this machine's.

@@ -1,7 +1,6 @@
 //! Gathers the counters of every part into [`Stats`].
 
 use pioneer_net::{Attachment, HostStats, LinkId, LinkStats, NodeRef, Stats, SwitchStats};
-use pioneer_nic::Routing;
 use pioneer_protocol::management::LinkCounters;
 use pioneer_protocol::{HostId, Instant};
 
@@ -39,14 +38,7 @@ impl Totals {
 
     /// Adds frames and bytes to the links of a pair's present route.
     pub(super) fn add(&mut self, nodes: &Nodes, [from, to]: [HostId; 2], frames: u64, bytes: u64) {
-        let Some(request) = nodes.control.request(from, to) else {
-            return;
-        };
-        let links = &nodes.net.links;
-        let uplink = links.leaving(NodeRef::Host(from)).map(|(_, link)| link);
-        let exits = nodes.control.exits(from, &request.route);
-        let exits = exits.filter_map(|exit| links.link(NodeRef::Switch(exit.switch()?), exit.port));
-        for link in uplink.chain(exits) {
+        for link in nodes.route_links(from, to) {
             self.links[link.index()].frames += frames;
             self.links[link.index()].bytes += bytes;
         }

@@ -101,6 +101,8 @@ impl Receiver {
         self.reclaim(step);
         if self.end + 4 * LEAST_READ > RECEIVE_BYTES {
             return Err(Outcome::Postponed);
+        } else if !step.engine.may_read(step.peer) {
+            return Err(Outcome::Drained);
         }
         let received = step.tcp.received.stream.get();
         let count = match self.burst {
@@ -110,7 +112,10 @@ impl Receiver {
             _ => self.read_records(step, socket),
         };
         match count {
-            Ok(1..) => Ok(()),
+            Ok(bytes @ 1..) => {
+                step.engine.book_read(step.peer, bytes);
+                Ok(())
+            }
             Err(Errno::AGAIN | Errno::INTR) => Err(Outcome::Drained),
             Err(Errno::FAULT) => {
                 step.engine.report_bad_buffer();

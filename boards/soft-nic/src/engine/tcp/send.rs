@@ -425,7 +425,8 @@ impl<'a> Sender<'a> {
     fn write(self, socket: BorrowedFd<'_>) -> bool {
         let batch = &self.tcp.batch;
         let has_data = batch.slots.is_set() || batch.burst.read().length > 0;
-        if has_data && !self.has_channel(socket) {
+        let left = batch.length.get() - batch.written.get();
+        if has_data && !(self.has_channel(socket) && self.engine.may_write(self.peer, left)) {
             return false;
         }
         let (mut slices, mut count) = ([IoSlice::new(&[]); 6], 0);
@@ -458,6 +459,7 @@ impl<'a> Sender<'a> {
         self.tcp.is_blocked.set((!is_done && may_drain).into());
         if written > 0 && has_data {
             self.engine.report_use(self.peer);
+            self.engine.spend(self.peer, written);
         }
         if is_done {
             self.finish_batch();

@@ -18,7 +18,7 @@ use crate::mpi;
 use crate::run::job::Job;
 use crate::run::launch::Launch;
 use crate::run::options::{FabricOptions, at_least_one};
-use crate::run::recording;
+use crate::run::{pacing, recording};
 
 /// Be one rank of a job on several machines, under a launcher that you start yourself
 ///
@@ -217,9 +217,13 @@ impl<'a> Plan<'a> {
             topology,
             trace: trace.map(|it| it.on_machine(this, self.addresses.len(), self.name.as_deref())),
             stats: fabric.stats.as_ref().map(|path| part(path, this)),
+            link_rate: fabric.link_rate,
             quiet: self.args.quiet,
             local_ranks: Some(LocalRanks::new(machine, membership, &local[1..])),
         };
+        if rank == 0 {
+            pacing::note_unenforced(job.link_rate, &config);
+        }
         job.run(config, Some(machines))
     }
 }

@@ -1,6 +1,7 @@
 //! Traces: recording them, reading them, predicting from them and showing them.
 
 mod files;
+mod pacing;
 mod page;
 mod predict;
 mod recording;
