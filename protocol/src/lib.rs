@@ -15,6 +15,9 @@ pub mod link;
 pub mod management;
 #[cfg(target_has_atomic = "64")]
 pub mod nic;
+#[cfg(target_has_atomic = "64")]
+#[doc(hidden)]
+pub mod pci;
 mod rate;
 mod route;
 pub mod service;

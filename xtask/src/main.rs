@@ -10,6 +10,7 @@ mod conformance;
 mod demo;
 mod dist;
 mod firmware;
+mod guest;
 mod imports;
 mod languages;
 mod renode;
@@ -30,6 +31,8 @@ enum Task {
     Firmware,
     /// Install Renode, for `--boards renode` and `pioneer emulate`
     Renode,
+    /// Fetch QEMU and a kernel into `target`, for `pioneer run --nic pci`
+    Guest(guest::Args),
     /// Install what the tests need, and run them all
     Test(checks::TestArgs),
     /// Install what the tests need, so that plain `cargo test` works
@@ -57,6 +60,7 @@ fn main() -> ExitCode {
         Task::Demo => demo::run(),
         Task::Firmware => firmware::build().map(drop),
         Task::Renode => renode::install(),
+        Task::Guest(args) => guest::run_task(&args),
         Task::Test(args) => checks::test(&args),
         Task::Setup => checks::prepare(),
         Task::Lint => checks::lint(),

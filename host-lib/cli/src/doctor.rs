@@ -12,11 +12,12 @@ use crate::board::probe;
 use crate::folder::Folder;
 use crate::mpi::Mpi;
 use crate::programs;
+use crate::run::guest::qemu::Qemu;
 
 /// Check which MPIs can use Pioneer, and whether the emulators, a probe and the image are there
 ///
 /// Each MPI runs a job of two ranks, whose bytes the fabric must count.
-/// The status is 1 if no MPI job could run. The rest is only for boards.
+/// The status is 1 if no MPI job could run. The rest is only for boards and `--nic pci`.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  pioneer doctor\n  pioneer doctor ./app")]
 pub(crate) struct Args {
@@ -41,6 +42,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         ("job folder", folder),
         ("QEMU", check_qemu()),
         ("Renode", check_renode()),
+        ("guest", Qemu::find().and_then(|qemu| qemu.check())),
         ("image", check_image()),
         ("probe", check_probe()),
     ];

@@ -13,7 +13,7 @@ use nix::unistd::geteuid;
 use tracing::debug;
 
 const PREFIX: &str = "pioneer-job-";
-const PROVIDER_NAME: &str = "libpioneer_fi.so";
+pub(crate) const PROVIDER_NAME: &str = "libpioneer_fi.so";
 /// Open MPI 4 finds a component in the provider's file by this name.
 const COMPONENT_NAME: &str = "mca_osc_pioneer.so";
 const PROVIDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libpioneer_fi.so"));

@@ -72,6 +72,8 @@ enum Command {
     Supervise(run::supervisor::Args),
     #[command(hide = true)]
     TrialRank(mpi::trial::rank::Args),
+    #[command(hide = true, subcommand)]
+    Guest(run::guest::Command),
 }
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
@@ -92,6 +94,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Manual(command) => manual::run(command),
         Command::Supervise(args) => run::supervisor::run(args),
         Command::TrialRank(args) => mpi::trial::rank::run(&args),
+        Command::Guest(command) => run::guest::run(command),
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::Loss;
+use pioneer_protocol::pci::Fault;
 
 /// Why an endpoint could not be opened.
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +31,17 @@ pub enum OpenError {
         host: HostId,
         /// Where the fabric listens.
         socket: PathBuf,
+        /// What happened.
+        cause: io::Error,
+    },
+    /// The PCI function that `PIONEER_PCI` gives this rank cannot be used.
+    #[error("host {host} cannot use the PCI function {function:?}: {cause}")]
+    #[non_exhaustive]
+    Pci {
+        /// The host that was asked for.
+        host: HostId,
+        /// The function's address.
+        function: String,
         /// What happened.
         cause: io::Error,
     },
@@ -81,6 +93,22 @@ pub enum Failure {
         "the NIC has stopped, as it cannot address so much memory at once: send less at a time"
     )]
     Unmappable,
+    /// The PCI function no longer answers, or something else has reset it.
+    #[doc(hidden)]
+    #[error("the NIC has vanished from the PCI bus, or has been reset")]
+    DeviceGone,
+    /// The PCI function has set its fault status.
+    #[doc(hidden)]
+    #[error("the NIC has stopped with a fault: {0}")]
+    DeviceFault(Fault),
+    /// A queue or a buffer could not be pinned for a PCI function, because of the process's limit.
+    #[doc(hidden)]
+    #[error("the NIC has stopped, as this process may lock no more memory: raise `ulimit -l`")]
+    LockedMemory,
+    /// A buffer could not be pinned for a PCI function, for any other reason.
+    #[doc(hidden)]
+    #[error("the NIC has stopped, as a message's buffer is not memory that it can be given")]
+    Unpinnable,
 }
 
 impl Failure {

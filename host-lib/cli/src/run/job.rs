@@ -214,7 +214,7 @@ impl Running<'_, '_> {
         );
         Supervisor::spawn(
             self.folder,
-            &launch.processes,
+            &launch.local_processes(self.folder.path())?,
             environment,
             stats.as_deref(),
             self.job.local_ranks.is_some(),

@@ -8,6 +8,7 @@ use pioneer_fabric::managed::Config;
 use pioneer_protocol::nic::MAX_HOSTS;
 use serde::{Deserialize, Serialize};
 
+use super::guest::Guest;
 use crate::mpi::{self, Family, Mpi};
 use crate::programs;
 
@@ -33,6 +34,8 @@ pub(super) struct Group {
 pub(super) struct Launch {
     pub(super) processes: Vec<Process>,
     pub(super) mpi: Option<Mpi>,
+    /// Where the processes run, if not on this machine itself.
+    pub(super) guest: Option<Guest>,
 }
 
 impl Launch {
@@ -64,7 +67,11 @@ impl Launch {
                 None => (0..ranks).map(Some).map(process).collect(),
             },
         };
-        Ok(Self { processes, mpi })
+        Ok(Self {
+            processes,
+            mpi,
+            guest: None,
+        })
     }
 
     /// Plans ranks that use no MPI, and may each run another program.
@@ -81,6 +88,15 @@ impl Launch {
         Ok(Self {
             processes: processes.collect(),
             mpi: None,
+            guest: None,
+        })
+    }
+
+    /// What the supervisor starts on this machine, for the job that has `folder`.
+    pub(super) fn local_processes(&self, folder: &Path) -> Result<Vec<Process>> {
+        Ok(match self.guest {
+            Some(guest) => vec![guest.around(&self.processes, folder)?],
+            None => self.processes.clone(),
         })
     }
 

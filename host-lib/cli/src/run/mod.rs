@@ -8,6 +8,7 @@
 //! ```
 
 mod capture_pipe;
+pub(crate) mod guest;
 mod job;
 mod launch;
 pub(crate) mod limits;
@@ -45,6 +46,7 @@ use self::procgroup::Procgroup;
   pioneer run -n 5 --topology ring:5 --fault cut=s0-s1@0.5s --stats stats.json -- ./app
   pioneer run -n 8 --link-rate 1GFC --trace run.trace -- ./app
   pioneer run -n 12 --machines 'node[1-3]' -- ./app
+  pioneer run -n 2 --nic pci -- ./app
   pioneer run --procgroup ring.pg -- ./ring
   pioneer run -- mpiexec -n 8 ./app")]
 #[command(mut_arg("machines", |option| option.requires("ranks").conflicts_with("procgroup")))]
@@ -60,6 +62,8 @@ pub(crate) struct Args {
     launcher: Option<PathBuf>,
     #[command(flatten)]
     machines: MachineOptions,
+    #[command(flatten)]
+    nic: guest::NicOptions,
     /// Leave out the summary at the end
     #[arg(short, long)]
     quiet: bool,
@@ -89,6 +93,7 @@ pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
         }),
     };
     if let Some((places, ranks)) = places.zip(args.ranks) {
+        args.nic.check_fits_several_machines()?;
         let command = args.command.clone();
         let groups = groups.unwrap_or_else(|| vec![Group { ranks, command }]);
         return machines::launch(&args, &places, &groups);
@@ -111,7 +116,7 @@ pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
     };
     launch.keep_spare_hosts(&mut config);
     let topology = args.fabric.topology_name(args.ranks).display().to_string();
-    let job = Job {
+    let mut job = Job {
         launch,
         command: &args.command,
         trace: recording::Plan::new(&args.fabric, &mut config, (&args.command, &topology))?,
@@ -124,7 +129,7 @@ pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
     if let Some(ranks) = args.ranks {
         limits::plan_descriptors(ranks, job.launch.processes[0].rank.is_none())?;
     }
-
     pacing::note_unenforced(job.link_rate, &config);
+    job.launch.guest = args.nic.guest(args.ranks, config.hosts)?;
     job.run(config, None)
 }

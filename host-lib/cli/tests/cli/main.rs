@@ -4,6 +4,7 @@ mod boards;
 mod emulate;
 mod fabric;
 mod flash;
+mod guest;
 mod ip;
 mod mpi;
 mod p4;

@@ -1,15 +1,20 @@
 //! The seam between the driver and whatever is behind a NIC's registers.
 
+mod bounce;
 pub(crate) mod boxed;
 pub(crate) mod fabric_stepped;
 pub(crate) mod inline;
+pub(crate) mod pci;
+mod ranges;
 
 use std::panic::UnwindSafe;
 use std::task::Waker;
 use std::time::Duration;
 
 use pioneer_protocol::HostId;
-use pioneer_protocol::nic::{Bar, Descriptor, PeerQueues, Slot};
+use pioneer_protocol::nic::{Bar, Descriptor, MESSAGE_SLOTS, PeerQueues, Slot};
+
+use crate::Failure;
 
 /// What a NIC does with mapped memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +47,11 @@ pub(crate) unsafe trait Device: Send + UnwindSafe {
 
     /// The entries of the queues for `peer`. The driver asks only when it first needs them.
     fn queues(&self, peer: HostId) -> &PeerQueues;
+
+    /// How many slots of each message queue the driver may use. It rewinds before the others.
+    fn message_slots(&self) -> usize {
+        MESSAGE_SLOTS
+    }
 
     /// The buffers in which `peer`'s messages arrive.
     fn receive_buffers(&self, peer: HostId) -> &[Slot];
@@ -80,6 +90,12 @@ pub(crate) unsafe trait Device: Send + UnwindSafe {
     /// See [`Device`].
     unsafe fn ring_doorbell(&self, peer: HostId);
 
+    /// Tells a NIC that would not notice it in a poll that there is a new receive transfer.
+    ///
+    /// # Safety
+    /// See [`Device`].
+    unsafe fn announce_receive(&self, _peer: HostId) {}
+
     /// Lets the NIC work, and notice freed event slots and new receive transfers. Never blocks.
     /// Says whether anything moved during the call.
     ///
@@ -112,8 +128,18 @@ pub(crate) unsafe trait Device: Send + UnwindSafe {
         false
     }
 
+    /// Whether the messages in the queues will arrive even if this process ends now.
+    fn is_flushed(&self) -> bool {
+        true
+    }
+
     /// Whether the NIC and its fabric are still there. This may be a system call.
     fn is_present(&self) -> bool;
+
+    /// Why the NIC is no longer present, or could not map a buffer, if it knows more than that.
+    fn failure(&self) -> Option<Failure> {
+        None
+    }
 
     /// Ends every mapping, for good: once this returns, the NIC touches no mapped memory.
     fn stop(&self);

@@ -20,6 +20,7 @@ use pioneer_protocol::nic::{
     MESSAGE_BYTES, MESSAGE_SLOTS, PeerQueues, PeerRegisters, SLOT_BYTES, Slot,
 };
 
+use crate::Failure;
 use crate::device::boxed::DeviceBox;
 pub use region::Region;
 pub(crate) use region::Source;
@@ -61,6 +62,8 @@ pub(crate) struct Driver {
     /// `queues` here spares every access a call to the device.
     bar: &'static Bar,
     peers: Box<[Peer]>,
+    /// Where a queue's messages must end. A short queue keeps its last slot for a rewind.
+    message_limit: usize,
 }
 
 #[derive(Default)]
@@ -77,6 +80,10 @@ impl Driver {
             // SAFETY: a device keeps its registers in place, and the driver keeps the device.
             bar: unsafe { &*ptr::from_ref(device.bar()) },
             peers: (0..device.hosts()).map(|_| Peer::default()).collect(),
+            message_limit: match device.message_slots() {
+                MESSAGE_SLOTS => MESSAGE_SLOTS,
+                fewer => fewer - 1,
+            },
             device,
         }
     }
@@ -164,7 +171,7 @@ impl Driver {
 
         let (head, mut tail) = (queue.head.read(), queue.tail.read());
         let mut index = tail as usize % MESSAGE_SLOTS;
-        let rewind = index + needed > MESSAGE_SLOTS
+        let rewind = index + needed > self.message_limit
             || (head == tail && index >= REWIND_AFTER && index >= needed)
             || (index >= BUSY_REWIND_AFTER && self.is_only_unacknowledged(to, head, tail));
         let skipped = if rewind { MESSAGE_SLOTS - index } else { 0 };
@@ -252,6 +259,16 @@ impl Driver {
     /// Whether the NIC and its fabric are still there. This may be a system call.
     pub(crate) fn is_present(&self) -> bool {
         self.device.is_present()
+    }
+
+    /// As [`Device::is_flushed`](crate::device::Device::is_flushed).
+    pub(crate) fn is_flushed(&self) -> bool {
+        self.device.is_flushed()
+    }
+
+    /// As [`Device::failure`](crate::device::Device::failure).
+    pub(crate) fn failure(&self) -> Option<Failure> {
+        self.device.failure()
     }
 
     /// Whether some other process needs this core more than a waiting rank does.

@@ -17,10 +17,12 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use super::*;
 use crate::device::fabric_stepped::FabricSteppedNic;
 use crate::device::inline::{InlineNic, SingleCopy};
+use crate::device::pci::PciNic;
+use crate::device::pci::socket::SocketBus;
 
 type Open = fn(&Path, HostId) -> io::Result<DeviceBox>;
 
-const DEVICES: [(&str, Open); 3] = [
+const DEVICES: [(&str, Open); 4] = [
     ("stepped inline, and copies once", |socket, host| {
         InlineNic::copying(SingleCopy::Always, socket, host, 3).map(DeviceBox::inline)
     }),
@@ -29,6 +31,9 @@ const DEVICES: [(&str, Open); 3] = [
     }),
     ("stepped by the fabric", |socket, host| {
         FabricSteppedNic::open(socket, host, 3).map(DeviceBox::new)
+    }),
+    ("a PCI function", |socket, host| {
+        PciNic::open(SocketBus::plug_in(socket, host), host, 3).map(DeviceBox::new)
     }),
 ];
 
@@ -202,7 +207,23 @@ fn full_queue_to_one_peer_holds_up_no_other_and_loses_nothing() {
         exchange_messages(&a, &b);
         let expected = (0..queued as u64).map(|n| Seen::Message(A, [n, 0], vec![7; 1000]));
         assert!(events(&c, queued, &[]).into_iter().eq(expected));
-        assert!(queued * 17 >= MESSAGE_SLOTS - 2 * 17);
+        assert!(queued * 17 >= a.device.message_slots() - 2 * 17);
+    });
+}
+
+#[test]
+fn queue_that_never_empties_goes_round_many_times_and_loses_nothing() {
+    on_every_device(|[a, b, _c], _| {
+        let payload = |number: u64| pattern(MESSAGE_BYTES - number as usize % 7 * 1000);
+        let send = |number| a.send_message(B, Kind::Message, [number, 0], &payload(number));
+        let (mut sent, mut received) = (0, 0);
+        while received < 1500 {
+            sent += (sent..).take_while(|&number| send(number).is_ok()).count() as u64;
+            for seen in events(&b, usize::from(sent > received), &[&a]) {
+                assert!(seen == Seen::Message(A, [received, 0], payload(received)));
+                received += 1;
+            }
+        }
     });
 }
 
@@ -237,10 +258,16 @@ fn rewind_that_is_never_read_ends_in_a_full_queue_and_loses_nothing() {
     on_every_device(|[a, b, _c], fabric| {
         approach_rewind(&a, &b);
         fabric.suspend();
-        let queued = (0..).take_while(|&n| send_number(&a, B, n).is_ok()).count();
-        // Each of these would wait for a second, if a rewind could time out more than once.
-        let started = Instant::now();
-        assert!((0..1000).all(|_| send_number(&a, B, 0).is_err() && started.elapsed() < TIMEOUT));
+        // Each refusal would take a second, if a rewind could time out more than once. A NIC that
+        // runs beside its driver may make room between two of them.
+        let (started, mut queued, mut refused) = (Instant::now(), 0, 0);
+        while refused < 1000 {
+            match send_number(&a, B, queued) {
+                Ok(()) => queued += 1,
+                Err(QueueFull) => refused += 1,
+            }
+            assert!(started.elapsed() < TIMEOUT);
+        }
         fabric.resume();
         assert_eq!(events(&b, queued, &[&a]), numbers(A, queued));
     });
@@ -263,11 +290,16 @@ fn exit_of_a_peer_is_reported_behind_its_last_message_and_gives_back_its_transfe
 #[test]
 fn stopped_device_writes_no_mapped_memory() {
     on_every_device(|[a, b, c], _| {
-        let target = start_transfer(&a, &b, vec![1; LONG]);
+        let target = buffer(LONG);
+        b.receive_transfer(A, &target, LONG).unwrap();
         b.stop();
+        (a.send_transfer(B, Source::Owned(vec![1; LONG].into()), LONG)).unwrap();
         // By the end of a second transfer as long, the first has gone as far as it can.
         start_transfer(&a, &c, vec![2; LONG]);
-        assert_eq!(events(&c, 1, &[&a, &b]), [Seen::Filled(A)]);
+        // A card that is stopped also leaves the fabric, so its loss may come first.
+        wait_until("the second transfer", || {
+            events(&c, 1, &[&a, &b]).contains(&Seen::Filled(A))
+        });
         b.take_events(|_| panic!("an event after the stop"));
         assert!(target.bytes() == vec![0; LONG]);
     });

@@ -58,6 +58,7 @@ impl Driver {
         self.mappings(from)
             .receives
             .push_back((address, Vec::new(), 0));
+        self.announce_receive(from);
         Ok(())
     }
 
@@ -71,6 +72,7 @@ impl Driver {
         self.mappings(from)
             .receives
             .push_back((address, bytes, length));
+        self.announce_receive(from);
         Ok(())
     }
 
@@ -116,6 +118,11 @@ impl Driver {
             }
             _ => None,
         }
+    }
+
+    fn announce_receive(&self, from: HostId) {
+        // SAFETY: a transfer is mapped before it is queued, and until the NIC gives it back.
+        unsafe { self.device.announce_receive(from) };
     }
 
     fn mappings(&self, peer: HostId) -> std::cell::RefMut<'_, Mappings> {

@@ -59,6 +59,12 @@ pub(super) fn fabric() -> Result<PathBuf, OpenError> {
     socket.map(PathBuf::from).ok_or(OpenError::NoFabric)
 }
 
+/// The addresses of this machine's PCI functions, if its ranks are to use those.
+pub(super) fn pci_functions() -> Option<String> {
+    let (_, functions) = first_of(&["PIONEER_PCI"])?;
+    (!functions.is_empty()).then_some(functions)
+}
+
 /// Rank r sits on host r. A process that no launcher started is a job of one.
 pub(super) fn host() -> Result<HostId, OpenError> {
     Ok(Endpoint::launched_host()?.unwrap_or(HostId(0)))

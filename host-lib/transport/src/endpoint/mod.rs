@@ -6,6 +6,7 @@ mod idle;
 mod matching;
 mod message;
 mod packet;
+mod pci;
 mod protocol;
 mod push;
 mod queue;
@@ -72,7 +73,8 @@ impl Endpoint {
     /// Opens this process's NIC in the fabric that `pioneer run` started. A job opens each NIC once.
     ///
     /// Fails if the process was not started by `pioneer run`, if its launcher's rank variable is
-    /// not a number, or if the fabric cannot be reached or refuses.
+    /// not a number, or if the fabric cannot be reached or refuses. Where `PIONEER_PCI` lists PCI
+    /// functions, it opens this rank's through `vfio-pci` instead.
     pub fn open() -> Result<Self, OpenError> {
         Self::open_with(HostChoice::Exact)
     }
@@ -85,6 +87,9 @@ impl Endpoint {
     }
 
     fn open_with(choice: HostChoice) -> Result<Self, OpenError> {
+        if let Some(functions) = environment::pci_functions() {
+            return Self::open_pci(&functions, environment::host()?);
+        }
         let (socket, host) = (environment::fabric()?, environment::host()?);
         let device = InlineNic::open_near(&socket, host, environment::ranks(), choice);
         Self::on_device(device.map(DeviceBox::inline), &socket, host)
@@ -114,19 +119,23 @@ impl Endpoint {
             socket: socket.to_owned(),
             cause,
         };
-        let driver = Driver::new(device.map_err(failed)?);
-        let mut endpoint = Self {
-            protocol: Protocol::new(&driver),
-            backoff: Backoff::new(Instant::now()),
-            driver,
-            recorder: None,
-            step: Self::step_nic,
-        };
+        let mut endpoint = Self::with_device(device.map_err(failed)?);
         let folder = socket.parent().unwrap_or(socket);
         if let Some(recorder) = Recorder::open(folder, endpoint.host().0).map_err(failed)? {
             endpoint.record_to(recorder);
         }
         Ok(endpoint)
+    }
+
+    pub(crate) fn with_device(device: DeviceBox) -> Self {
+        let driver = Driver::new(device);
+        Self {
+            protocol: Protocol::new(&driver),
+            backoff: Backoff::new(Instant::now()),
+            driver,
+            recorder: None,
+            step: Self::step_nic,
+        }
     }
 
     /// The host that this endpoint sits on.
@@ -413,7 +422,7 @@ impl Endpoint {
 
     /// Whether everything that was sent will arrive with no further poll.
     pub fn is_flushed(&self) -> bool {
-        self.protocol.is_flushed()
+        self.protocol.is_flushed() && self.driver.is_flushed()
     }
 
     /// Why nothing more can come from `peer`, if that is so.

@@ -187,6 +187,7 @@ impl Protocol {
     /// Stops the NIC, after which its buffers can be given back, and fails every operation.
     #[cold]
     pub(super) fn stop(&mut self, driver: &Driver, failure: Failure) {
+        let failure = driver.failure().unwrap_or(failure);
         driver.stop();
         let failure = *self.stopped.get_or_insert(failure);
         for peer in 0..self.peers.len() as u32 {
