@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use pioneer_protocol::HostId;
 use pioneer_protocol::pci::{Fault, IDENTITY, Register, VERSION, control, status};
-use pioneer_soft_nic::{AttachRequest, SoftNic, Stepping};
+use pioneer_soft_nic::{AttachRequest, HostChoice, SoftNic, Stepping};
 
 use crate::config_space::ConfigSpace;
 use crate::dma::{Dma, Permissions};
@@ -223,6 +223,7 @@ impl Function {
         if self.attaching.is_none() {
             let request = AttachRequest {
                 host: self.host,
+                choice: HostChoice::Exact,
                 stepping: Stepping::Inline,
                 ranks: self.setup.read(Register::Ranks),
             };

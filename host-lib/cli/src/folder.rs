@@ -15,7 +15,7 @@ use tracing::debug;
 const PREFIX: &str = "pioneer-job-";
 pub(crate) const PROVIDER_NAME: &str = "libpioneer_fi.so";
 /// Open MPI 4 finds a component in the provider's file by this name.
-const COMPONENT_NAME: &str = "mca_osc_pioneer.so";
+pub(crate) const COMPONENT_NAME: &str = "mca_osc_pioneer.so";
 const PROVIDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libpioneer_fi.so"));
 
 /// A socket's path holds 107 bytes; the folder's name and the socket's need the rest.

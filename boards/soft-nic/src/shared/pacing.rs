@@ -125,7 +125,6 @@ impl Flow {
 mod tests {
     use pioneer_protocol::HostId;
 
-    use super::*;
     use crate::Backplane;
 
     /// A byte takes 10 ns.

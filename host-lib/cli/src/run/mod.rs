@@ -105,6 +105,9 @@ pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
             || env::var_os("SLURM_JOB_ID").is_some(),
         "--key-file is for a job on several machines; give --machines too"
     );
+    if args.fabric.trace.is_some() {
+        args.nic.check_can_be_traced()?;
+    }
     args.ranks.map(machines::layout::check_size).transpose()?;
     let topology = args
         .fabric

@@ -117,7 +117,7 @@ fn link_bytes(topology: &Topology, stats: &Stats) -> Vec<(u32, u64)> {
 
 /// Fails before the job starts if `path` cannot be written. No earlier job's trace is left there.
 pub(super) fn clear(path: &Path, parts: &[PathBuf]) -> Result<()> {
-    if !super::stats_file::is_stream(path) {
+    if !crate::outlet::is_stream(path) {
         File::create(path).with_context(|| cannot_write(path))?;
     }
     // If this process is killed, the parts are then read in its place.

@@ -93,6 +93,7 @@ fn missing_guest_and_jobs_that_do_not_fit_one_are_refused() {
             "--nic pci -n 2 --machines 127.0.0.1",
             ["--nic pci", "one machine"],
         ),
+        ("--nic pci --trace unused", ["--trace", "--nic pci"]),
         ("--guest-memory 512", ["--guest-memory", "--nic pci"]),
     ] {
         let mut command = run(options);
@@ -172,7 +173,10 @@ fn ctrl_c_ends_the_job_while_it_boots_or_runs() {
             false => wait_until("QEMU starts", || job.leftovers().len() > 5),
         }
         killpg(job.id(), Signal::SIGINT).unwrap();
-        assert_eq!(ended(&mut job), (Some(130), String::new()));
+        assert_eq!(
+            ended(&mut job),
+            (Some(130), "pioneer: ending the job on SIGINT\n".into())
+        );
         assert_eq!(count(&job, "frames"), 0);
         assert_eq!(job.folder.path().join("interrupted").exists(), is_running);
     }
@@ -267,8 +271,8 @@ fn frame_loss_loses_no_message(mpi: Mpi) {
 
 fn killed_rank_ends_its_job_and_the_next_one_runs(mpi: Mpi) {
     let launcher = match mpi {
-        Mpi::Mpich => "-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1 -iface lo -n 2",
-        Mpi::OpenMpi => "--host localhost:2 --oversubscribe -n 2",
+        Mpi::OpenMpi | Mpi::OpenMpi5 => "--host localhost:2 --oversubscribe -n 2",
+        _ => "-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1 -iface lo -n 2",
     };
     let script = format!(
         r#""$0" {launcher} "$1" never & until [ -e rank1.pid ]; do sleep 0.2; kill -0 $! || exit; done

@@ -61,7 +61,7 @@ pub(super) fn fabric() -> Result<PathBuf, OpenError> {
 
 /// The addresses of this machine's PCI functions, if its ranks are to use those.
 pub(super) fn pci_functions() -> Option<String> {
-    let (_, functions) = first_of(&["PIONEER_PCI"])?;
+    let (_, functions) = first_of(["PIONEER_PCI"].into_iter())?;
     (!functions.is_empty()).then_some(functions)
 }
 

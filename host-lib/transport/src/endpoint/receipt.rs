@@ -12,6 +12,7 @@ use super::matching::{Payload, Unexpected};
 use super::packet::{Control, OfferId};
 use super::protocol::{Protocol, charge};
 use super::send::Queued;
+use super::traced::addressed;
 use super::{Completion, Endpoint, Envelope, Selector, Status};
 use crate::driver::{Driver, Source};
 use crate::{Error, Region};
@@ -82,31 +83,39 @@ impl Endpoint {
     pub fn send_with_receipt(
         &mut self,
         to: HostId,
-        mut envelope: Envelope,
+        envelope: Envelope,
         buffer: Region,
         context: u64,
         receipt: Receipt,
     ) -> Result<Selector, Error> {
         self.check(to)?;
-        let (driver, protocol) = (&self.driver, &mut self.protocol);
         let length = buffer.len();
         let completion = Completion::sent(context, Status::new(to, &envelope, length));
-        envelope.space |= MARK;
-        let peer = &mut protocol.peers[to.index()];
-        let fits = length <= peer.eager_limit && charge(length) <= peer.allowance;
-        if let Some(failure) = peer.lost {
-            protocol.completions.push_back(completion.failed(failure));
-        } else if receipt == Receipt::Delivered && fits {
-            peer.allowance -= charge(length);
-            protocol.send_in_order(driver, to, Queued::Eager(envelope, buffer, completion));
-        } else {
-            protocol.offer(driver, to, envelope, Source::Lent(buffer), Some(completion));
-        }
+        let marked = Envelope {
+            space: envelope.space | MARK,
+            ..envelope
+        };
+        let send = |this: &mut Self| {
+            let (driver, protocol) = (&this.driver, &mut this.protocol);
+            let peer = &mut protocol.peers[to.index()];
+            let fits = length <= peer.eager_limit && charge(length) <= peer.allowance;
+            if let Some(failure) = peer.lost {
+                protocol.completions.push_back(completion.failed(failure));
+            } else if receipt == Receipt::Delivered && fits {
+                peer.allowance -= charge(length);
+                protocol.send_in_order(driver, to, Queued::Eager(marked, buffer, completion));
+            } else {
+                protocol.offer(driver, to, marked, Source::Lent(buffer), Some(completion));
+            }
+        };
+        self.traced(send, |recorder, ()| {
+            recorder.send(context, addressed(to, envelope), length);
+        });
         self.backoff.reset();
         Ok(Selector {
             space: RECEIPT_SPACE,
             source: Some(to),
-            tag: next_number(&mut protocol.receipts.asked, to),
+            tag: next_number(&mut self.protocol.receipts.asked, to),
             ignore: 0,
         })
     }

@@ -5,7 +5,7 @@
 use pioneer_protocol::HostId;
 use pioneer_trace::Recorder;
 
-use super::{Completion, CompletionKind, Endpoint, Envelope, Status};
+use super::{Completion, CompletionKind, Endpoint, Envelope, RECEIPT_SPACE, Status};
 use crate::Failure;
 
 /// The envelope of a message to `peer`, as a trace has it.
@@ -32,11 +32,14 @@ pub(super) fn note_probe(recorder: &mut Recorder, found: Option<Status>) {
 pub(super) fn note_completion(recorder: &mut Recorder, completion: Option<&Completion>) {
     let Some(completion) = completion else { return };
     let (context, envelope) = (completion.context, envelope_of(&completion.status));
-    let has_message = matches!(completion.error, None | Some(Failure::Truncated));
+    // No call sent a receipt, so a trace has no message for it.
+    let has_message = matches!(completion.error, None | Some(Failure::Truncated))
+        && envelope.space != RECEIPT_SPACE;
     match completion.kind {
         CompletionKind::Sent => recorder.sent(context, has_message),
         CompletionKind::Received => recorder.received(context, has_message.then_some(envelope)),
-        CompletionKind::Arrived(_) => recorder.probed(envelope),
+        CompletionKind::Arrived(_) if has_message => recorder.probed(envelope),
+        CompletionKind::Arrived(_) => {}
     }
 }
 

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use super::port::{self, CONTROL_PORT, FromGuest, INPUT_PORT, Stream, ToGuest};
 use super::qemu::WORKING_FOLDER_TAG;
 use super::{read_json, this_program, write_json};
-use crate::folder::{Folder, PROVIDER_NAME};
+use crate::folder::{COMPONENT_NAME, Folder, PROVIDER_NAME};
 use crate::run::launch::Process;
 use crate::run::signals;
 use crate::run::supervisor::Supervisor;
@@ -109,7 +109,7 @@ pub(super) fn run(folder: PathBuf) -> Result<ExitCode> {
             let environment = job.environment.iter();
             let environment = environment.map(|(name, value)| (name.as_str(), value.clone()));
             let mut supervisor =
-                Supervisor::spawn(&folder, &job.processes, environment.collect(), None)?;
+                Supervisor::spawn(&folder, &job.processes, environment.collect(), None, false)?;
             tell(FromGuest::Started)?;
             loop {
                 if let Some(status) = supervisor.status()? {
@@ -173,6 +173,7 @@ fn mount_folders(job: &Job, folder: &Path) -> Result<()> {
     let private = format!("mode=700,uid={},gid={}", job.user, job.group);
     mount_at(folder, "job", "tmpfs", &private)?;
     fs::write(folder.join(PROVIDER_NAME), provider)?;
+    symlink(PROVIDER_NAME, folder.join(COMPONENT_NAME))?;
     Ok(env::set_current_dir(&job.directory)?)
 }
 

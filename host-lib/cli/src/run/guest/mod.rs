@@ -48,6 +48,14 @@ pub(super) struct NicOptions {
 }
 
 impl NicOptions {
+    pub(super) fn check_can_be_traced(&self) -> Result<()> {
+        ensure!(
+            self.nic == Nic::Soft,
+            "--trace times the ranks, which --nic pci runs in an emulator; leave one of them out"
+        );
+        Ok(())
+    }
+
     pub(super) fn check_fits_several_machines(&self) -> Result<()> {
         ensure!(
             self.nic == Nic::Soft && self.guest_memory.is_none(),
