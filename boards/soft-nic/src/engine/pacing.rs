@@ -17,6 +17,8 @@ use crate::shared::wire::Wire;
 pub(super) const GAP: Kind = Kind::Rewind;
 /// Messages book their links no further ahead than this, or they would keep other flows waiting.
 const LEAD_BYTES: u64 = 64 << 10;
+/// A paced burst to another machine is no longer, since it waits for its whole time before it goes.
+pub(super) const PACED_BURST_BYTES: usize = 256 << 10;
 /// The most that another machine writes at once, and so what may be read ahead of its time.
 const WRITE_BYTES: u64 = 640 << 10;
 /// A sleep may last this much longer than was asked, so a rank with a core of its own spins instead.
