@@ -220,7 +220,9 @@ impl Jobs {
                 &format!(", of which {ended} are free again only when every process has ended");
         }
         reason
-            + ": give `pioneer run` a larger --topology, such as switch:64, or --hosts-per-switch"
+            + ": give `pioneer run` a larger --topology, such as switch:64, or --hosts-per-switch; \
+               -n keeps at most 64 hosts spare, and none on boards, so beyond that give it your \
+               own launcher instead"
     }
 
     /// Whether a rank for `host` belongs to a new job, and is not a late one of the last.

@@ -3,8 +3,8 @@
 //! A table is one file, unless `ulimit -f` cuts it into several. A rank maps only the parts that it
 //! uses. The fabric maps all at once, which costs only address space, unless that is limited.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -38,7 +38,7 @@ impl Shape {
 }
 
 /// The parts that are mapped, each by its record, its offset in that, and its length.
-type Parts = HashMap<(usize, usize, usize), Mapping>;
+type Parts = BTreeMap<(usize, usize, usize), Mapping>;
 
 pub(crate) struct Table {
     shape: Shape,

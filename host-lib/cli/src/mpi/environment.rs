@@ -46,6 +46,9 @@ const OPEN_MPI_5_WINDOWS: &[(&str, &str)] = &[
     ("OMPI_MCA_osc", "^ucx"),
     ("OMPI_MCA_osc_sm_priority", "0"),
 ];
+/// These suit either version. They give up shared windows, lest `sm` take the others too.
+const UNKNOWN_MPIS_WINDOWS: &[(&str, &str)] =
+    &[("OMPI_MCA_btl", "self,ofi"), ("OMPI_MCA_osc", "^ucx,sm")];
 
 /// What launchers tell their ranks. Slurm's own variables stay, since `srun` reads them.
 const RANK_VARIABLES: &[&str] = &[
@@ -70,9 +73,10 @@ pub(crate) fn environment(
 ) -> Vec<(&'static str, OsString)> {
     let owned = |&(name, value): &(&'static str, &str)| (name, OsString::from(value));
     let is_open_mpi_4 = mpi.is_some_and(Mpi::is_open_mpi_4);
-    let one_sided = match is_open_mpi_4 {
-        true => OPEN_MPI_4_WINDOWS,
-        false => OPEN_MPI_5_WINDOWS,
+    let one_sided = match mpi {
+        None => UNKNOWN_MPIS_WINDOWS,
+        Some(_) if is_open_mpi_4 => OPEN_MPI_4_WINDOWS,
+        Some(_) => OPEN_MPI_5_WINDOWS,
     };
     let defaults = (DEFAULTS.iter().chain(one_sided).map(owned))
         .chain(SCRATCH.iter().map(|&name| (name, folder.into())))

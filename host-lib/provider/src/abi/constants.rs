@@ -38,7 +38,6 @@ c_constants! {
         FI_MATCH_COMPLETE = 1 << 31,
         FI_LOCAL_COMM = 1 << 51,
         FI_REMOTE_COMM = 1 << 52,
-        FI_SOURCE = 1 << 57,
         FI_DIRECTED_RECV = 1 << 59,
         FI_DISCARD = 1 << 58,
         FI_CLAIM = 1 << 59,

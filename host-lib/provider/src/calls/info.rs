@@ -50,9 +50,9 @@ struct Hints {
 
 pub(super) unsafe extern "C" fn getinfo(
     version: u32,
-    node: *const c_char,
-    service: *const c_char,
-    flags: u64,
+    _node: *const c_char,
+    _service: *const c_char,
+    _flags: u64,
     hints: *const fi_info,
     out: *mut *mut fi_info,
 ) -> c_int {
@@ -61,10 +61,8 @@ pub(super) unsafe extern "C" fn getinfo(
         let hints = unsafe { Hints::read(hints) };
         // SAFETY: as are the names in them.
         let is_ours = |name: *mut c_char| name.is_null() || unsafe { CStr::from_ptr(name) } == NAME;
-        // Only `fi_getname` tells a peer's address: no host name or port leads to one.
-        let names_peer = flags & FI_SOURCE == 0 && !(node.is_null() && service.is_null());
         let are_ours = is_ours(hints.domain.name) && is_ours(hints.fabric.name);
-        if !hints.can_be_met() || !are_ours || names_peer {
+        if !hints.can_be_met() || !are_ours {
             return Err(Errno(FI_ENODATA));
         }
         let attachment = guard::attach().ok_or(Errno(FI_ENODATA))?;

@@ -80,7 +80,7 @@ pub(crate) struct State {
 
 impl State {
     pub(crate) fn new(mut endpoint: Endpoint) -> Self {
-        endpoint.give_receipts();
+        endpoint.announce_receipts();
         Self {
             endpoint,
             fast_path: FastPath::none(),

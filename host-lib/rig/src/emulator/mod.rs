@@ -22,8 +22,11 @@ use pioneer_update::manifest::KEY_BLOCK_LEN;
 use rustix::fs::{CWD, Mode, OFlags};
 
 pub use self::control::Control;
+#[cfg(feature = "logs")]
 pub(crate) use self::control::SOCKET as CONTROL_SOCKET;
-pub(crate) use self::qemu::{MONITOR_SOCKET, Qemu};
+#[cfg(feature = "logs")]
+pub(crate) use self::qemu::MONITOR_SOCKET;
+pub(crate) use self::qemu::Qemu;
 pub(crate) use self::renode::Renode;
 pub use self::renode::find_renode;
 use crate::folder::Folder;

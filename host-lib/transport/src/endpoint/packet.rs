@@ -10,6 +10,7 @@ const ACCEPT: u8 = 2;
 const ALLOWANCE: u8 = 3;
 const PUSH: u8 = 4;
 const RECEIPT: u8 = 5;
+const MARK: u8 = 6;
 const HAS_DATA: u64 = 1 << 56;
 
 /// Names an offer among its sender's.
@@ -32,6 +33,8 @@ pub(super) enum Control {
     Allowance(usize),
     /// Says that the message with this number has been [delivered](super::receipt).
     Receipt(u64),
+    /// Gives the true space of the next message, which wants a receipt.
+    Mark(u16),
 }
 
 /// Any packet.
@@ -57,6 +60,7 @@ impl Control {
             Self::Push { envelope, length } => (PUSH, envelope, 0, length),
             Self::Allowance(bytes) => (ALLOWANCE, Envelope::default(), 0, bytes),
             Self::Receipt(number) => (RECEIPT, Envelope::default(), 0, number as usize),
+            Self::Mark(space) => (MARK, Envelope::default(), 0, space.into()),
         };
         let payload = u128::from(id) << 64 | length as u128;
         (immediate(operation, &envelope), payload.to_le_bytes())
@@ -82,6 +86,7 @@ impl<'a> Packet<'a> {
             PUSH => Control::Push { envelope, length },
             ALLOWANCE => Control::Allowance(length),
             RECEIPT => Control::Receipt(length as u64),
+            MARK => Control::Mark(length as u16),
             _ => return None,
         }))
     }

@@ -156,6 +156,7 @@ impl Protocol {
             Control::Push { envelope, length } => self.take_push(driver, from, envelope, length),
             Control::Allowance(bytes) => self.peers[from.index()].allowance += bytes,
             Control::Receipt(number) => self.take_receipt(driver, from, number),
+            Control::Mark(space) => self.receipts.expect(from, space),
         }
     }
 

@@ -1,8 +1,8 @@
 //! Receipts, for a sender that must know when its message has been delivered.
 //!
-//! Such a message has [`MARK`] in its space. No receive matches that, so it leaves the common path
-//! by itself, and other messages pay nothing. Both ends count the marked messages of a pair, and a
-//! receipt is an empty message whose tag is that count.
+//! Such a message travels in the space [`MARKED`], behind a packet that gives its own. No receive
+//! matches that, so it leaves the common path by itself, and other messages pay nothing. Both ends
+//! count the marked messages of a pair, and a receipt is an empty message whose tag is that count.
 
 use std::collections::BTreeMap;
 
@@ -17,10 +17,10 @@ use super::{Completion, Endpoint, Envelope, Selector, Status};
 use crate::driver::{Driver, Source};
 use crate::{Error, Region};
 
-const MARK: u16 = 1 << 15;
-/// The space of receipts. An endpoint that gives them may use only the spaces below it.
+const MARKED: u16 = u16::MAX;
+/// The space of receipts. An endpoint that uses them may use only the spaces below it.
 #[doc(hidden)]
-pub const RECEIPT_SPACE: u16 = MARK - 1;
+pub const RECEIPT_SPACE: u16 = MARKED - 1;
 
 /// What a receipt says of its message.
 #[doc(hidden)]
@@ -34,8 +34,8 @@ pub enum Receipt {
 
 #[derive(Default)]
 pub(super) struct Receipts {
-    /// [`MARK`], or zero while the endpoint gives no receipts.
-    mark: u16,
+    /// The true space of each peer's next marked message.
+    expected: BTreeMap<HostId, u16>,
     asked: BTreeMap<HostId, u64>,
     taken: BTreeMap<HostId, u64>,
     /// The numbers of the marked offers that have not been accepted.
@@ -53,7 +53,11 @@ struct Owed {
 impl Receipts {
     #[inline]
     pub(super) fn is_marked(&self, envelope: &Envelope) -> bool {
-        envelope.space & self.mark != 0
+        envelope.space == MARKED && !self.expected.is_empty()
+    }
+
+    pub(super) fn expect(&mut self, from: HostId, space: u16) {
+        self.expected.insert(from, space);
     }
 
     #[inline]
@@ -69,11 +73,9 @@ fn next_number(counts: &mut BTreeMap<HostId, u64>, peer: HostId) -> u64 {
 }
 
 impl Endpoint {
-    /// Lets peers use [`Endpoint::send_with_receipt`] to this endpoint. A receipt that no receive
-    /// waits for is [announced](Endpoint::announce).
+    /// Has a receipt that no receive waits for [announced](Endpoint::announce).
     #[doc(hidden)]
-    pub fn give_receipts(&mut self) {
-        self.protocol.receipts.mark = MARK;
+    pub fn announce_receipts(&mut self) {
         self.announce(RECEIPT_SPACE);
     }
 
@@ -92,17 +94,19 @@ impl Endpoint {
         let length = buffer.len();
         let completion = Completion::sent(context, Status::new(to, &envelope, length));
         let marked = Envelope {
-            space: envelope.space | MARK,
+            space: MARKED,
             ..envelope
         };
         let send = |this: &mut Self| {
             let (driver, protocol) = (&this.driver, &mut this.protocol);
-            let peer = &mut protocol.peers[to.index()];
+            let peer = &protocol.peers[to.index()];
             let fits = length <= peer.eager_limit && charge(length) <= peer.allowance;
             if let Some(failure) = peer.lost {
-                protocol.completions.push_back(completion.failed(failure));
-            } else if receipt == Receipt::Delivered && fits {
-                peer.allowance -= charge(length);
+                return protocol.completions.push_back(completion.failed(failure));
+            }
+            protocol.send_in_order(driver, to, Queued::Control(Control::Mark(envelope.space)));
+            if receipt == Receipt::Delivered && fits {
+                protocol.peers[to.index()].allowance -= charge(length);
                 protocol.send_in_order(driver, to, Queued::Eager(marked, buffer, completion));
             } else {
                 protocol.offer(driver, to, marked, Source::Lent(buffer), Some(completion));
@@ -127,7 +131,7 @@ impl Protocol {
     pub(super) fn take_marked(&mut self, driver: &Driver, mut message: Unexpected) {
         let source = message.source;
         let number = next_number(&mut self.receipts.taken, source);
-        message.envelope.space &= !MARK;
+        message.envelope.space = self.receipts.expected.remove(&source).unwrap_or(MARKED);
         let offer = match message.payload {
             Payload::AtSender(id) => Some(id),
             _ => None,
