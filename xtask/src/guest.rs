@@ -68,7 +68,8 @@ fn install(guest: &Path) -> Result<()> {
         fs::rename(apt.unpack()?, guest.join("qemu"))?;
     }
     let init = init_script();
-    if fs::read_to_string(guest.join("init")).ok().as_ref() != Some(&init) {
+    let is_current = fs::read_to_string(guest.join("init")).is_ok_and(|found| found == init);
+    if !(is_current && guest.join("vmlinux").exists() && guest.join("initrd").exists()) {
         let apt = Apt::update(scratch.join("linux"), &[KERNEL_SUITE])?;
         let needs = output(
             apt.command("apt-cache")

@@ -100,8 +100,10 @@ impl Queues {
         let exists = peer.index() < self.nic.hosts();
         ensure(exists, Fault::Register, Register::Doorbell as u64)?;
         let (sides, queues) = self.peer(dma, peer);
-        // The messages' tail first: a message may announce a receive transfer posted before it.
+        // A message may announce the send transfer after it, or the receive transfer before it.
+        queues.sends.read_tail(sides)?;
         let tail = queues.messages.read_tail(sides)?;
+        queues.receives.read_tail(sides)?;
         let has_written = queues.receives.fetch(sides)? | queues.sends.fetch(sides)?;
         queues.messages.fetch(sides, tail)?;
         sides.ring_engine();

@@ -35,10 +35,14 @@ impl Transfers {
         }
     }
 
-    /// Gives the engine the new transfers. Says whether it has written to host memory.
-    pub(super) fn fetch(&mut self, sides: Sides<'_>) -> Result<bool> {
+    pub(super) fn read_tail(&mut self, sides: Sides<'_>) -> Result {
         let end = self.head.wrapping_add(TRANSFER_SLOTS as u32);
         self.tail = sides.read_tail(self.queue, self.tail, end)?;
+        Ok(())
+    }
+
+    /// Gives the engine the transfers up to that tail. Says whether it has written to host memory.
+    pub(super) fn fetch(&mut self, sides: Sides<'_>) -> Result<bool> {
         if self.is_abandoned && self.head != self.tail {
             return self.abandon(sides).map(|()| true);
         }

@@ -1,7 +1,10 @@
 //! A driver that does what a string of bytes says: mostly what is allowed, and sometimes not.
 //!
-//! Whatever it does, the function must not panic, must write only where the IOMMU lets it, and must
-//! write nothing once it has a fault.
+//! Whatever it does, the function must not panic, must write only where the IOMMU lets it and the
+//! driver has asked, and must write nothing once it has a fault.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
 
 use pioneer_protocol::pci::{Fault, Register, status};
 
@@ -28,6 +31,44 @@ impl Script<'_> {
     }
 }
 
+/// Watches the memory that only a receive transfer lets the function write.
+#[derive(Default)]
+struct Witness {
+    receives: BTreeSet<(u64, u64)>,
+}
+
+impl Witness {
+    fn step(&mut self, machine: &mut Machine) {
+        for peer in 0..2 {
+            let entries = machine.load(entry(peer, RECEIVES, 0), 64 * 16);
+            let word = |bytes: &[u8]| u64::from_le_bytes(bytes.try_into().unwrap());
+            let transfers = entries
+                .chunks(16)
+                .map(|it| (word(&it[..8]), word(&it[8..])));
+            self.receives.extend(transfers);
+        }
+        let watched = [ENTRIES..BUFFERS, DATA..READ_ONLY];
+        let load = |it: &Machine, range: &Range<u64>| {
+            it.load(range.start, (range.end - range.start) as usize)
+        };
+        let before = watched.each_ref().map(|range| load(machine, range));
+        machine.function.step();
+        for (range, before) in watched.into_iter().zip(before) {
+            let after = load(machine, &range);
+            if after == before {
+                continue;
+            }
+            for (address, _) in range
+                .zip(before.iter().zip(&after))
+                .filter(|(_, (a, b))| a != b)
+            {
+                let holds = |&(start, length): &(u64, u64)| address.wrapping_sub(start) < length;
+                assert!(self.receives.iter().any(holds), "a write to {address:#x}");
+            }
+        }
+    }
+}
+
 /// Gives the fault that the function ends with.
 pub(crate) fn run(fabric: &mut TestFabric, script: &[u8]) -> Option<Fault> {
     // Transfers whose two lengths differ fail the job.
@@ -36,15 +77,20 @@ pub(crate) fn run(fabric: &mut TestFabric, script: &[u8]) -> Option<Fault> {
     }
     let (mut machine, mut script) = (Machine::new(fabric), Script(script));
     let offset = 0x48 + script.number(1) % 10 * 4;
+    let mut witness = Some(Witness::default());
     if let Some(register) = Register::from_number(offset) {
         let value = script.mostly(machine.read(register).into());
+        witness.take_if(|_| value as u32 != machine.read(register));
         machine.write(register, value as u32);
     }
     machine.enable();
     let mut at_fault = None;
     while !script.0.is_empty() && at_fault.is_none() {
         act(&mut machine, &mut script);
-        machine.function.step();
+        match &mut witness {
+            Some(witness) => witness.step(&mut machine),
+            None => _ = machine.function.step(),
+        }
         at_fault = machine.fault();
     }
     if at_fault.is_some() {

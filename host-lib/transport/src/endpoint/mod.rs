@@ -88,7 +88,7 @@ impl Endpoint {
 
     fn open_with(choice: HostChoice) -> Result<Self, OpenError> {
         if let Some(functions) = environment::pci_functions() {
-            return Self::open_pci(&functions, environment::host()?);
+            return Self::open_pci(&functions, environment::host()?, choice);
         }
         let (socket, host) = (environment::fabric()?, environment::host()?);
         let device = InlineNic::open_near(&socket, host, environment::ranks(), choice);

@@ -15,8 +15,8 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::task::{Wake, Waker};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{process, thread};
 
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Bar, EVENT_SLOTS, MAX_HOSTS, MESSAGE_SLOTS, PeerQueues, Slot};
@@ -48,6 +48,8 @@ pub(crate) struct PciNic {
     /// The first thing that went wrong.
     failure: Cell<Option<Failure>>,
     stopped: Cell<bool>,
+    /// A forked child shares the function, and must not stop it.
+    owner: u32,
 }
 
 /// An eventfd through which another thread ends a wait.
@@ -81,6 +83,7 @@ impl PciNic {
             needs_flush: Cell::new(false),
             failure: Cell::new(None),
             stopped: Cell::new(false),
+            owner: process::id(),
         };
         nic.enable(ranks)?;
         Ok(nic)
@@ -309,7 +312,7 @@ unsafe impl Device for PciNic {
     }
 
     fn stop(&self) {
-        if !self.stopped.replace(true) {
+        if !self.stopped.replace(true) && self.owner == process::id() {
             self.bus.write(Register::Control, 0);
             // The answer comes after the NIC has stopped, so that it finds nothing unmapped.
             self.bus.read(Register::Status);
@@ -320,7 +323,7 @@ unsafe impl Device for PciNic {
 
 impl Drop for PciNic {
     fn drop(&mut self) {
-        wait_until(|| self.is_flushed());
+        wait_until(|| self.owner != process::id() || self.is_flushed());
         self.stop();
     }
 }
