@@ -64,3 +64,9 @@ pub fn read_tables(
 pub fn read_torus_config(path: impl AsRef<Path>) -> Result<TorusConfig, Error> {
     torus::read(path).map(TorusConfig)
 }
+
+/// As [`read_torus_config`], of `text` that came from inside the file `origin`.
+#[doc(hidden)]
+pub fn torus_config_from_text(origin: &Path, text: &str) -> Result<TorusConfig, Error> {
+    torus::from_text(origin, text).map(TorusConfig)
+}

@@ -108,7 +108,8 @@ impl<'a> Run<'a> {
         routes: impl FnOnce() -> Result<Routes, E>,
     ) -> Result<Self, E> {
         let mut link_bytes = vec![0_u64; 2 * network.topology.cables().len()];
-        match &trace.link_bytes {
+        // Only a pair's own two machines count its bytes, so a third's links would seem unused.
+        match (trace.link_bytes.as_ref()).filter(|_| trace.header.machines <= 2) {
             Some(counted) => counted.iter().for_each(|&(link, bytes)| {
                 (link_bytes.get_mut(link as usize).into_iter()).for_each(|total| *total = bytes);
             }),

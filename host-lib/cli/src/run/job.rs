@@ -20,7 +20,7 @@ use tracing::{debug, info};
 use super::capture_pipe::CapturePipe;
 use super::launch::Launch;
 use super::machines::LocalRanks;
-use super::supervisor::Supervisor;
+use super::supervisor::{Setting, Supervisor};
 use super::{limits, reaper, recording, signals, stats_file, user_signals};
 use crate::control::{self, PendingRequest, Request, Status};
 use crate::folder::Folder;
@@ -119,13 +119,13 @@ impl Job<'_> {
         let capture = running.fabric.flush_capture();
         let stats = running.fabric.stop();
         let piped = pipe.map_or(Ok(()), CapturePipe::finish);
-        if let (Some(recording), Ok(status)) = (recording, &status) {
-            recording.finish(&stats, *status);
-        }
         let written = self
             .stats
             .as_ref()
             .map(|path| stats_file::write(path, &stats));
+        if let (Some(recording), Ok(status)) = (recording, &status) {
+            recording.finish(&stats, *status);
+        }
         supervisor.shut_down(folder);
         written.transpose()?;
         let status = status?;
@@ -217,7 +217,11 @@ impl Running<'_, '_> {
             &launch.local_processes(self.folder.path())?,
             environment,
             stats.as_deref(),
-            self.job.local_ranks.is_some(),
+            match (&self.job.local_ranks, launch.guest) {
+                (Some(_), _) => Setting::UnderLauncher,
+                (_, Some(_)) => Setting::AroundGuest,
+                _ => Setting::Plain,
+            },
         )
     }
 

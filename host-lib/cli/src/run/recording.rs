@@ -5,14 +5,17 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use pioneer_fabric::managed::{Config, Stats};
 use pioneer_fabric::{End, Topology, files};
 use pioneer_protocol::HostId;
+use pioneer_protocol::nic::MAX_HOSTS;
 use pioneer_runtime::Fabric;
 use pioneer_trace::{Collector, Ending, Header};
 
+use super::machines::part;
 use super::options::FabricOptions;
+use crate::outlet::{Outlet, is_stream};
 
 /// A trace that is yet to be written.
 pub(super) struct Plan {
@@ -44,6 +47,7 @@ impl Plan {
             topology: files::to_toml(&config.topology),
             engine: config.engine.to_string(),
             roots: config.roots.iter().map(|root| root.0).collect(),
+            torus_config: config.torus_config.as_ref().map(ToString::to_string),
             lanes: config.settle()?,
             link_rate: options.link_rate.map(|rates| rates.to_string()),
         };
@@ -57,7 +61,12 @@ impl Plan {
 
     /// The same for machine number `this` of so many, in the job of that `name`.
     pub(super) fn on_machine(mut self, this: usize, machines: usize, name: Option<&str>) -> Self {
-        self.path = super::machines::part(&self.path, this);
+        if this == 0 {
+            // An earlier job's trace would be read in place of these parts, or among them.
+            let further = (machines..MAX_HOSTS).map(|machine| part(&self.path, machine));
+            remove_plain(further.chain([self.path.clone()]));
+        }
+        self.path = part(&self.path, this);
         (self.header.machine, self.header.machines) = (this as u32, machines as u32);
         self.header.job = name.unwrap_or_default().to_owned();
         self
@@ -70,9 +79,9 @@ impl Plan {
             let is_local = |&rank: &u16| network.control().is_local(HostId(rank.into()));
             hosts.filter(is_local).collect()
         })?;
-        let collector = File::create(&self.path)
-            .and_then(|file| Collector::start(folder, &ranks, &self.header, file))
-            .with_context(|| cannot_write(&self.path))?;
+        let collector = create(&self.path)
+            .and_then(|out| Collector::start(folder, &ranks, &self.header, out))
+            .map_err(|error| cannot_write(&self.path, error))?;
         Ok(Recording {
             plan: self,
             collector,
@@ -117,19 +126,32 @@ fn link_bytes(topology: &Topology, stats: &Stats) -> Vec<(u32, u64)> {
 
 /// Fails before the job starts if `path` cannot be written. No earlier job's trace is left there.
 pub(super) fn clear(path: &Path, parts: &[PathBuf]) -> Result<()> {
-    if !crate::outlet::is_stream(path) {
-        File::create(path).with_context(|| cannot_write(path))?;
+    if !is_stream(path) {
+        File::create(path).map_err(|error| cannot_write(path, error))?;
     }
     // If this process is killed, the parts are then read in its place.
-    let is_plain = |path: &&Path| path.symlink_metadata().is_ok_and(|file| file.is_file());
-    let old = parts.iter().map(PathBuf::as_path).chain([path]);
-    old.filter(is_plain)
-        .for_each(|old| _ = fs::remove_file(old));
+    remove_plain(parts.iter().cloned().chain([path.to_owned()]));
     Ok(())
 }
 
-/// Makes one file of the `parts` of those machines that share this one's files.
-pub(super) fn merge(parts: &[PathBuf], path: &Path) -> Result<()> {
+fn remove_plain(paths: impl Iterator<Item = PathBuf>) {
+    let is_plain = |path: &PathBuf| path.symlink_metadata().is_ok_and(|file| file.is_file());
+    paths
+        .filter(is_plain)
+        .for_each(|old| _ = fs::remove_file(old));
+}
+
+/// A pipe is waited for until a signal ends the job.
+fn create(path: &Path) -> io::Result<Box<dyn Write + Send>> {
+    Ok(match is_stream(path) {
+        true => Box::new(Outlet::open(path)?),
+        false => Box::new(File::create(path)?),
+    })
+}
+
+/// Makes one file of the `parts` of those machines that share this one's files. If that fails
+/// the parts stay, and are read in its place.
+pub(super) fn merge(parts: &[PathBuf], path: &Path) {
     let found: Vec<_> = parts.iter().filter(|part| part.exists()).collect();
     if found.len() < parts.len() {
         note!(
@@ -141,20 +163,32 @@ pub(super) fn merge(parts: &[PathBuf], path: &Path) -> Result<()> {
                 .map_or(path, |it| it)
                 .display()
         );
-        return Ok(());
+        return;
     }
     let join = || -> io::Result<()> {
-        let mut out = BufWriter::new(File::create(path)?);
+        let mut out = BufWriter::new(create(path)?);
         for part in parts {
             pioneer_trace::copy_whole_chunks(File::open(part)?, &mut out)?;
         }
         out.flush()
     };
-    join().with_context(|| cannot_write(path))?;
-    parts.iter().for_each(|part| _ = fs::remove_file(part));
-    Ok(())
+    match join() {
+        Ok(()) => remove_plain(parts.iter().cloned()),
+        Err(error) => {
+            remove_plain([path.to_owned()].into_iter());
+            note!(
+                "warning: {:#}; its parts are kept",
+                cannot_write(path, error)
+            );
+        }
+    }
 }
 
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write the trace to {}", path.display())
+/// With no `io::Error` inside, a reader that has gone is not taken for a `head` that is content.
+fn cannot_write(path: &Path, error: io::Error) -> anyhow::Error {
+    let cannot = format!("cannot write the trace to {}", path.display());
+    match error.kind() {
+        io::ErrorKind::BrokenPipe => anyhow!("{cannot}: its reader has gone"),
+        _ => anyhow::Error::from(error).context(cannot),
+    }
 }

@@ -32,6 +32,8 @@ use crate::{logging, mpi, outlet, programs};
 
 /// How long a job has to end by itself once it is asked to.
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
+/// A guest gives its own job that long, and must then write back the files that it has cached.
+const GUESTS_GRACE_PERIOD: Duration = Duration::from_secs(8);
 const SPEC_FILE: &str = "spec.json";
 /// One byte: the job's exit status.
 const STATUS_FILE: &str = "status";
@@ -44,8 +46,16 @@ struct JobSpec {
     stats: Option<OsString>,
     /// The soft limit on open files.
     descriptors: Option<u64>,
+    setting: Setting,
+}
+
+/// What is around a supervisor, or inside its job.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Setting {
+    Plain,
     /// An outer launcher started us, and signals our processes itself.
-    is_under_launcher: bool,
+    UnderLauncher,
+    AroundGuest,
 }
 
 /// A supervisor, as its parent sees it.
@@ -64,14 +74,14 @@ impl Supervisor {
         processes: &[Process],
         environment: Vec<(&str, OsString)>,
         stats: Option<&Path>,
-        is_under_launcher: bool,
+        setting: Setting,
     ) -> Result<Self> {
         let spec = JobSpec {
             fabric: Pid::this().as_raw(),
             processes: processes.to_vec(),
             stats: stats.map(Into::into),
             descriptors: limits::programs_descriptors(),
-            is_under_launcher,
+            setting,
         };
         let status_file = fs::write(folder.path().join(SPEC_FILE), serde_json::to_vec(&spec)?)
             .and_then(|()| File::create_new(folder.path().join(STATUS_FILE)))
@@ -149,10 +159,8 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             note!("{error:#}");
         }
     };
-    let outcome = start_job(&spec.processes, fabric).map(|job| match job {
-        Some(job) => job.wait(&signals, spec.is_under_launcher, || {
-            recover_if_orphaned(false)
-        }),
+    let outcome = start_job(&spec.processes, fabric, spec.setting).map(|job| match job {
+        Some(job) => job.wait(&signals, || recover_if_orphaned(false)),
         None => reaper::killed_by(Signal::SIGTERM),
     });
     recover_if_orphaned(false);
@@ -175,7 +183,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// Starts the processes, or returns `None` if the fabric's process has died already.
-fn start_job(processes: &[Process], fabric: Pid) -> Result<Option<Job>> {
+fn start_job(processes: &[Process], fabric: Pid, setting: Setting) -> Result<Option<Job>> {
     prctl::set_pdeathsig(Signal::SIGTERM)?;
     if getppid() != fabric {
         return Ok(None);
@@ -191,6 +199,7 @@ fn start_job(processes: &[Process], fabric: Pid) -> Result<Option<Job>> {
         running: started.collect::<Result<_>>()?,
         failure: None,
         deadline: None,
+        setting,
     }))
 }
 
@@ -224,15 +233,12 @@ struct Job {
     /// The status of the first that failed.
     failure: Option<u8>,
     deadline: Option<Instant>,
+    setting: Setting,
 }
 
 impl Job {
-    fn wait(
-        mut self,
-        signals: &Receiver<Signal>,
-        is_under_launcher: bool,
-        mut on_wake: impl FnMut(),
-    ) -> u8 {
+    fn wait(mut self, signals: &Receiver<Signal>, mut on_wake: impl FnMut()) -> u8 {
+        let is_under_launcher = self.setting == Setting::UnderLauncher;
         while !self.running.is_empty() {
             on_wake();
             let timeout = self.deadline.map_or(Duration::MAX, |deadline| {
@@ -289,8 +295,11 @@ impl Job {
 
     fn terminate(&mut self, signal: Signal) {
         info!(%signal, "ending the job");
-        self.deadline
-            .get_or_insert_with(|| Instant::now() + GRACE_PERIOD);
+        let grace = match self.setting {
+            Setting::AroundGuest => GUESTS_GRACE_PERIOD,
+            _ => GRACE_PERIOD,
+        };
+        self.deadline.get_or_insert_with(|| Instant::now() + grace);
         for &process in self.running.keys() {
             reaper::terminate(process, signal);
         }

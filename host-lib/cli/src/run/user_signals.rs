@@ -5,9 +5,29 @@ use nix::unistd::Pid;
 use procfs::process::Process;
 
 use super::{reaper, signals};
+use crate::mpi::is_launcher;
 
-/// Sends `signal` to a rank, or to a launcher for all its ranks.
+/// Sends `signal` to a rank or a launcher, or past a script that would die of it to its launchers.
 pub(super) fn pass_on(process: Pid, signal: Signal) {
+    match launchers_from(process) {
+        launchers if launchers.is_empty() || signals::is_caught(process, signal) => {
+            deliver(process, signal);
+        }
+        launchers => launchers.into_iter().for_each(|it| deliver(it, signal)),
+    }
+}
+
+/// `process` if it is a launcher, or else the outermost launchers among its descendants.
+fn launchers_from(process: Pid) -> Vec<Pid> {
+    let words = Process::new(process.as_raw()).and_then(|process| process.cmdline());
+    if words.is_ok_and(|words| (words.first()).is_some_and(|name| is_launcher(name.as_ref()))) {
+        return vec![process];
+    }
+    let children = reaper::children_of(process).into_iter();
+    children.flat_map(launchers_from).collect()
+}
+
+fn deliver(process: Pid, signal: Signal) {
     let mut receivers = vec![process];
     // MPICH's launcher dies of SIGUSR2, so that one goes past it to the children of its proxies.
     if runs(process, "mpiexec.hydra") && !signals::is_caught(process, signal) {

@@ -100,12 +100,15 @@ fn or_parts(path: &Path) -> Vec<PathBuf> {
 }
 
 /// How the job was routed.
-fn recorded_routing(trace: &Trace, topology: &Topology) -> RouteOptions {
+fn recorded_routing(trace: &Trace, topology: &Topology) -> Result<RouteOptions> {
     let header = &trace.header;
     // An engine of a later release leaves the choice to `auto`.
     let engine = header.engine.parse().unwrap_or_default();
     let mut options = RouteOptions::new(engine, header.lanes.max(1).into());
     let roots = header.roots.iter().map(|&root| SwitchId(root));
     options.roots = (roots.filter(|root| root.index() < topology.switches().len())).collect();
-    options
+    let read = |text| pioneer_fabric::files::torus_config_from_text("torus_config".as_ref(), text);
+    let torus_config = header.torus_config.as_deref().map(read).transpose();
+    options.torus_config = torus_config.context("the trace is damaged")?;
+    Ok(options)
 }

@@ -85,15 +85,16 @@ impl NetworkArgs {
     }
 
     fn routing(&self, trace: &Trace, topology: &Topology) -> Result<RouteOptions> {
-        let mut options = recorded_routing(trace, topology);
-        if self.topology.is_some() || self.engine.is_some() {
-            options = RouteOptions::new(self.engine.unwrap_or_default(), options.lanes);
+        let mut options = recorded_routing(trace, topology)?;
+        if self.topology.is_some() {
+            options = RouteOptions::new(Engine::default(), options.lanes);
         }
+        options.engine = self.engine.unwrap_or(options.engine);
         options.lanes = self.lanes.map_or(options.lanes, usize::from);
         if self.engine_files.roots.is_some() {
             options.roots = self.engine_files.read_roots(topology)?;
         }
-        options.torus_config = self.engine_files.read_torus_config()?;
+        options.torus_config = (self.engine_files.read_torus_config()?).or(options.torus_config);
         Ok(options)
     }
 

@@ -31,7 +31,8 @@ pub(crate) fn run(Args { files }: Args) -> Result<ExitCode> {
         topology: &topology,
         rates,
     };
-    let routes = || Routes::compute(&topology, &recorded_routing(&trace, &topology));
+    let routing = recorded_routing(&trace, &topology)?;
+    let routes = || Routes::compute(&topology, &routing);
     let run = Run::recorded(&trace, network, routes)?;
     let ideal = with_progress(|progress| on_ideal_network(&trace, Protocol::default(), progress));
     let summary = Summary::new(&run, &ideal);

@@ -32,6 +32,7 @@ in_a_guest!(
     streams_files_environment_and_status_cross_and_the_guest_has_no_network,
     reader_that_has_seen_enough_ends_the_job,
     ctrl_c_ends_the_job_while_it_boots_or_runs,
+    user_signal_is_dropped_during_the_boot_and_passed_on_after_it,
     small_limit_on_locked_memory_is_named,
     killed_guest_or_killed_pioneer_leaves_nothing,
     doctor_finds_the_guest;
@@ -180,6 +181,18 @@ fn ctrl_c_ends_the_job_while_it_boots_or_runs() {
         assert_eq!(count(&job, "frames"), 0);
         assert_eq!(job.folder.path().join("interrupted").exists(), is_running);
     }
+}
+
+fn user_signal_is_dropped_during_the_boot_and_passed_on_after_it() {
+    let script = "trap 'exit 5' USR1; : > started; while :; do sleep 0.1; done";
+    let mut job = Job::start(on_pci("-n 1").args(["sh", "-c", script]));
+    wait_until("QEMU starts", || job.leftovers().len() > 4);
+    kill(job.id(), Signal::SIGUSR1).unwrap();
+    await_file(&job, "started");
+    kill(job.id(), Signal::SIGUSR1).unwrap();
+    let (status, errors) = ended(&mut job);
+    assert_eq!(status, Some(5), "{errors}");
+    assert!(errors.contains("before the ranks had started"), "{errors}");
 }
 
 fn small_limit_on_locked_memory_is_named() {

@@ -81,7 +81,15 @@ impl fmt::Display for TorusFile {
 ///
 /// If the file cannot be read, has a malformed line, or does not give the shape exactly once.
 pub fn read(path: impl AsRef<Path>) -> Result<TorusFile, Error> {
-    let text = Text::read(path.as_ref())?;
+    parse(&Text::read(path.as_ref())?)
+}
+
+/// As [`read`], of `text` that came from inside the file `origin`.
+pub fn from_text(origin: &Path, text: &str) -> Result<TorusFile, Error> {
+    parse(&Text::embedded(origin, text))
+}
+
+fn parse(text: &Text) -> Result<TorusFile, Error> {
     let mut config = TorusFile::default();
     let mut seed = TorusSeed::default();
     let mut has_shape = false;

@@ -1,7 +1,7 @@
 //! The fabric's side: a thread that empties the ranks' rings into the file.
 
 use std::fs::File;
-use std::io::{self, BufWriter};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -30,7 +30,12 @@ impl Collector {
     /// where the fabric's socket is.
     ///
     /// Fails if either cannot be written.
-    pub fn start(folder: &Path, ranks: &[u16], header: &Header, out: File) -> io::Result<Self> {
+    pub fn start(
+        folder: &Path,
+        ranks: &[u16],
+        header: &Header,
+        out: impl Write + Send + 'static,
+    ) -> io::Result<Self> {
         let file = File::create_new(MappedRing::path(folder))?;
         let zeros = vec![0; MappedRing::offset(1) as usize];
         let rings = ranks.iter().map(|&rank| {
@@ -62,7 +67,7 @@ struct Rings(Vec<(u16, MappedRing)>);
 impl Rings {
     fn collect(
         &self,
-        mut writer: Writer<BufWriter<File>>,
+        mut writer: Writer<impl Write>,
         limit: u64,
         endings: &Receiver<Ending>,
     ) -> io::Result<u64> {
@@ -75,8 +80,9 @@ impl Rings {
                 mapped.ring().take(&mut events);
                 if writer.written() + events.len() as u64 > limit {
                     writer.flush()?;
-                    let gibibytes = MAX_FILE_BYTES >> 30;
-                    let cause = format!("a trace holds at most {gibibytes} GiB");
+                    let (all, own) = (MAX_FILE_BYTES >> 30, limit >> 20);
+                    let cause =
+                        format!("a trace holds {all} GiB, and this machine's part {own} MiB");
                     return Err(io::Error::other(cause));
                 } else if !events.is_empty() {
                     writer.chunk(chunk::EVENTS, *rank, &events)?;
@@ -85,6 +91,10 @@ impl Rings {
                 total += events.len() as u64;
             }
             writer.flush()?;
+            if let Some((rank, _)) = self.0.iter().find(|(_, it)| it.ring().is_closed()) {
+                let cause = format!("writing it stalled for so long that rank {rank} went on");
+                return Err(io::Error::other(cause));
+            }
             match ending {
                 Ok(ending) => return writer.finish(&ending).map(|_| total),
                 Err(RecvTimeoutError::Disconnected) => return Ok(total),

@@ -26,6 +26,8 @@ pub struct Header {
     pub engine: String,
     /// The numbers of the switches that `--roots` named.
     pub roots: Vec<u32>,
+    /// The text of a `torus-2QoS.conf`, if the job had one.
+    pub torus_config: Option<String>,
     /// The lanes of a link.
     pub lanes: u8,
     /// What `--link-rate` said, if the links were slowed.

@@ -3,6 +3,8 @@
 //! Of the messages with one envelope, the first goes to the first-posted receive that got that
 //! envelope, and so on. That is the endpoint's own rule, so a rank need record no message's identity.
 
+use std::mem::take;
+
 use pioneer_protocol::nic::MAX_HOSTS;
 use rustc_hash::FxHashMap;
 
@@ -21,12 +23,24 @@ struct Receive {
     envelope: Option<Envelope>,
 }
 
+/// A process of a rank. Each job under one `pioneer run` has its own.
+struct Process {
+    /// When it started, and when the rank's previous process was last heard of.
+    unix_start: u64,
+    previous_unix_end: u64,
+    /// Its messages and its receives are those from these on.
+    first_message: MessageId,
+    first_receive: usize,
+}
+
 #[derive(Default)]
 struct RankEvents {
     rank: Rank,
     /// When its first process started, and how far its events have come since.
     unix_start: Option<u64>,
     elapsed: u64,
+    /// Each of its processes.
+    processes: Vec<Process>,
     sends: Vec<MessageId>,
     receives: Vec<Receive>,
     /// The places in `receives` of those that are no probes.
@@ -57,6 +71,12 @@ impl Builder {
             end: start.saturating_add(event.waited),
         };
         if let Action::Start { unix_nanos } = event.action {
+            own.processes.push(Process {
+                unix_start: unix_nanos,
+                previous_unix_end: (own.unix_start).map_or(0, |it| it.saturating_add(own.elapsed)),
+                first_message: self.messages.len() as MessageId,
+                first_receive: own.receives.len(),
+            });
             // A later process of the same rank goes on after the earlier one.
             let first = *own.unix_start.get_or_insert(unix_nanos);
             call.end = call.end.max(unix_nanos.saturating_sub(first));
@@ -160,12 +180,32 @@ impl Builder {
     pub(super) fn finish(mut self, trace: &mut Trace) {
         let mut is_received = vec![false; self.messages.len()];
         let mut unsent = 0;
-        for (own, queues) in self.ranks.iter_mut().zip(&mut self.queues) {
+        let processes = self.ranks.iter_mut().map(|own| take(&mut own.processes));
+        let processes: Vec<_> = processes.collect();
+        let sender_started = |id: MessageId| {
+            let own = &processes[usize::from(self.messages[id as usize].source)];
+            let started = own.partition_point(|it| it.first_message <= id);
+            own[..started].last().map_or(u64::MAX, |it| it.unix_start)
+        };
+        for ((own, queues), processes) in
+            (self.ranks.iter_mut().zip(&mut self.queues)).zip(&processes)
+        {
             let steps = &mut own.rank.steps;
-            for receive in std::mem::take(&mut own.receives) {
+            for (place, receive) in take(&mut own.receives).into_iter().enumerate() {
                 let Some(envelope) = receive.envelope else {
                     continue;
                 };
+                // What an earlier job left unreceived was dropped with that job.
+                let started = processes.partition_point(|it| it.first_receive <= place);
+                let since = processes[..started]
+                    .last()
+                    .map_or(0, |it| it.previous_unix_end);
+                while let Some((first, _)) = queues.get_mut(&envelope)
+                    && *first != NO_MESSAGE
+                    && sender_started(*first) < since
+                {
+                    *first = self.next[*first as usize];
+                }
                 let [posted, completed] = receive.steps.map(|step| step as usize);
                 match queues.get_mut(&envelope) {
                     None | Some((NO_MESSAGE, _)) => unsent += u64::from(posted != completed),

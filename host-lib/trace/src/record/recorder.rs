@@ -198,6 +198,7 @@ impl Recorder {
                     return true;
                 }
             }
+            mapped.ring().close();
             false
         });
         self.stopwatch.leave(false, false);

@@ -19,7 +19,7 @@ pub(crate) struct Ring {
     written: AtomicU64,
     _apart: [AtomicU64; 7],
     taken: AtomicU64,
-    /// Set once nobody will take any more.
+    /// Set once nobody will take any more, or the rank has given up waiting for that.
     is_closed: AtomicBool,
     _padding: [AtomicU8; 55],
     bytes: [AtomicU8; CAPACITY],
@@ -41,6 +41,10 @@ impl Ring {
         true
     }
 
+    pub(crate) fn close(&self) {
+        self.is_closed.store(true, Relaxed);
+    }
+
     pub(crate) fn is_closed(&self) -> bool {
         self.is_closed.load(Relaxed)
     }
@@ -57,10 +61,6 @@ impl Ring {
             events.extend(bytes.take(written.wrapping_sub(taken) as usize));
             self.taken.store(written, Release);
         }
-    }
-
-    pub(crate) fn close(&self) {
-        self.is_closed.store(true, Relaxed);
     }
 }
 

@@ -4,6 +4,8 @@
 //! from the wall clock, since no other process can have run for long in it. Only a long one reads
 //! the processor's clock, and subtracts the short ones since the last reading.
 
+use std::collections::BTreeMap;
+
 use super::clock::Clock;
 
 /// An interval outside the library is short up to this many nanoseconds.
@@ -30,9 +32,9 @@ pub(super) struct Stopwatch<C> {
     pub(super) lap: Lap,
     /// When the library was last entered or left.
     last: u64,
-    /// The last reading of the processor's clock, and whose it was.
-    reading: (usize, u64),
-    /// The processor time since then that the wall clock has vouched for.
+    /// Each calling thread's last reading of its processor's clock.
+    readings: BTreeMap<usize, u64>,
+    /// The processor time since the last reading that the wall clock has vouched for.
     assumed: u64,
     /// How much more the library may have used since then.
     doubt: u64,
@@ -43,7 +45,7 @@ impl<C: Clock> Stopwatch<C> {
     pub(super) fn new(clock: C) -> Self {
         Self {
             lap: Lap::default(),
-            reading: clock.processor(),
+            readings: [clock.processor()].into(),
             last: clock.wall(),
             assumed: 0,
             doubt: 0,
@@ -58,8 +60,8 @@ impl<C: Clock> Stopwatch<C> {
         let mut computed = interval;
         if interval <= SHORT {
             self.assumed += interval;
-        } else if let Some(used) = self.read_processor() {
-            computed = interval.min(used);
+        } else {
+            computed = interval.min(self.read_processor());
         }
         if self.is_polling && computed <= POLL_LOOP {
             self.lap.waited += interval;
@@ -91,13 +93,12 @@ impl<C: Clock> Stopwatch<C> {
         now - std::mem::replace(&mut self.last, now)
     }
 
-    /// The processor time that is not accounted for yet, unless another thread made the last call.
-    fn read_processor(&mut self) -> Option<u64> {
-        let now = self.clock.processor();
-        let before = std::mem::replace(&mut self.reading, now);
-        let assumed = std::mem::take(&mut self.assumed);
+    /// The calling thread's processor time that is not accounted for yet.
+    fn read_processor(&mut self) -> u64 {
+        let (thread, now) = self.clock.processor();
+        let before = self.readings.insert(thread, now).unwrap_or(0);
         self.doubt = 0;
-        (now.0 == before.0).then(|| now.1.saturating_sub(before.1 + assumed))
+        now.saturating_sub(before + std::mem::take(&mut self.assumed))
     }
 }
 
@@ -112,6 +113,7 @@ mod tests {
         wall: Cell<u64>,
         processor: Cell<u64>,
         readings: Cell<u32>,
+        thread: Cell<usize>,
     }
 
     impl Machine {
@@ -132,7 +134,7 @@ mod tests {
 
         fn processor(&self) -> (usize, u64) {
             self.readings.update(|count| count + 1);
-            (0, self.processor.get())
+            (self.thread.get(), self.processor.get())
         }
     }
 
@@ -150,6 +152,20 @@ mod tests {
         let lap = watch.lap;
         assert_eq!((lap.computed, lap.paused), (301_000, 4_000_000));
         assert_eq!((lap.waited, machine.readings.get()), (200, 2));
+    }
+
+    #[test]
+    fn time_that_a_second_thread_has_slept_is_not_computing() {
+        let machine = Machine::default();
+        let mut watch = Stopwatch::new(&machine);
+        machine.thread.set(1);
+        machine.run(30_000);
+        machine.stall(1_000_000_000);
+        watch.enter();
+        assert_eq!(
+            (watch.lap.computed, watch.lap.paused),
+            (30_000, 1_000_000_000)
+        );
     }
 
     #[test]

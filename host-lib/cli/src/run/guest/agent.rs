@@ -25,7 +25,7 @@ use super::{read_json, this_program, write_json};
 use crate::folder::{COMPONENT_NAME, Folder, PROVIDER_NAME};
 use crate::run::launch::Process;
 use crate::run::signals;
-use crate::run::supervisor::Supervisor;
+use crate::run::supervisor::{Setting, Supervisor};
 
 const JOB_FILE: &str = "guest-job.json";
 const PORTS: &str = "/sys/class/virtio-ports";
@@ -108,8 +108,13 @@ pub(super) fn run(folder: PathBuf) -> Result<ExitCode> {
         let supervise = || -> Result<u8> {
             let environment = job.environment.iter();
             let environment = environment.map(|(name, value)| (name.as_str(), value.clone()));
-            let mut supervisor =
-                Supervisor::spawn(&folder, &job.processes, environment.collect(), None, false)?;
+            let mut supervisor = Supervisor::spawn(
+                &folder,
+                &job.processes,
+                environment.collect(),
+                None,
+                Setting::Plain,
+            )?;
             tell(FromGuest::Started)?;
             loop {
                 if let Some(status) = supervisor.status()? {

@@ -19,7 +19,7 @@ use super::port::{self, FromGuest, Stream, ToGuest};
 use super::qemu::{self, Qemu};
 use super::{Guest, agent, this_program};
 use crate::run::launch::Process;
-use crate::run::{reaper, signals};
+use crate::run::{reaper, signals, user_signals};
 
 const BOOT_TIMEOUT: Duration = Duration::from_secs(300);
 /// What QEMU and the guest's kernel say, and how much of each is shown if the guest fails.
@@ -119,7 +119,11 @@ fn wait(
                 continue;
             }
             Ok(Input::Signal(signal)) if boot_deadline.is_some() => {
-                return Ok(reaper::killed_by(signal));
+                if !signals::is_for_ranks(signal) {
+                    return Ok(reaper::killed_by(signal));
+                }
+                user_signals::note_too_early(signal);
+                continue;
             }
             Ok(Input::Signal(signal)) => ToGuest::Signal(signal as i32),
             Ok(Input::Closed(stream)) => ToGuest::Closed(stream),

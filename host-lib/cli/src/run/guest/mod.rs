@@ -96,6 +96,11 @@ pub(super) struct Guest {
 impl Guest {
     /// The process that runs `processes` in the guest, for the job that has `folder`.
     pub(super) fn around(self, processes: &[Process], folder: &Path) -> Result<Process> {
+        ensure!(
+            !folder.starts_with("/dev"),
+            "the guest has a /dev of its own, and cannot see {}; set TMPDIR to another place",
+            folder.display()
+        );
         write_json(&folder.join(PLAN_FILE), &(self, processes))?;
         Ok(Process {
             program: this_program()?.into(),

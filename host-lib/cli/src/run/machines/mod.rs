@@ -31,7 +31,7 @@ pub(super) use self::local_ranks::LocalRanks;
 pub(super) use self::options::MachineOptions;
 use self::slurm::Allocation;
 use super::launch::{self, Group, Process};
-use super::supervisor::Supervisor;
+use super::supervisor::{Setting, Supervisor};
 use super::{Args, reaper, recording, signals, stats_file};
 use crate::folder::Folder;
 use crate::{logging, programs};
@@ -115,9 +115,9 @@ pub(super) fn launch(args: &Args, places: &Places, groups: &[Group]) -> Result<E
     });
     (trace.iter()).try_for_each(|(path, parts)| recording::clear(path, parts))?;
     let status = supervise(process, exported)?;
-    let traced = (trace.iter()).try_for_each(|(path, parts)| recording::merge(parts, path));
+    (trace.iter()).for_each(|(path, parts)| recording::merge(parts, path));
     let merged = stats.map_or(Ok(()), |stats| merge(&parts, stats));
-    signals::keep_status(traced.and(merged).map(|()| status.into()))
+    signals::keep_status(merged.map(|()| status.into()))
 }
 
 /// The launcher that starts `join` with each group's command on `hosts`, and hands on `variables`.
@@ -172,7 +172,8 @@ fn supervise(launcher: Process, environment: Vec<(&str, OsString)>) -> Result<u8
     signals::forward(sender, |signal| signal)?;
     let folder = Folder::create()?;
     signals::bound_the_ending(folder.path())?;
-    let mut supervisor = Supervisor::spawn(&folder, &[launcher], environment, None, false)?;
+    let mut supervisor =
+        Supervisor::spawn(&folder, &[launcher], environment, None, Setting::Plain)?;
     let mut interrupted = None;
     loop {
         let signal = signals.recv()?;

@@ -50,8 +50,14 @@ fn user_signals_reach_each_rank_once_and_end_nothing() {
     let across = format!("{mpich} --machines {MACHINES}");
     let both = [(Signal::SIGUSR1, "1"), (Signal::SIGUSR2, "12")];
     let cluster = Cluster::new();
-    for options in ["", &mpich, &open_mpi, &across] {
+    for options in ["", &mpich, &open_mpi, &across, "script"] {
         let mut command = run(&format!("-n 3 {options}"));
+        if options == "script" {
+            let script = r#""$0" -launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1 -iface lo \
+                -n 3 "$@" && :"#;
+            command = run("");
+            (command.args(["sh", "-c", script])).arg(Mpi::Mpich.program("mpiexec"));
+        }
         command.args(["sh", "-c", rank]);
         let (mut job, signals) = match options == across {
             true => (cluster.start(&command), &both[..1]),
@@ -107,15 +113,18 @@ fn signal_ends_the_wait_for_a_reader_that_is_absent_or_stalled() {
         ("stats.json", true, Signal::SIGINT),
         ("frames", false, Signal::SIGINT),
         ("frames", true, Signal::SIGTERM),
+        ("trace", false, Signal::SIGINT),
+        ("trace", true, Signal::SIGTERM),
     ] {
         let (folder, _reader) = with_pipe(file, has_reader);
-        // Either is more than a pipe holds.
+        // Each is more than a pipe holds.
         let mut command = match file {
             "frames" => run("-n 2 --capture frames"),
+            "trace" => run("-n 2 --trace trace"),
             _ => run("--topology switch:250"),
         };
         match file {
-            "frames" => command.arg(traffic(Mpi::Mpich)).arg("stop"),
+            "frames" | "trace" => command.arg(traffic(Mpi::Mpich)).arg("stop"),
             _ => command.arg("true"),
         };
         let mut job = Job::start_in(folder, &mut command);

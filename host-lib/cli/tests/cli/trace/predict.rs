@@ -29,6 +29,27 @@ fn short_message_takes_its_tokens_its_frame_and_the_delays() {
 }
 
 #[test]
+fn message_that_an_earlier_job_left_is_not_given_to_a_later_one() {
+    let mut script = Script::on("switch:2", None);
+    let start = |milliseconds| Action::Start {
+        unix_nanos: milliseconds * MILLISECOND,
+    };
+    script.ranks[0].act(start(1)).send(1, 8);
+    script.ranks[1]
+        .act(start(1))
+        .wait(MILLISECOND)
+        .act(Action::Polled);
+    (script.ranks[0].act(start(9)).compute(100 * MILLISECOND)).send(1, 8);
+    (script.ranks[1]
+        .act(start(9))
+        .receive(0)
+        .compute(100 * MILLISECOND))
+    .send(0, 8);
+    script.ranks[0].receive(1);
+    assert_near(&predict(&script, "")["seconds"], 0.2, 1e-3);
+}
+
+#[test]
 fn ping_pong_takes_its_computing_and_its_bytes_at_each_rate() {
     let mut script = Script::on("ring:2", None);
     for _ in 0..3 {
