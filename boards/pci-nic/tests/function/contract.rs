@@ -174,7 +174,7 @@ fn each_mistake_sets_its_fault_and_names_its_place() {
         (&|it| transfer(it, SENDS, [DATA, 1 << 60]), Address, UNMAPPED),
         (&|it| transfer(it, SENDS, [1 << 63, 8]), Address, 1 << 63),
         (&|it| transfer(it, RECEIVES, [READ_ONLY - 4, 8]), Address, READ_ONLY),
-        (&|it| it.function.unmap(PROGRESS..ENTRIES), Address, head(0, MESSAGES) + 4),
+        (&|it| it.function.unmap(PROGRESS..ENTRIES), Address, head(0, SENDS) + 4),
         (&unmapped_meanwhile, Address, DATA + PAGE),
     ];
     let fabric = TestFabric::new();

@@ -85,7 +85,7 @@ impl Engine<'_> {
         let now = nanoseconds();
         let booked = flow.due.get().saturating_sub(flow.went_due.get());
         let taken = now.saturating_sub(flow.went_at.get());
-        if taken < booked + AWAY {
+        if flow.went_at.is_set() && taken < booked + AWAY {
             pacing.booked.add(booked);
             pacing.taken.add(taken);
         }

@@ -100,7 +100,7 @@ impl Recording {
         let link_bytes = link_bytes(&self.plan.topology, stats);
         let path = self.plan.path.display();
         match self.collector.finish(Ending { status, link_bytes }) {
-            Err(error) => note!("warning: the trace {path} stops before the job's end: {error}"),
+            Err(error) => note!("warning: the job's end is not in the trace {path}: {error}"),
             Ok(0) if status == 0 => note!("warning: the trace {path} is empty: no rank was seen"),
             Ok(_) => {}
         }

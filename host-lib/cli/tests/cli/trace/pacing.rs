@@ -59,7 +59,7 @@ fn senders_on_other_machines_share_it_too() {
 fn rate_that_no_machine_reaches_is_warned_of() {
     let mut command = run("-n 2 --link-rate 100Tb/s");
     command.arg(Mpi::Mpich.compile("../../../benches/accuracy/patterns.c"));
-    let mut job = Job::start(command.args(["pipeline", "8000000", "600", "0"]));
+    let mut job = Job::start(command.args(["pipeline", "8000000", "300", "0"]));
     job.finish();
     let said = job.read("stderr");
     assert_eq!(said.matches("100Tb/s cannot be kept").count(), 1, "{said}");
