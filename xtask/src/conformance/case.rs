@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 
 use super::stack::Stack;
+use crate::setup::Mpi;
 
 pub(super) struct Case {
     pub(super) name: String,
@@ -134,9 +135,11 @@ impl Case {
                 job.arg(pioneer).args(["run", "--topology", "ring:4"]);
                 job.args(["--stats", "stats.json"]);
                 if self.spawns_from.is_some() {
-                    job.args(["--hosts-per-switch", "17"]);
-                }
-                if let Some(stack) = stack {
+                    // One test spawns 128 processes, and `-n` keeps only 64 hosts spare.
+                    job.args(["--hosts-per-switch", "40", "--"]);
+                    job.arg(Stack::Mpich.launcher());
+                    job.args(Mpi::Mpich.on_loopback().split(' '));
+                } else if let Some(stack) = stack {
                     job.arg("--launcher").arg(stack.launcher());
                 }
             }

@@ -313,7 +313,12 @@ fn killed_device_ends_the_job_and_is_named(mpi: Mpi) {
         "{errors}"
     );
     // Whichever rank notices first has its launcher end the other.
-    let causes = ["the NIC has vanished", "the process on host 1 has ended"];
+    // QEMU itself aborts if one of its requests to the function is under way.
+    let causes = [
+        "the NIC has vanished",
+        "the process on host 1 has ended",
+        "error_setv: Assertion",
+    ];
     assert!(
         causes.iter().any(|cause| errors.contains(cause)),
         "{errors}"
