@@ -13,11 +13,13 @@ const SINGLES: &str = "unit_tests";
 
 /// What marks a test of connections or datagrams. The provider has reliable datagrams only.
 const OTHER_ENDPOINTS: [&str; 5] = ["fi_msg", "fi_dgram", "fi_cm_data", "-e msg", "-e dgram"];
-/// This test inserts IP addresses, and only `fi_getname` gives one of Pioneer's.
-const NEEDS_IP: &str = "fi_av_test";
+/// These want a peer's address from an IP address, and only `fi_getname` gives one of Pioneer's.
+const NEED_IP: [&str; 2] = ["fi_av_test", "fi_getinfo_test"];
 
 /// Starts the server, and the client once that listens on the port where they swap their names.
+/// Each has a time limit of its own, since that of the case ends only the shell.
 const RUN_PAIR: &str = r#"
+    set -- timeout 50 "$@"
     "$@" -p "$FI_PROVIDER" -E -s 127.0.0.1 >rank-server.log 2>&1 & server=$!
     while kill -0 $server && ! grep -q ':0BB8 00000000:0000 0A' /proc/net/tcp; do sleep 0.02; done
     "$@" -p "$FI_PROVIDER" -E 127.0.0.1 >rank-client.log 2>&1 || { kill $server; exit 1; }
@@ -55,7 +57,7 @@ fn listed<'a>(script: &'a str, name: &str) -> Vec<&'a str> {
 }
 
 fn fits(test: &str) -> bool {
-    !test.contains(NEEDS_IP) && !OTHER_ENDPOINTS.iter().any(|mark| test.contains(mark))
+    !(NEED_IP.iter().chain(&OTHER_ENDPOINTS)).any(|mark| test.contains(mark))
 }
 
 fn case(test: &str, runner: &str, folder: &Path) -> Case {

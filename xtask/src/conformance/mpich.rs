@@ -112,7 +112,9 @@ fn build(directory: &str) -> Result<PathBuf> {
         fs::write(configured, "")?;
     }
     eprintln!("Building MPICH's {directory} tests");
-    for directory in ["dtpools", "util", directory] {
+    // The longest tests spend their time in this library, filling and checking buffers.
+    run(quietly("make".as_ref()).args(["-C", "dtpools", "CFLAGS=-O2 -w"]))?;
+    for directory in ["util", directory] {
         run(quietly("make".as_ref()).args(["-C", directory]))?;
     }
     Ok(build.join(directory))

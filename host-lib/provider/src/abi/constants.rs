@@ -71,7 +71,6 @@ c_constants! {
         FI_FORMAT_UNSPEC = 0,
         FI_PROTO_UNSPEC = 0,
         FI_TC_UNSPEC = 0,
-        FI_TC_BEST_EFFORT = 0x200,
     }
     // Attributes. A zero in any of these fields leaves the choice to the provider.
     c_int {

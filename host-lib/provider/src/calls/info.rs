@@ -178,7 +178,6 @@ impl Hints {
             domain.max_ep_srx_ctx,
         ];
         let are_within = |values: &[usize], limit| values.iter().all(|&value| value <= limit);
-        let is_ordinary = |class| matches!(class, FI_TC_UNSPEC | FI_TC_BEST_EFFORT);
         (info.caps | transmit.caps | receive.caps | domain.caps) & !CAPABILITIES == 0
             && transmit.op_flags & !flags::TRANSMIT == 0
             && receive.op_flags & !flags::RECEIVE == 0
@@ -194,11 +193,9 @@ impl Hints {
             && are_within(&contexts, 1)
             && are_within(&ordered, MAX_ORDERED)
             && are_within(&absent, 0)
-            && is_ordinary(transmit.tclass)
-            && is_ordinary(domain.tclass)
             && ep.max_msg_size <= MAX_MESSAGE
             && domain.data_progress != FI_PROGRESS_AUTO
-            && domain.mr_mode != FI_MR_BASIC
+            && (domain.mr_mode != FI_MR_BASIC || info.caps & ONE_SIDED == 0)
             && domain.mr_key_size <= size_of::<u64>()
             && domain.cq_data_size <= size_of::<u32>()
     }
@@ -265,20 +262,22 @@ impl Hints {
         }
         fi_tx_attr {
             op_flags,
-            caps: caps & !RECEIVE_ONLY,
+            caps: caps & !(RECEIVE_ONLY | REACH),
             mode: 0,
             msg_order: ORDERS,
             inject_size: INJECT_LIMIT,
             size: self.transmit.size.max(QUEUE_DEPTH),
             iov_limit: Buffers::MOST,
             rma_iov_limit: 1,
+            // A class is only a wish, and the offer says that there is none.
+            tclass: FI_TC_UNSPEC,
             ..self.transmit
         }
     }
 
     fn receive_attributes(&self, caps: u64) -> fi_rx_attr {
         fi_rx_attr {
-            caps: caps & !TRANSMIT_ONLY,
+            caps: caps & !(TRANSMIT_ONLY | REACH),
             mode: 0,
             msg_order: ORDERS,
             size: self.receive.size.max(QUEUE_DEPTH),
@@ -336,7 +335,7 @@ impl Hints {
             auth_key_size: 0,
             max_err_data: 0,
             mr_cnt: u32::MAX as usize,
-            tclass: 0,
+            tclass: FI_TC_UNSPEC,
         }
     }
 }
