@@ -22,26 +22,40 @@ const EXPECTED_FAILURE_SECONDS: u32 = 20;
 pub(super) fn cases(directory: &str) -> Result<Vec<Case>> {
     Stack::Mpich.install()?;
     system::install(&[Program("make", "make"), Program("xz-utils", "xz")])?;
-    listed(&build(directory)?)
+    let source = shell::folder("conformance/mpich-source")?.join("test/mpi");
+    listed(&build(directory)?, &source.join(directory))
 }
 
 /// The cases of a folder's lists. A line that is a folder's name stands for that one's lists.
-fn listed(built: &Path) -> Result<Vec<Case>> {
+fn listed(built: &Path, source: &Path) -> Result<Vec<Case>> {
+    // Only the lists that `configure` writes are in the build's folder.
+    let find = |list| {
+        [built, source]
+            .map(|it| it.join(list))
+            .into_iter()
+            .find(|it| it.exists())
+    };
+    let lists: Vec<_> = LISTS.into_iter().filter_map(find).collect();
+    ensure!(
+        !lists.is_empty(),
+        "{} has no list of tests",
+        source.display()
+    );
     let mut cases = Vec::new();
-    for list in LISTS
-        .map(|list| built.join(list))
-        .iter()
-        .filter(|list| list.exists())
-    {
-        for line in fs::read_to_string(list)?.lines() {
+    for list in lists {
+        for line in fs::read_to_string(&list)?.lines() {
             let line = line.split('#').next().unwrap_or_default().trim();
             if line.is_empty() {
                 continue;
             } else if built.join(line).is_dir() {
-                cases.extend(listed(&built.join(line))?.into_iter().map(|case| Case {
-                    name: format!("{line}/{}", case.name),
-                    ..case
-                }));
+                cases.extend(
+                    listed(&built.join(line), &source.join(line))?
+                        .into_iter()
+                        .map(|case| Case {
+                            name: format!("{line}/{}", case.name),
+                            ..case
+                        }),
+                );
             } else {
                 let case = parse(line, built);
                 cases.push(
