@@ -1,6 +1,6 @@
 //! Topologies, routing, deadlock checking and simulation of cluster fabrics.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod check;
 #[doc(hidden)]
@@ -12,6 +12,7 @@ mod draw;
 pub mod failures;
 pub mod files;
 mod health;
+mod huge_pages;
 mod lfts;
 #[doc(hidden)]
 pub mod managed;

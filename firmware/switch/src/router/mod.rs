@@ -143,15 +143,30 @@ impl<S: DerefMut<Target = [Slot]> + FromIterator<Slot>> Router<S> {
     ///
     /// If `config` has no lanes, or `S` cannot hold [`Config::slots`] items.
     pub fn new(config: Config) -> Self {
-        assert!(config.lanes > 0, "a router needs at least one lane");
-        Self {
-            slots: (0..config.slots()).map(|_| Slot::default()).collect(),
-            shared: Shared::new(config),
-        }
+        Self::in_slots(
+            config,
+            (0..config.slots()).map(|_| Slot::default()).collect(),
+        )
     }
 }
 
 impl<S: DerefMut<Target = [Slot]>> Router<S> {
+    /// As [`Router::new`], in exactly [`Config::slots`] new slots.
+    #[doc(hidden)]
+    pub fn in_slots(config: Config, slots: S) -> Self {
+        assert!(config.lanes > 0, "a router needs at least one lane");
+        assert!(slots.len() == config.slots());
+        let shared = Shared::new(config);
+        Self { shared, slots }
+    }
+
+    /// Makes it as it was when new.
+    #[doc(hidden)]
+    pub fn reset(&mut self) {
+        self.slots.fill(Slot::default());
+        self.shared = Shared::new(self.shared.config);
+    }
+
     fn step<'a>(&'a mut self, out: &'a mut dyn FnMut(Action)) -> Step<'a> {
         Step {
             shared: &mut self.shared,

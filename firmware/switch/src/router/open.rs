@@ -103,8 +103,8 @@ impl Step<'_> {
     }
 
     fn enqueue(&mut self, from: PortLane, queue: PortLane, request: Request) {
-        let input = self.input(from);
-        (input.stage, input.request) = (Stage::Waiting(queue), request);
+        let slot = self.slot(from);
+        (slot.input.stage, slot.request) = (Stage::Waiting(queue), request);
         let (mut waiters, index) = (self.slot(queue).waiters, self.index(from));
         waiters.push(self.slots, queue_thread, index);
         self.slot(queue).waiters = waiters;
@@ -120,7 +120,7 @@ impl Step<'_> {
         if link.waiting == 0 {
             link.classes = 0;
         }
-        core::mem::take(&mut self.input(from).request)
+        core::mem::take(&mut self.slot(from).request)
     }
 
     /// The next hop has confirmed that `to` is free. It goes to the longest waiter.

@@ -10,6 +10,7 @@ use super::{Config, Counters, PortLane};
 
 /// The router's memory for one lane of one port, in both directions.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(C)]
 pub struct Slot {
     pub(super) input: Input,
     pub(super) output: Output,
@@ -19,6 +20,8 @@ pub struct Slot {
     pub(super) waiters: List,
     /// Used in a port's first slot only, so that one table holds everything.
     pub(super) link: Link,
+    /// The incoming token, while it waits. It is long and seldom read, so it lies behind the rest.
+    pub(super) request: Request,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -37,8 +40,6 @@ pub(super) struct Link {
 pub(super) struct Input {
     pub(super) stage: Stage,
     pub(super) generation: Generation,
-    /// The token, while it waits.
-    pub(super) request: Request,
     /// The cancel token has come from upstream.
     pub(super) cancelled: bool,
     /// A revocation is on its way upstream, or waits at this gate.

@@ -81,7 +81,7 @@ impl Table {
         let switches = graph.switches();
         Self {
             switches,
-            entries: vec![Entry::NONE; switches * graph.attachments.len()],
+            entries: crate::huge_pages::filled(Entry::NONE, switches * graph.attachments.len()),
         }
     }
 

@@ -8,7 +8,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::packet::Frame;
-use crate::CableId;
+use crate::{CableId, huge_pages};
 
 /// A lane stops sending while this many of its frames are stored at the far end. The buffer has
 /// room for those already on the cable too, so flow control costs no bandwidth.
@@ -68,7 +68,7 @@ pub(super) struct Lanes {
 impl Lanes {
     pub(super) fn new(links: usize, per_link: usize) -> Self {
         Self {
-            lanes: vec![Lane::default(); links * per_link],
+            lanes: huge_pages::filled(Lane::default(), links * per_link),
             arbiters: vec![Arbiter::default(); links],
             per_link,
             frames: Slab::new(),

@@ -35,12 +35,13 @@ pub fn simulate(
     options: &Options,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Outcome, Error> {
-    let mut total = 0;
-    let mut simulation = Simulation::new(topology, routing, (options, &HARDWARE), || {
-        let queues = Pattern::all(topology, options);
-        total = queues.iter().map(|queue| queue.unposted.len() as u64).sum();
-        queues
-    })?;
+    let (mut total, mut slots) = (0, Vec::new());
+    let mut simulation =
+        Simulation::new(topology, routing, (options, &HARDWARE), &mut slots, || {
+            let queues = Pattern::all(topology, options);
+            total = queues.iter().map(|queue| queue.unposted.len() as u64).sum();
+            queues
+        })?;
     for host in topology.host_ids() {
         simulation.post(Instant::ZERO, host, |_| {});
     }

@@ -17,7 +17,7 @@ use super::switch::Switch;
 pub(super) fn prefetch<A>(
     batch: &[Event<Packet, A>],
     links: &Links<SimCable, A>,
-    switches: &[Switch],
+    switches: &[Switch<'_>],
     lanes: &mut Lanes,
 ) {
     let arrivals = batch.iter().filter_map(|event| match event {

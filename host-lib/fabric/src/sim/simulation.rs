@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use pioneer_firmware::router::PortLane;
+use pioneer_firmware::router::{PortLane, Slot};
 use pioneer_net::{Attachment, FaultPlan, Impairment, LinkId, Links, Network, NodeRef};
 use pioneer_protocol::{Epoch, HostId, Instant};
 
@@ -19,7 +19,7 @@ use super::prefetch::prefetch;
 use super::routing::Routing;
 use super::send_queue::SendQueue;
 use super::switch::Switch;
-use crate::{CableId, End, Fault, Rates, Topology};
+use crate::{CableId, End, Fault, Rates, Topology, huge_pages};
 
 const REBOOT_TIME: Duration = Duration::from_millis(1);
 /// From a change in the cabling until every switch and NIC has the new epoch.
@@ -52,7 +52,7 @@ type Event = pioneer_net::Event<Packet, Alarm>;
 /// A fabric whose hosts send what is in their queues `Q`.
 pub(crate) struct Simulation<'a, Q> {
     topology: &'a Topology,
-    network: Network<Switch, Host<Q>, SimCable, Alarm>,
+    network: Network<Switch<'a>, Host<Q>, SimCable, Alarm>,
     pub(crate) context: Context<'a>,
     /// The last fault, or the last message that the owner added.
     last_input: Instant,
@@ -62,11 +62,12 @@ pub(crate) struct Simulation<'a, Q> {
 
 impl<'a, Q: SendQueue> Simulation<'a, Q> {
     /// The fabric at time zero, with a host for each of `queues`. Fails as
-    /// [`simulate`](super::simulate) does.
+    /// [`simulate`](super::simulate) does. Every router's memory goes in `slots`, side by side.
     pub(crate) fn new(
         topology: &'a Topology,
         routing: &'a mut dyn Routing,
         (options, hardware): (&'a Options, &Hardware),
+        slots: &'a mut Vec<Slot>,
         queues: impl FnOnce() -> Vec<Q>,
     ) -> Result<Self, Error> {
         validate(topology, routing.classes(), options).map_err(Error)?;
@@ -84,8 +85,11 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
                 && (to.switch()).is_some_and(|switch| fastest[switch.index()] == Some(rate));
             SimCable::new(rate, options.link_delay, error_rate, cuts_through)
         });
-        let switches = (topology.switches().iter())
-            .map(|switch| Switch::new(switch.port_span() as u8, options.lanes, hardware.hold));
+        let spans = topology.switches().iter().map(crate::Node::port_span);
+        let count = spans.clone().sum::<usize>() * usize::from(options.lanes);
+        *slots = huge_pages::filled(Slot::default(), count);
+        let (mut left, hold) = (&mut slots[..], hardware.hold);
+        let switches = spans.map(|ports| Switch::new(ports as u8, options.lanes, hold, &mut left));
         let hosts = (topology.host_ids().zip(queues))
             .map(|(id, queue)| Host::new(id, queue, options.lanes, hardware.hold));
         let (switches, hosts) = (switches.collect(), hosts.collect());

@@ -11,18 +11,20 @@ use super::context::Context;
 use super::lanes::LinkLane;
 use super::packet::{Frame, Packet};
 
-pub(super) struct Switch {
-    pub(super) router: Router<Vec<Slot>>,
+pub(super) struct Switch<'a> {
+    pub(super) router: Router<&'a mut [Slot]>,
 }
 
-impl Switch {
-    pub(super) fn new(ports: u8, lanes: u8, hold: Duration) -> Self {
+impl<'a> Switch<'a> {
+    /// Takes its slots off the front of `slots`.
+    pub(super) fn new(ports: u8, lanes: u8, hold: Duration, slots: &mut &'a mut [Slot]) -> Self {
         let mut config = Config::new(ports, lanes);
         // The time-out would break a deadlock, and so hide it.
         config.setup_timeout = None;
         config.hold = hold;
+        let own = slots.split_off_mut(..config.slots());
         Self {
-            router: Router::new(config),
+            router: Router::in_slots(config, own.expect("every switch's slots were counted")),
         }
     }
 
@@ -31,7 +33,7 @@ impl Switch {
         &mut self,
         ports: &mut impl Ports<Packet>,
         context: &mut Context<'_>,
-        input: impl FnOnce(&mut Router<Vec<Slot>>, &mut dyn FnMut(Action)),
+        input: impl FnOnce(&mut Router<&'a mut [Slot]>, &mut dyn FnMut(Action)),
     ) {
         input(&mut self.router, &mut |action| match action {
             Action::Send(port, ref token) => ports.send(port, Packet::token(token)),
@@ -104,7 +106,7 @@ fn outgoing(ports: &impl Ports<Packet>, port: PortId) -> LinkId {
     (ports.link(port)).expect("a router acts only on ports that came up")
 }
 
-impl Node<Context<'_>> for Switch {
+impl Node<Context<'_>> for Switch<'_> {
     type Signal = Packet;
 
     fn receive(
@@ -153,6 +155,6 @@ impl Node<Context<'_>> for Switch {
 
     fn reboot(&mut self, context: &mut Context<'_>) {
         context.counters.add_router(self.router.counters());
-        self.router = Router::new(*self.router.config());
+        self.router.reset();
     }
 }
