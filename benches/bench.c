@@ -5,6 +5,8 @@
  * Rank 0 prints one figure for each SIZE: seconds, microseconds, million messages a second or GB/s.
  * Two-rank tests run between the first and the last rank, each pinned to a core. BOARD is an
  * empty file through which the ranks take turns without touching the transport under test.
+ *
+ * With BENCH_CACHE=shared or separate, a figure is taken again until its two cores were so placed.
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -27,10 +29,14 @@ enum { DATA_TAG = 1, CONTROL_TAG, UNSENT_TAG };
 enum { CACHE_LINE = 64 };
 enum { WINDOW = 64, WORKING_SET = 16 << 20, SAMPLES = 9, POSTED = 1000, MAX_RANKS = 256 };
 static const double SAMPLE_SECONDS = 0.01;
+/* A line passes between cores that share a cache in less than this, and between others in more. */
+static const double NEAR_SECONDS = 80e-9;
 
 static struct board {
     atomic_int arrived, finished, turn[MAX_RANKS], listening;
     double delay[MAX_RANKS];
+    atomic_int met, shares_cache;
+    _Alignas(2 * CACHE_LINE) atomic_long line;
 } * board;
 
 static int rank, ranks, peer;
@@ -416,6 +422,58 @@ static void open_board(const char *path) {
     if (board == MAP_FAILED) fail("cannot map the board");
 }
 
+static void meet(int count) {
+    static int meetings;
+    count_up(&board->met);
+    sleep_until(&board->met, ++meetings * count);
+}
+
+/* The time in which a cache line passes between the first and the last rank. */
+static double pass_line(void) {
+    enum { BATCHES = 5, PASSES = 1000 };
+    static long passes;
+    double samples[BATCHES];
+    for (int batch = 0; batch < BATCHES; batch++) {
+        double start = now();
+        for (int i = 0; i < PASSES; i++, passes++) {
+            if (passes % 2 != (rank != 0)) continue;
+            while (board->line != passes) continue;
+            board->line = passes + 1;
+        }
+        samples[batch] = (now() - start) / PASSES;
+    }
+    return median(samples, BATCHES);
+}
+
+/* A virtual machine's host may move its cores at any time, which changes a figure several times. */
+static int cores_share_cache(const struct test *test) {
+    int count = test->is_for_a_pair ? 2 : ranks;
+    meet(count);
+    if (rank == 0 || rank == ranks - 1) {
+        cpu_set_t cores;
+        sched_getaffinity(0, sizeof cores, &cores);
+        if (!test->is_for_a_pair) pin(rank != 0);
+        double seconds = pass_line();
+        if (rank == 0) board->shares_cache = seconds < NEAR_SECONDS;
+        sched_setaffinity(0, sizeof cores, &cores);
+    }
+    meet(count);
+    return board->shares_cache;
+}
+
+static double measure(const struct test *test) {
+    const char *cache = getenv("BENCH_CACHE");
+    /* The first two happen only once, and the others have more than their ranks on the cores. */
+    if (!cache || strstr("cold start threads busy", test->name)) return test->measure();
+    int wanted = strcmp(cache, "shared") == 0;
+    for (;;) {
+        /* A host chooses a place anew when a core wakes. */
+        while (cores_share_cache(test) != wanted) usleep(5000);
+        double figure = test->measure();
+        if (cores_share_cache(test) == wanted) return figure;
+    }
+}
+
 static void measure_sizes(const struct test *test, char **sizes) {
     for (; *sizes; sizes++) {
         size = strtoul(*sizes, NULL, 10);
@@ -425,7 +483,7 @@ static void measure_sizes(const struct test *test, char **sizes) {
         if (used > WORKING_SET) used = WORKING_SET;
         for (size_t i = 0; i < used; i++) outgoing[i] = (char)(i % 251 + 1);
         memset(incoming, 0, used);
-        double figure = test->measure();
+        double figure = measure(test);
         if (rank == 0) printf("%.6g\n", figure);
     }
 }

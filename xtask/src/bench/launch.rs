@@ -25,6 +25,8 @@ pub(super) struct Launcher {
     folder: PathBuf,
     programs: HashMap<(Program, Mpi), PathBuf>,
     two_cores: String,
+    /// `BENCH_CACHE`, for `bench.c`.
+    pub(super) cache: Option<String>,
 }
 
 /// A process that computes until it is dropped.
@@ -61,6 +63,7 @@ impl Launcher {
             folder,
             programs,
             two_cores: two_cores()?,
+            cache: None,
         })
     }
 
@@ -121,6 +124,7 @@ impl Launcher {
         }
         // The programs pin themselves, in the same way under every launcher.
         command.env("OMPI_MCA_hwloc_base_binding_policy", "none");
+        command.envs(self.cache.iter().map(|cache| ("BENCH_CACHE", cache)));
         let (mpi, ranks) = (trial.transport.mpi, trial.ranks.to_string());
         match trial.transport.path {
             Path::Pioneer(options) => {

@@ -36,6 +36,9 @@ pub(crate) struct Args {
     /// How often each trial runs; published figures need at least five
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// Where a host moves the two cores, take figures only while their last cache is this
+    #[arg(long, value_parser = ["shared", "separate"])]
+    cache: Option<String>,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
@@ -79,7 +82,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             .copied()
             .chain(suites.iter().flat_map(Suite::trials)),
     );
-    let results = measure(trials, args.rounds)?;
+    let results = measure(trials, args)?;
 
     let (ratios, peers) = (results.ratio_table(&rows), results.peer_table(&rows));
     let mut report = format!("{}\n\n{ratios}\n{peers}", conditions(args.rounds));
@@ -99,8 +102,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn measure(mut trials: Vec<Trial>, rounds: u16) -> Result<Results> {
-    let launcher = Launcher::prepare(&trials)?;
+fn measure(mut trials: Vec<Trial>, args: &Args) -> Result<Results> {
+    let (mut launcher, rounds) = (Launcher::prepare(&trials)?, args.rounds);
+    launcher.cache.clone_from(&args.cache);
     let mut results = Results::default();
     for round in 1..=rounds {
         for &trial in &trials {

@@ -26,9 +26,11 @@ const FUTILE_YIELD: Duration = Duration::from_nanos(1500);
 /// After this many in a row, the other ranks are asleep or on other cores.
 const FUTILE_YIELDS: u32 = 16;
 /// A yield that takes this long has given a whole time slice to a process that computes. A sleeper
-/// gets the core back when it is woken, so for a while the caller sleeps instead.
+/// gets the core back when it is woken, so for a while the caller sleeps instead. One
+/// such yield may be an accident, so that while starts short, and doubles as long as they recur.
 const COSTLY_YIELD: Duration = Duration::from_millis(1);
-const SHUNNING: Duration = Duration::from_millis(100);
+const SHORTEST_SHUNNING: Duration = Duration::from_millis(2);
+const LONGEST_SHUNNING: Duration = Duration::from_millis(200);
 /// This is for each rank that shares the core, or their time-outs alone would keep it busy.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
 const LONGEST_SLEEP: Duration = Duration::from_millis(10);
@@ -81,6 +83,7 @@ pub(super) struct Backoff {
     futile_yields: u32,
     /// Until when yields are avoided, since one has lost the core for a whole time slice.
     shuns_yields_until: Instant,
+    shunning: Duration,
 }
 
 impl Backoff {
@@ -92,6 +95,7 @@ impl Backoff {
             spin: SPIN,
             futile_yields: 0,
             shuns_yields_until: now,
+            shunning: Duration::ZERO,
         }
     }
 
@@ -146,7 +150,10 @@ impl Backoff {
             false => 0,
         };
         if now - began > COSTLY_YIELD {
-            self.shuns_yields_until = now + SHUNNING;
+            let recurs = began < self.shuns_yields_until + self.shunning.max(4 * COSTLY_YIELD);
+            let doubled = 2 * u32::from(recurs) * self.shunning;
+            self.shunning = doubled.clamp(SHORTEST_SHUNNING, LONGEST_SHUNNING);
+            self.shuns_yields_until = now + self.shunning;
         }
         self.resume(now, false);
     }
@@ -305,7 +312,9 @@ mod tests {
         let (mut backoff, now) = (Backoff::new(began), began + 3 * COSTLY_YIELD);
         backoff.yielded(began, now);
         assert_eq!(first_pauses(&mut backoff, now, 4).0, 1);
-        assert_eq!(first_pauses(&mut backoff, now + SHUNNING, 4).0, 16);
+        assert_eq!(first_pauses(&mut backoff, now + SHORTEST_SHUNNING, 4).0, 16);
+        backoff.yielded(now + SHORTEST_SHUNNING, now + 2 * SHORTEST_SHUNNING);
+        assert_eq!(backoff.shunning, 2 * SHORTEST_SHUNNING);
     }
 
     #[test]
