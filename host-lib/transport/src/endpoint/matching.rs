@@ -138,7 +138,7 @@ impl Matcher {
     }
 
     /// Takes the oldest receive that accepts this message.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_posted(&mut self, source: HostId, envelope: &Envelope) -> Option<Posted> {
         let accepts = |receive: &Posted| receive.pattern.accepts(envelope);
         let directed = &mut self.sources[source.index()].posted;

@@ -109,7 +109,7 @@ impl Protocol {
         Some((context, status))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_eager(
         &mut self,
         driver: &Driver,
