@@ -19,8 +19,7 @@ namespace Antmicro.Renode.Peripherals.Pioneer {
         public static void StartBoard(this IMachine machine, bool withProbe, bool inSteps) {
             var board = new Board(machine, inSteps);
             board.Flash.Load(File.ReadAllBytes("flash.bin"));
-            board.Restart(ResetCause.Power);
-            EmulationManager.Instance.CurrentEmulation.StartAll();
+            board.Start();
             var debug = new DebugUnit(board);
             Control.Listen(board, debug, withProbe ? Probe.Listen(board, debug) : 0);
         }
@@ -30,6 +29,7 @@ namespace Antmicro.Renode.Peripherals.Pioneer {
         public Board(IMachine machine, bool inSteps) {
             (Machine, this.inSteps) = (machine, inSteps);
             (Core, Flash) = (Part<CortexM>("cpu"), Part<Flash>("flashController"));
+            pauses = new Pauses(machine, Core);
             (rcc, watchdog) = (Part<Rcc>("rcc"), Part<Watchdog>("watchdog"));
             Ports = Enumerable.Range(0, 6).Select(n => Part<Usart>($"port{n}")).ToArray();
             cables = Ports.Select((port, n) => new Cable(port, $"uart{n}")).ToArray();
@@ -77,6 +77,13 @@ namespace Antmicro.Renode.Peripherals.Pioneer {
         public bool HaltsOnReset { get; set; }
         public event Action CaughtReset;
 
+        public void Start() {
+            Reset(ResetCause.Power);
+            // A blank chip is halted, and any pause puts its core to sleep.
+            pauses.Request(() => {});
+            EmulationManager.Instance.CurrentEmulation.StartAll();
+        }
+
         public void BreakCrystal() => rcc.IsCrystalDead = true;
 
         public void PowerOff() {
@@ -91,20 +98,15 @@ namespace Antmicro.Renode.Peripherals.Pioneer {
             }
         }
 
-        public void Restart(ResetCause cause) {
-            using (Machine.ObtainPausedState(true)) {
-                this.cause = cause;
-                Machine.Reset();
-            }
-        }
+        public void Restart(ResetCause cause) => pauses.Run(() => Reset(cause));
 
         public void HaltForProbe(bool isHalted) {
-            using (Machine.ObtainPausedState(true)) {
+            pauses.Run(() => {
                 IsHaltedByProbe = isHalted;
                 var freezes = Machine.SystemBus.ReadDoubleWord(DebugFreeze);
                 watchdog.Freeze(isHalted && (freezes & FreezeWatchdog) != 0);
                 Core.IsHalted = isHalted || !HasCode;
-            }
+            });
         }
 
         // Lets a board that runs in steps take one, and waits for its end.
@@ -118,9 +120,11 @@ namespace Antmicro.Renode.Peripherals.Pioneer {
         }
 
         // From the core's own thread, which cannot wait for the core to stop.
-        private void RequestRestart(ResetCause cause) {
+        private void RequestRestart(ResetCause cause) => pauses.Request(() => Reset(cause));
+
+        private void Reset(ResetCause cause) {
             this.cause = cause;
-            Machine.RequestReset();
+            Machine.Reset();
         }
 
         // Renode gives up on a core that runs outside memory, where a chip would take a hard fault.
@@ -201,6 +205,7 @@ namespace Antmicro.Renode.Peripherals.Pioneer {
         private const uint FreezeWatchdog = 1 << 12;
         private static readonly TimeSpan MostLag = TimeSpan.FromMilliseconds(20);
 
+        private readonly Pauses pauses;
         private readonly Rcc rcc;
         private readonly Watchdog watchdog;
         private readonly Cable[] cables;

@@ -34,6 +34,7 @@ const MODELS: &str = concat!(
     include_str!("../../renode/DebugUnit.cs"),
     include_str!("../../renode/Dma.cs"),
     include_str!("../../renode/Flash.cs"),
+    include_str!("../../renode/Pauses.cs"),
     include_str!("../../renode/Probe.cs"),
     include_str!("../../renode/Rcc.cs"),
     include_str!("../../renode/Registers.cs"),
