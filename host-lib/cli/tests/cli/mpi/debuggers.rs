@@ -46,6 +46,8 @@ fn memcheck_finds_nothing_in_the_provider() {
 /// Each rank stops inside the provider, shows its stack and goes on.
 fn rank_runs_under_gdb(mpi: Mpi) {
     let mut command = run("-n 2");
+    // gdb writes a line in pieces, which would mix with the other rank's.
+    command.args(["sh", "-c", r#"shown=$("$@") && echo "$shown""#, "sh"]);
     command.args(["gdb", "-nx", "-batch", "-return-child-result"]);
     command.args(["-iex", "set debuginfod enabled off"]);
     for step in [
