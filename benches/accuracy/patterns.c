@@ -8,7 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { HEAVY_STAGE = 4 };
+/* The other stages may share a core, so they must not keep each other waiting. */
+enum { HEAVY_STAGE = 40 };
 
 static int rank, ranks, bytes;
 static char *outgoing, *incoming;

@@ -1,16 +1,29 @@
 # Runs Open MPI over TCP, with each rank in a network namespace of its own. They hang on one bridge,
 # by cables that the kernel's tbf slows in both directions. Nothing of Pioneer takes part.
 #
-#     unshare --map-root-user --net --mount bash slow-network.sh BITS_PER_SECOND RANKS PROGRAM...
+#     unshare --map-root-user --net --mount bash slow-network.sh BITS_PER_SECOND BUCKET RANKS PROGRAM...
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
-rate=$1 ranks=$2
-shift 2
+rate=$1 bucket=$2 ranks=$3
+shift 3
 
-# tbf lets a bucketful pass at once, which no cable does. So the bucket is as small as the kernel's
-# timers allow: 125 microseconds' worth, and at least two packets.
-burst=$((rate / 64000 > 3100 ? rate / 64000 : 3100))
-shaper="root tbf rate ${rate}bit burst $burst limit 16m"
+# tbf lets BUCKET microseconds' worth pass at once, which no cable does, so that is kept short. The
+# bucket holds two of the longest packets, or every late timer would overflow it and slow the link.
+burst=$((rate * bucket / 8000000))
+burst=$((burst > 3100 ? burst : 3100))
+
+# shape DEVICE src|dst prints the commands for one direction of a cable. Its flows take turns, as
+# under Linux's usual fq_codel, which not every kernel has. In one deep queue, acknowledgements
+# would wait behind other flows' data.
+shape() {
+    echo "qdisc add dev $1 root handle 1: tbf rate ${rate}bit burst $burst limit 16m"
+    echo "qdisc add dev $1 parent 1:1 handle 2: htb"
+    for peer in $(seq "$ranks"); do
+        echo "class add dev $1 parent 2: classid 2:$peer htb rate 100gbit burst 16m cburst 16m quantum 1514"
+        echo "qdisc add dev $1 parent 2:$peer bfifo limit 16m"
+        echo "filter add dev $1 parent 2: protocol ip u32 match ip $2 10.9.0.$peer flowid 2:$peer"
+    done
+}
 
 mount -t tmpfs tmpfs /run
 ip link set lo up
@@ -20,12 +33,14 @@ hosts=
 for n in $(seq "$ranks"); do
     ip netns add "m$n"
     ip link add "port$n" up master lan type veth peer name eth0 netns "m$n"
-    tc qdisc add dev "port$n" $shaper
+    shape "port$n" src | tc -batch -
     nsenter --net="/run/netns/m$n" sh -ec "
         ip link set lo up
-        ip link set eth0 up gso_max_segs $((burst / 1514))
-        ip address add 10.9.0.$n/24 dev eth0
-        tc qdisc add dev eth0 $shaper"
+        # The host's own choice may be BBR, which paces below the link's rate.
+        echo reno > /proc/sys/net/ipv4/tcp_congestion_control
+        ip link set eth0 up gso_max_segs $((burst / 2 / 1514))
+        ip address add 10.9.0.$n/24 dev eth0"
+    shape eth0 dst | nsenter --net="/run/netns/m$n" tc -batch -
     hosts=$hosts${hosts:+,}10.9.0.$n
 done
 

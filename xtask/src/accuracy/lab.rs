@@ -29,6 +29,15 @@ pub(super) struct Case {
     pub(super) words: &'static str,
 }
 
+/// The real network that a prediction is compared with.
+#[derive(Clone, Copy)]
+pub(super) struct Reference {
+    /// The time for which an idle link saves up its rate.
+    pub(super) bucket_micros: u32,
+    /// How Open MPI's TCP transport may move a long message.
+    pub(super) btl_flags: &'static str,
+}
+
 pub(super) struct Lab {
     pioneer: PathBuf,
     folder: PathBuf,
@@ -99,11 +108,18 @@ impl Lab {
     }
 
     /// The seconds that `case` takes with no Pioneer, on links of this rate.
-    pub(super) fn on_slow_network(&self, case: &Case, bits_per_second: u64) -> Result<f64> {
+    pub(super) fn on_slow_network(
+        &self,
+        case: &Case,
+        reference: Reference,
+        bits_per_second: u64,
+    ) -> Result<f64> {
         let mut command = self.on_cores(self.two_cores());
         command.args(["unshare", "--map-root-user", "--net", "--mount", "bash"]);
         command.arg(source("slow-network.sh"));
-        command.args([bits_per_second.to_string(), case.ranks.to_string()]);
+        command.env("OMPI_MCA_btl_tcp_flags", reference.btl_flags);
+        command.arg(bits_per_second.to_string());
+        command.args([reference.bucket_micros, case.ranks].map(|number| number.to_string()));
         self.time(&mut command, case)
     }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::ValueEnum;
 
-use self::lab::{Case, Lab, Program};
+use self::lab::{Case, Lab, Program, Reference};
 
 const RATES: [u64; 3] = [40_000_000, 200_000_000, 1_000_000_000];
 const PACED_RATES: [u64; 3] = [40_000_000, 1_000_000_000, 10_000_000_000];
@@ -21,14 +21,30 @@ const fn case(name: &'static str, program: Program, ranks: u32, words: &'static 
     }
 }
 
+const PLAIN: Reference = Reference {
+    bucket_micros: 250,
+    btl_flags: "send,inplace",
+};
+/// With every link busy, two cores keep up only with long packets. No link idles to fill its bucket.
+const BUSY: Reference = Reference {
+    bucket_micros: 1000,
+    ..PLAIN
+};
+/// Open MPI's default, whose requests for a put wait behind the data that goes the other way.
+const PUTS: Reference = Reference {
+    btl_flags: "send,put,inplace",
+    ..BUSY
+};
+
 /// Whatever computes much has a core to itself, which is what a prediction assumes.
 #[rustfmt::skip]
-const CASES: [Case; 5] = [
-    case("Weather, 360x1600", Program::Weather, 2, "--size 360x1600 --steps 60"),
-    case("All-to-all, 256 KiB", Program::Patterns, 4, "all-to-all 262144 40 50"),
-    case("Unbalanced pipeline, 256 KiB", Program::Patterns, 3, "pipeline 262144 100 1500"),
-    case("Many-to-one, 256 KiB", Program::Patterns, 4, "many-to-one 262144 40 50"),
-    case("Weather, 360x160", Program::Weather, 2, "--steps 400"),
+const CASES: [(Case, Reference); 6] = [
+    (case("Weather, 360x1600", Program::Weather, 2, "--size 360x1600 --steps 30"), PLAIN),
+    (case("Weather, 360x160", Program::Weather, 2, "--steps 400"), PLAIN),
+    (case("Unbalanced pipeline", Program::Patterns, 3, "pipeline 262144 40 150"), PLAIN),
+    (case("Many-to-one", Program::Patterns, 4, "many-to-one 262144 20 50"), PLAIN),
+    (case("All-to-all", Program::Patterns, 4, "all-to-all 262144 20 50"), BUSY),
+    (case("All-to-all, with puts", Program::Patterns, 4, "all-to-all 262144 10 50"), PUTS),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -51,7 +67,7 @@ pub(crate) struct Args {
     #[arg(long, value_delimiter = ',')]
     parts: Vec<Part>,
     /// Each figure is the median of this many
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
 }
 
@@ -85,15 +101,20 @@ fn off(value: f64, reference: f64) -> String {
 
 fn truth(lab: &Lab, rounds: u32) -> Result<()> {
     println!("| Program | Ranks | Rate | Real | Predicted | Error |\n|---|--:|--:|--:|--:|--:|");
-    for case in &CASES {
-        lab.record(case, lab.two_cores())?;
+    for (case, reference) in &CASES {
         for rate in RATES {
-            let predicted = lab.predict(rate)?;
-            let [real] = medians(rounds, || Ok([lab.on_slow_network(case, rate)?]))?;
+            // The cores' speed drifts, so each real run has a recording beside it.
+            let [predicted, real] = medians(rounds, || {
+                lab.record(case, lab.two_cores())?;
+                Ok([
+                    lab.predict(rate)?,
+                    lab.on_slow_network(case, *reference, rate)?,
+                ])
+            })?;
             let (Case { name, ranks, .. }, error) = (case, off(predicted, real));
             let rate = rate / 1_000_000;
             println!(
-                "| {name} | {ranks} | {rate} Mb/s | {real:.2} s | {predicted:.2} s | {error} |"
+                "| {name} | {ranks} | {rate} Mb/s | {real:.3} s | {predicted:.3} s | {error} |"
             );
         }
     }
