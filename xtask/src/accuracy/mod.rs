@@ -25,6 +25,11 @@ const PLAIN: Reference = Reference {
     bucket_micros: 250,
     btl_flags: "send,inplace",
 };
+/// Messages of a few kilobytes would fit in the usual bucket, and take no time.
+const SHORT: Reference = Reference {
+    bucket_micros: 60,
+    ..PLAIN
+};
 /// With every link busy, two cores keep up only with long packets. No link idles to fill its bucket.
 const BUSY: Reference = Reference {
     bucket_micros: 1000,
@@ -40,10 +45,10 @@ const PUTS: Reference = Reference {
 #[rustfmt::skip]
 const CASES: [(Case, Reference); 6] = [
     (case("Weather, 360x1600", Program::Weather, 2, "--size 360x1600 --steps 30"), PLAIN),
-    (case("Weather, 360x160", Program::Weather, 2, "--steps 400"), PLAIN),
+    (case("Weather, 360x160", Program::Weather, 2, "--steps 400"), SHORT),
     (case("Unbalanced pipeline", Program::Patterns, 3, "pipeline 262144 40 150"), PLAIN),
     (case("Many-to-one", Program::Patterns, 4, "many-to-one 262144 20 50"), PLAIN),
-    (case("All-to-all", Program::Patterns, 4, "all-to-all 262144 20 50"), BUSY),
+    (case("All-to-all", Program::Patterns, 4, "all-to-all 262144 30 50"), BUSY),
     (case("All-to-all, with puts", Program::Patterns, 4, "all-to-all 262144 10 50"), PUTS),
 ];
 
@@ -139,8 +144,10 @@ fn overhead(lab: &Lab, rounds: u32) -> Result<()> {
         let weather = case("", Program::Weather, ranks, "--steps 400");
         // Its cost is small beside the noise, so this takes many short rounds.
         let [ratio] = medians(5 * rounds, || {
-            let plain = lab.on_pioneer(&weather, lab.two_cores(), &[])?;
-            Ok([lab.record(&weather, lab.two_cores())? / plain])
+            let plain = || lab.on_pioneer(&weather, lab.two_cores(), &[]);
+            let traced = || lab.record(&weather, lab.two_cores());
+            let times = [plain()?, traced()?, traced()?, plain()?];
+            Ok([(times[1] + times[2]) / (times[0] + times[3])])
         })?;
         println!("Recording {ranks} ranks: {}", off(ratio, 1.0));
     }
