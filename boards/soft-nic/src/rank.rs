@@ -282,6 +282,11 @@ impl SoftNic {
         self.engine.shared.is_oversubscribed() || self.awaits_channel() || self.has_framed_peers
     }
 
+    /// Whether the fabric's process carries frames for this NIC.
+    pub fn has_framed_peers(&self) -> bool {
+        self.has_framed_peers
+    }
+
     /// How many ranks this machine runs for each of its cores, rounded up.
     pub fn ranks_per_core(&self) -> u32 {
         self.engine.shared.common.ranks_per_core.0.read()

@@ -158,6 +158,10 @@ unsafe impl Device for InlineNic {
         self.nic.should_yield()
     }
 
+    fn is_relayed(&self) -> bool {
+        self.nic.has_framed_peers()
+    }
+
     fn ranks_per_core(&self) -> u32 {
         self.nic.ranks_per_core()
     }

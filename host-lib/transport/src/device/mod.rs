@@ -118,6 +118,11 @@ pub(crate) unsafe trait Device: Send + UnwindSafe {
         false
     }
 
+    /// Whether another process of this machine carries its transfers, and needs a core for that.
+    fn is_relayed(&self) -> bool {
+        false
+    }
+
     /// How many ranks the machine has for each of its cores, rounded up.
     fn ranks_per_core(&self) -> u32 {
         1

@@ -64,6 +64,8 @@ pub(crate) struct Driver {
     peers: Box<[Peer]>,
     /// Where a queue's messages must end. A short queue keeps its last slot for a rewind.
     message_limit: usize,
+    /// How many transfers the NIC has not given back.
+    transfers: Cell<usize>,
 }
 
 #[derive(Default)]
@@ -84,6 +86,7 @@ impl Driver {
                 MESSAGE_SLOTS => MESSAGE_SLOTS,
                 fewer => fewer - 1,
             },
+            transfers: Cell::new(0),
             device,
         }
     }

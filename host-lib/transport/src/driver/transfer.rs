@@ -76,9 +76,17 @@ impl Driver {
         Ok(())
     }
 
+    /// Whether a transfer is under way that [another process](crate::device::Device::is_relayed)
+    /// carries.
+    #[inline]
+    pub(crate) fn awaits_relay(&self) -> bool {
+        self.transfers.get() > 0 && self.device.is_relayed()
+    }
+
     /// Stops the NIC for good. It gives back every transfer, and no event reports that.
     pub(crate) fn stop(&self) {
         self.device.stop();
+        self.transfers.set(0);
         for peer in &self.peers {
             peer.mappings.take();
         }
@@ -96,18 +104,18 @@ impl Driver {
         match kind {
             Kind::Sent => {
                 let (address, _source) = sends.pop_front()?;
-                self.device.unmap(address, true);
+                self.unmap(address, true);
                 Some(NicEvent::Sent(peer))
             }
             Kind::Filled => {
                 let (address, mut bytes, length) = receives.pop_front()?;
-                self.device.unmap(address, true);
+                self.unmap(address, true);
                 // SAFETY: that much was reserved, and the NIC has written all of it.
                 unsafe { bytes.set_len(length) };
                 Some(NicEvent::Filled(peer, bytes))
             }
             Kind::Lost => {
-                let unmap = |address| self.device.unmap(address, false);
+                let unmap = |address| self.unmap(address, false);
                 sends
                     .drain(..)
                     .for_each(|(address, _source)| unmap(address));
@@ -118,6 +126,11 @@ impl Driver {
             }
             _ => None,
         }
+    }
+
+    fn unmap(&self, address: u64, is_complete: bool) {
+        self.device.unmap(address, is_complete);
+        self.transfers.update(|count| count - 1);
     }
 
     fn announce_receive(&self, from: HostId) {
@@ -149,6 +162,7 @@ impl Driver {
         let (tail, length) = (queue.tail.read(), memory.len() as u64);
         slots[tail as usize % TRANSFER_SLOTS].write(Transfer { address, length });
         queue.tail.write(tail.wrapping_add(1));
+        self.transfers.update(|count| count + 1);
         Ok(address)
     }
 }

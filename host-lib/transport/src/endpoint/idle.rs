@@ -34,6 +34,8 @@ const LONGEST_SHUNNING: Duration = Duration::from_millis(200);
 /// This is for each rank that shares the core, or their time-outs alone would keep it busy.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
 const LONGEST_SLEEP: Duration = Duration::from_millis(10);
+/// The longest sleep that needs no heavy fence.
+const LONG_WAIT_SLEEP: Duration = Duration::from_millis(2);
 /// How often a waiting endpoint asks whether its fabric still runs.
 const FABRIC_CHECK: Duration = Duration::from_millis(250);
 
@@ -160,12 +162,13 @@ impl Backoff {
 
     /// Chooses the next pause. If the caller should yield, `sharing` has the ranks for each core.
     /// `spin_time` is how long the library itself spins at each poll, which does not count as the
-    /// caller's computing.
+    /// caller's computing. A wait that `is_long` for certain leaves the core to whoever will end it.
     pub(super) fn decide(
         &mut self,
         now: Instant,
         sharing: Option<u32>,
         spin_time: Duration,
+        is_long: bool,
     ) -> Pause {
         let (should_yield, ranks) = (sharing.is_some(), sharing.unwrap_or(1));
         let polls = std::mem::take(&mut self.polls);
@@ -184,6 +187,9 @@ impl Backoff {
             };
         }
         period.decisions += 1;
+        if is_long && period.decisions > 1 {
+            return Pause::Sleep(LONG_WAIT_SLEEP);
+        }
         // The longer nothing has happened, the longer the sleeps.
         let sleep = LONGEST_SLEEP.min(((now - period.began) / 32).max(SHORTEST_SLEEP * ranks));
         let yields = (2 * YIELDS_BEFORE_SLEEP / ranks).clamp(2, YIELDS_BEFORE_SLEEP);
@@ -237,7 +243,7 @@ mod tests {
                 now += poll_every;
                 backoff
                     .count(should_yield)
-                    .then(|| backoff.decide(now, should_yield.then_some(1), spin_time))
+                    .then(|| backoff.decide(now, should_yield.then_some(1), spin_time, false))
             })
             .collect()
     }
@@ -291,7 +297,10 @@ mod tests {
             let now = now + Duration::from_micros(30) * turn;
             backoff.yielded(now - Duration::from_micros(29), now);
             backoff.count(true);
-            (turn, backoff.decide(now, Some(ranks), Duration::ZERO))
+            (
+                turn,
+                backoff.decide(now, Some(ranks), Duration::ZERO, false),
+            )
         });
         pauses
             .find(|(_, pause)| matches!(pause, Pause::Sleep(_)))
@@ -315,6 +324,20 @@ mod tests {
         assert_eq!(first_pauses(&mut backoff, now + SHORTEST_SHUNNING, 4).0, 16);
         backoff.yielded(now + SHORTEST_SHUNNING, now + 2 * SHORTEST_SHUNNING);
         assert_eq!(backoff.shunning, 2 * SHORTEST_SHUNNING);
+    }
+
+    #[test]
+    fn a_long_wait_sleeps_at_once_unless_the_caller_computes() {
+        for (micros, expected) in [(1, Pause::Sleep(LONG_WAIT_SLEEP)), (20, Pause::Spin)] {
+            let began = Instant::now();
+            let mut backoff = Backoff::new(began);
+            let [_, second] = [0, micros].map(|micros| {
+                backoff.count(true);
+                let now = began + Duration::from_micros(micros);
+                backoff.decide(now, Some(1), Duration::ZERO, true)
+            });
+            assert_eq!(second, expected);
+        }
     }
 
     #[test]

@@ -394,7 +394,9 @@ impl Endpoint {
         let should_yield = self.driver.should_yield();
         // The first empty poll may only be Open MPI making sure that it has every completion.
         let waiting = self.backoff.is_waiting();
-        let at_once = waiting && should_yield && self.backoff.core_is_wanted();
+        let at_once = waiting
+            && should_yield
+            && (self.backoff.core_is_wanted() || self.driver.awaits_relay());
         let mut spin_began = None;
         if waiting && !at_once {
             spin_began = self.backoff.decides_next().then(Instant::now);
@@ -468,7 +470,8 @@ impl Endpoint {
         let now = Instant::now();
         let spin_time = spin_began.map_or(Duration::ZERO, |began| now - began);
         let sharing = should_yield.then(|| self.driver.ranks_per_core().max(1));
-        match self.backoff.decide(now, sharing, spin_time) {
+        let is_long = should_yield && self.driver.awaits_relay();
+        match self.backoff.decide(now, sharing, spin_time, is_long) {
             Pause::Spin => {}
             Pause::Yield => {
                 std::thread::yield_now();
