@@ -9,7 +9,7 @@ use crate::shared::Shared;
 use crate::shared::wire::{BURST_BYTES, NARROW, WIDE, Wire, payload_end, waiter};
 
 const RECORD_HEAD: usize = 24;
-/// The payload slots for arriving bursts. They hold several of a port's windows, since a full ring
+/// The payload slots for arriving bursts. They hold two of a port's windows, since a full ring
 /// costs a heavy fence and a call from the rank.
 const BURST_WINDOW: usize = 8 * NARROW;
 

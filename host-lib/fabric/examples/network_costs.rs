@@ -12,7 +12,7 @@ use pioneer_protocol::{HostId, Instant};
 
 const ROUNDS: usize = 5;
 const CHANNELS: u32 = 100_000;
-const BLOCK_BYTES: usize = 128 << 10;
+const BLOCK_BYTES: usize = 256 << 10;
 const STREAM_BYTES: usize = 64 << 20;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
