@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -18,6 +17,8 @@ use crate::shell::{self, root};
 
 /// After this many seconds a trial counts as hung.
 const TIMEOUT_SECONDS: &str = "180";
+/// The job finds its own ports. One that was free a moment ago may be the launcher's by now.
+const MACHINES: &str = "127.0.0.1,127.0.0.2";
 const KEY_FILE: &str = "job.key";
 
 pub(super) struct Launcher {
@@ -133,16 +134,11 @@ impl Launcher {
                 command.args(options.split_whitespace()).arg("--");
             }
             Path::Machines => {
-                let free = [
-                    TcpListener::bind("127.0.0.1:0")?,
-                    TcpListener::bind("127.0.0.1:0")?,
-                ];
-                let machines = format!("{},{}", free[0].local_addr()?, free[1].local_addr()?);
                 command
                     .arg(mpi.program("mpiexec"))
                     .args(mpi.on_loopback().split(' '));
                 command.args(["-n", &ranks]).arg(&self.pioneer);
-                command.args(["join", "-n", &ranks, "--machines", &machines]);
+                command.args(["join", "-n", &ranks, "--machines", MACHINES]);
                 command.args(["--key-file", KEY_FILE, "--stats", "stats.json", "--"]);
             }
             Path::Stock(variables) => {
