@@ -23,7 +23,7 @@ use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, Serv
 use crate::config_space::{CONFIG_BYTES, MSIX_BAR_BYTES};
 use crate::{Function, Permissions};
 
-/// A request to map memory holds a descriptor, so not many may wait.
+/// How many writes may wait for the function.
 const POSTED_REQUESTS: usize = 64;
 
 type Request = Box<dyn FnOnce(&mut Function) -> io::Result<()> + Send>;
@@ -192,7 +192,12 @@ impl ServerBackend for Backend<'_> {
         };
         let addresses = address..address.saturating_add(size);
         match file {
-            Some(file) => self.post(move |it| it.map(addresses, file, offset, permissions)),
+            Some(file) => {
+                self.post(move |it| it.map(addresses, file, offset, permissions))?;
+                // Once it has the answer, the driver names this memory in a queue. The function
+                // may read that before any later request, so the mapping must be in place.
+                self.ask(|_| ())
+            }
             // Memory that the client does not share, such as a ROM, is out of reach.
             None => self.ask(move |function| function.unmap(addresses)),
         }
