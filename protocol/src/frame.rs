@@ -91,15 +91,30 @@ impl<'a> Frame<'a> {
         {
             return Err(WireError::Length);
         }
-        let [sof, covered @ .., crc, eof] = bytes.as_chunks::<4>().0 else {
+        let [_, covered @ .., crc, _] = bytes.as_chunks::<4>().0 else {
             return Err(WireError::Length);
         };
         if crc32(&[covered.as_flattened()]) != u32::from_le_bytes(*crc) {
             return Err(WireError::Crc);
         }
+        Self::with_good_crc(bytes, &[EOF_N, EOF_N_POSITIVE])
+    }
+
+    /// As [`Frame::parse`], for a frame whose link has found the CRC that a sound one gives.
+    pub(crate) fn from_sound(bytes: &'a [u8]) -> Option<Self> {
+        Self::with_good_crc(bytes, &[EOF_N]).ok()
+    }
+
+    /// Whether it ends as the frames that we make do.
+    pub(crate) fn has_our_end(&self) -> bool {
+        self.0.ends_with(&EOF_N)
+    }
+
+    fn with_good_crc(bytes: &'a [u8], ends: &[[u8; 4]]) -> Result<Self, WireError> {
         let frame = Self(bytes);
-        let is_ours = matches!(*sof, SOF_C1 | SOF_N1 | CAPTURED_FIRST | CAPTURED_LATER)
-            && matches!(*eof, EOF_N | EOF_N_POSITIVE)
+        let sof = frame.word(0).to_be_bytes();
+        let is_ours = matches!(sof, SOF_C1 | SOF_N1 | CAPTURED_FIRST | CAPTURED_LATER)
+            && ends.iter().any(|eof| bytes.ends_with(eof))
             && frame.word(word::TYPE_F_CTL) & !ADDRESS == TYPE
             && frame.fill() <= bytes.len() - Self::MIN_LEN;
         is_ours.then_some(frame).ok_or(WireError::Malformed)

@@ -11,7 +11,7 @@ use crate::shared::wire::{BURST_BYTES, NARROW, WIDE, Wire, payload_end, waiter};
 const RECORD_HEAD: usize = 24;
 /// The payload slots for arriving bursts. They hold two of a port's windows, since a full ring
 /// costs a heavy fence and a call from the rank.
-const BURST_WINDOW: usize = 8 * NARROW;
+const BURST_WINDOW: usize = 16 * NARROW;
 
 /// The stream from a peer does not hold records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +62,8 @@ impl Bridge<'_> {
         }
     }
 
-    /// Puts a whole `record` in the ring of `to`'s engine. Gives false if the ring is full; a
+    /// Puts a whole `record` in the ring of `to`'s engine, which
+    /// [has yet to hear of it](Bridge::announce_arrivals). Gives false if the ring is full; a
     /// [`Call::Peer`](crate::Call::Peer) from `to` then follows when it has room.
     pub fn arrive(&self, from: HostId, to: HostId, record: &[u8]) -> bool {
         let (head, payload) = record.split_at(RECORD_HEAD);
@@ -74,6 +75,8 @@ impl Bridge<'_> {
         words[0] = words[0] << 16 >> 16;
         let mut frame = Descriptor::from_words(words);
         if frame.header.kind() == Kind::Lost {
+            // A peer's last frame is announced before its loss.
+            self.announce_arrivals(from, to);
             self.0.lose(to, from, Loss::Exited);
             return true;
         }
@@ -98,8 +101,12 @@ impl Bridge<'_> {
         wire.send(credit, frame, payload, |number| {
             self.0.wide_buffer(to, number)
         });
-        self.0.announce_frames(wire, from, to);
         true
+    }
+
+    /// Tells `to`'s engine of the records that have arrived from `from`.
+    pub fn announce_arrivals(&self, from: HostId, to: HostId) {
+        self.0.announce_frames(self.0.wire(from, to), from, to);
     }
 }
 

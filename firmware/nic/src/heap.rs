@@ -62,7 +62,7 @@ pub struct Heap;
 
 impl Storage for Heap {
     const LANES: u8 = u8::MAX;
-    const WINDOW: usize = 256 << 10;
+    const WINDOW: usize = 512 << 10;
 
     type PerLane<T: Debug> = Vec<T>;
     type PerPeer<T: Debug> = Vec<T>;

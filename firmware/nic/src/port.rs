@@ -174,7 +174,8 @@ impl<S: Storage, M: DerefMut<Target = [u8]>> Port<S, M> {
             if !self.channels.can_take_token() || self.notices.room() == 0 {
                 return Err(Full);
             }
-            match self.link.receive(now, bytes) {
+            let mut sound = None;
+            match self.link.receive_checked(now, bytes, &mut sound) {
                 None => {}
                 Some(Event::Up(terms)) => self.channels.reset(terms.lanes),
                 Some(Event::Down) => self.channels.reset(0),
@@ -187,7 +188,7 @@ impl<S: Storage, M: DerefMut<Target = [u8]>> Port<S, M> {
                 Some(Event::Datagram(datagram)) => self.handle_datagram(now, &datagram),
                 Some(Event::Frame(lane, frame)) => {
                     tap(frame);
-                    if let Ok(frame) = Frame::parse(frame)
+                    if let Some(frame) = sound.or_else(|| Frame::parse(frame).ok())
                         && let header = frame.header()
                         && header.destination == self.host
                         && self.channels.source_on(lane) == Some(header.source)

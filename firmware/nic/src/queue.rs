@@ -20,9 +20,9 @@ impl<B: List<u8> + for<'a> Extend<&'a u8>> ByteQueue<B> {
 
     /// The caller keeps the length within what `B` holds.
     pub(super) fn push(&mut self, bytes: &[u8]) {
-        // Moving only what is no longer than the gap keeps the cost per byte constant.
+        // Moving only what is much shorter than the gap keeps the cost per byte small.
         let len = self.len();
-        if self.head >= len || bytes.len() > B::CAPACITY - self.bytes.len() {
+        if self.head >= 3 * len || bytes.len() > B::CAPACITY - self.bytes.len() {
             self.bytes.copy_within(self.head.., 0);
             self.bytes.truncate(len);
             self.head = 0;

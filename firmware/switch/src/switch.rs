@@ -126,7 +126,10 @@ where
     ) {
         let (relay, mut ports) = self.split(observer);
         while !bytes.is_empty() {
-            match ports.links[port.index()].receive(now, &mut bytes) {
+            let (before, rest) = ports.links.split_at_mut(port.index());
+            let (link, after) = rest.split_at_mut(1);
+            let mut sound = None;
+            match link[0].receive_checked(now, &mut bytes, &mut sound) {
                 None => {}
                 Some(Event::Up(terms)) => relay.link_up(port, terms.peer, terms.lanes, &mut ports),
                 Some(Event::Down) => relay.link_down(port, &mut ports),
@@ -136,7 +139,17 @@ where
                 }
                 Some(Event::Frame(lane, frame)) => {
                     let from = PortLane { port, lane };
-                    if !relay.store_frame(from, frame) {
+                    let send = |to: PortLane| {
+                        let onward = match to.port.index().checked_sub(port.index() + 1) {
+                            Some(later) => after.get_mut(later)?,
+                            None => before.get_mut(to.port.index())?,
+                        };
+                        match sound {
+                            Some(frame) => onward.send_checked(to.lane, frame).ok(),
+                            None => onward.send_frame(to.lane, frame).ok(),
+                        }
+                    };
+                    if relay.pass_frame(from, send) || !relay.store_frame(from, frame) {
                         ports.free_buffer(from);
                     }
                 }

@@ -32,6 +32,7 @@ fn main() -> Outcome<()> {
     let faults = ["loss=0.03", "corrupt=0.02"];
     for (payload, block, faults) in [
         ("random bytes", &random, &[][..]),
+        ("text", &vec![b'x'; BLOCK_BYTES], &[]),
         ("zeros", &vec![0; BLOCK_BYTES], &[]),
         ("small integers", &integers.collect(), &[]),
         ("random bytes", &random, &faults),

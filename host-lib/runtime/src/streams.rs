@@ -70,6 +70,8 @@ impl Streams {
         };
         if let count @ 1.. = arrived.len() - rest.len() {
             network.stream_consume(to, from, count);
+            // Once for all of them, since waking a rank costs as much as several frames.
+            bridge.inspect(|bridge| bridge.announce_arrivals(from, to));
         }
         outcome
     }

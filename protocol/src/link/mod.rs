@@ -29,6 +29,7 @@ mod credit;
 mod packet;
 mod queue;
 mod receive;
+mod sound;
 mod stuffing;
 mod timer;
 mod transmit;
@@ -197,8 +198,20 @@ impl<M: DerefMut<Target = [u8]>> Link<M> {
 
     /// Takes bytes off the front of `bytes`, up to the end of one packet. Call it until none are left.
     pub fn receive(&mut self, now: Instant, bytes: &mut &[u8]) -> Option<Event<'_>> {
+        self.receive_checked(now, bytes, &mut None)
+    }
+
+    /// As [`Link::receive`]. It sets `sound` to the frame of an [`Event::Frame`] where the link's
+    /// CRC has shown that [`Frame::parse`] would pass.
+    #[doc(hidden)]
+    pub fn receive_checked<'a>(
+        &'a mut self,
+        now: Instant,
+        bytes: &mut &[u8],
+        sound: &mut Option<Frame<'a>>,
+    ) -> Option<Event<'a>> {
         let (state, parts) = self.split();
-        state.receive(parts, now, bytes)
+        state.receive(parts, now, bytes, sound)
     }
 
     /// The bytes to put on the wire next: one packet, or what is left of it. Empty if there are none.
@@ -263,8 +276,21 @@ impl<M: DerefMut<Target = [u8]>> Link<M> {
     /// [`Link::can_send_frame`] is false.
     pub fn send_frame(&mut self, lane: LaneId, frame: &[u8]) -> Result<(), SendError> {
         let (state, parts) = self.split();
-        let room = state.push_frame(parts, lane, frame.len())?;
+        let room = state.push_frame(parts, lane, frame.len(), false)?;
         room.copy_from_slice(frame);
+        Ok(())
+    }
+
+    /// As [`Link::send_frame`], but faster, since the frame has been checked.
+    ///
+    /// # Errors
+    ///
+    /// As [`Link::send_frame`].
+    #[doc(hidden)]
+    pub fn send_checked(&mut self, lane: LaneId, frame: Frame<'_>) -> Result<(), SendError> {
+        let (state, parts) = self.split();
+        let room = state.push_frame(parts, lane, frame.as_bytes().len(), frame.has_our_end())?;
+        room.copy_from_slice(frame.as_bytes());
         Ok(())
     }
 
@@ -282,7 +308,7 @@ impl<M: DerefMut<Target = [u8]>> Link<M> {
     ) -> Result<(), SendError> {
         let len = Frame::checked_len(header, payload).map_err(|_| SendError::Length)?;
         let (state, parts) = self.split();
-        Frame::fill_in(state.push_frame(parts, lane, len)?, header, payload);
+        Frame::fill_in(state.push_frame(parts, lane, len, true)?, header, payload);
         Ok(())
     }
 

@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::sound::{self, FRONT_LEN};
 use super::stuffing::{max_stuffed_len, stuff};
 use crate::codec::{self, crc32};
 use crate::token::Role;
-use crate::{VERSION, WireError};
+use crate::{Frame, VERSION, WireError};
 
 pub(super) const DELIMITER: u8 = 0;
 const HEADER_LEN: usize = 7;
@@ -93,10 +94,17 @@ pub(super) fn encode_hello(hello: &Hello, wire: &mut [u8]) -> Result<usize, Wire
     let len = codec::encode(hello, &mut body)?;
     let (first, rest) = wire.split_first_mut().ok_or(WireError::NoRoom)?;
     *first = DELIMITER;
-    Ok(1 + seal(&[HELLO, VERSION], &body[..len], rest)?)
+    let parts = [&[HELLO, VERSION], &body[..len]];
+    Ok(1 + seal(parts, crc32(&parts), rest)?)
 }
 
-pub(super) fn encode(header: Header, body: &[u8], wire: &mut [u8]) -> Result<usize, WireError> {
+/// `is_sound` says that `body` is a lane number and a frame that [`sound`] works for.
+pub(super) fn encode(
+    header: Header,
+    body: &[u8],
+    is_sound: bool,
+    wire: &mut [u8],
+) -> Result<usize, WireError> {
     let flag = |is_set: bool, bit: u8| if is_set { bit } else { 0 };
     let mut head = [0; HEADER_LEN];
     head[0] = header.kind.map_or(STATUS, |kind| kind as u8)
@@ -106,13 +114,19 @@ pub(super) fn encode(header: Header, body: &[u8], wire: &mut [u8]) -> Result<usi
         | flag(header.gap == Some(true), GAP_ROUND);
     let numbers = [header.session, header.sequence, header.ack].map(u16::to_le_bytes);
     head[1..].copy_from_slice(numbers.as_flattened());
-    seal(&head, body, wire)
+    if !is_sound {
+        return seal([&head, body], crc32(&[&head, body]), wire);
+    }
+    let (near, rest) = body.split_at(FRONT_LEN - HEADER_LEN);
+    let mut front = [0; FRONT_LEN];
+    front[..HEADER_LEN].copy_from_slice(&head);
+    front[HEADER_LEN..].copy_from_slice(near);
+    seal([&front, rest], sound::crc(&front), wire)
 }
 
 /// Adds the CRC, stuffs the zeros away and ends the packet.
-fn seal(head: &[u8], body: &[u8], wire: &mut [u8]) -> Result<usize, WireError> {
-    let crc = crc32(&[head, body]).to_le_bytes();
-    let len = stuff(&[head, body, &crc], wire).ok_or(WireError::NoRoom)?;
+fn seal([head, body]: [&[u8]; 2], crc: u32, wire: &mut [u8]) -> Result<usize, WireError> {
+    let len = stuff(&[head, body, &crc.to_le_bytes()], wire).ok_or(WireError::NoRoom)?;
     *wire.get_mut(len).ok_or(WireError::NoRoom)? = DELIMITER;
     Ok(len + 1)
 }
@@ -143,4 +157,13 @@ pub(super) fn decode(plain: &[u8]) -> Result<Packet<'_>, WireError> {
         }
         _ => Err(WireError::Length),
     }
+}
+
+/// The frame of a packet that [`decode`] has passed, if that has shown it to be sound.
+pub(super) fn sound_frame(plain: &[u8]) -> Option<Frame<'_>> {
+    let (packet, crc) = plain.split_last_chunk()?;
+    let frame = packet.get(HEADER_LEN + 1..)?;
+    (frame.len() == sound::FRAME_LEN
+        && sound::crc(packet.first_chunk()?) == u32::from_le_bytes(*crc))
+    .then(|| Frame::from_sound(frame))?
 }

@@ -28,6 +28,8 @@ pub(super) struct Record<'a> {
     pub(super) kind: Kind,
     pub(super) body: &'a [u8],
     pub(super) is_resent: bool,
+    /// As given to [`Queue::push_frame`].
+    pub(super) is_sound: bool,
 }
 
 impl Queue {
@@ -40,6 +42,22 @@ impl Queue {
 
     /// Adds a record, for which there must be room, and gives its body to fill.
     pub(super) fn push<'a>(&mut self, bytes: &'a mut [u8], kind: Kind, len: usize) -> &'a mut [u8] {
+        &mut self.push_record(bytes, kind, len)[HEAD_LEN..]
+    }
+
+    /// As [`Queue::push`], for a frame whose CRC may be known to be right.
+    pub(super) fn push_frame<'a>(
+        &mut self,
+        bytes: &'a mut [u8],
+        len: usize,
+        is_sound: bool,
+    ) -> &'a mut [u8] {
+        let record = self.push_record(bytes, Kind::Frame, len);
+        record[0] |= if is_sound { SOUND } else { 0 };
+        &mut record[HEAD_LEN..]
+    }
+
+    fn push_record<'a>(&mut self, bytes: &'a mut [u8], kind: Kind, len: usize) -> &'a mut [u8] {
         if *self.start + self.len + HEAD_LEN + len > bytes.len() {
             bytes.copy_within(*self.start..*self.start + self.len, 0);
             *self.start = 0;
@@ -51,7 +69,7 @@ impl Queue {
 
         let [low, high] = (len as u16).to_le_bytes();
         record[..HEAD_LEN].copy_from_slice(&[kind.index() as u8, low, high]);
-        &mut record[HEAD_LEN..]
+        record
     }
 
     /// The number of the packet that [`Queue::send_next`] gives.
@@ -77,6 +95,7 @@ impl Queue {
             return None;
         }
         let (kind, body) = record_at(bytes, *self.start + self.sent_len);
+        let is_sound = bytes[*self.start + self.sent_len] & SOUND != 0;
         let is_resent = self.sent < self.ever_sent;
         self.sent_len += HEAD_LEN + body.len();
         self.sent += 1;
@@ -85,6 +104,7 @@ impl Queue {
             kind,
             body,
             is_resent,
+            is_sound,
         })
     }
 
@@ -119,10 +139,12 @@ impl Queue {
 }
 
 const HEAD_LEN: usize = 3;
+/// Marks a record, in the byte of its kind.
+const SOUND: u8 = 0x80;
 
 #[inline]
 fn record_at(bytes: &[u8], at: usize) -> (Kind, &[u8]) {
     let len = u16::from_le_bytes([bytes[at + 1], bytes[at + 2]]);
     let body = &bytes[at + HEAD_LEN..][..len.into()];
-    (Kind::ALL[usize::from(bytes[at])], body)
+    (Kind::ALL[usize::from(bytes[at] & !SOUND)], body)
 }

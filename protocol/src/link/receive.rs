@@ -10,7 +10,7 @@ use super::packet::{self, DELIMITER, Header, Hello, Kind, Packet};
 use super::queue::{HALF_RANGE, Queue};
 use super::stuffing::Unstuffer;
 use super::{Event, Parts, Session, State, Terms, next_check};
-use crate::{Datagram, Instant, LaneId, Token};
+use crate::{Datagram, Frame, Instant, LaneId, Token};
 
 impl State {
     pub(super) fn receive<'a>(
@@ -18,9 +18,11 @@ impl State {
         parts: Parts<'a>,
         now: Instant,
         bytes: &mut &[u8],
+        sound: &mut Option<Frame<'a>>,
     ) -> Option<Event<'a>> {
         let len = self.collect(parts.inbox, bytes)?;
-        match packet::decode(&parts.inbox[..len]) {
+        let plain = &parts.inbox[..len];
+        match packet::decode(plain) {
             Ok(Packet::Hello(hello)) => self.greeted(parts.credits, now, hello),
             Ok(Packet::WrongVersion) => {
                 self.counters.wrong_version += 1;
@@ -28,6 +30,7 @@ impl State {
             }
             Ok(Packet::Session(header, body)) => {
                 let kind = self.sequence(parts.queue, now, header)?;
+                *sound = packet::sound_frame(plain);
                 self.deliver(parts.credits, kind, body)
             }
             Err(_) => {

@@ -9,6 +9,9 @@
 const FULL: usize = 0xFF;
 /// The code of a zero that another zero follows.
 const EMPTY: u8 = 1;
+/// The bytes that a host looks at together. A run this long is better copied by itself.
+#[cfg(not(target_os = "none"))]
+const BLOCK: usize = u64::BITS as usize;
 
 /// The most that `len` bytes take when stuffed.
 pub(super) const fn max_stuffed_len(len: usize) -> usize {
@@ -19,31 +22,59 @@ pub(super) const fn max_stuffed_len(len: usize) -> usize {
 pub(super) fn stuff(parts: &[&[u8]], wire: &mut [u8]) -> Option<usize> {
     let (mut code_at, mut end) = (0, 1);
     for mut rest in parts.iter().copied() {
+        // Where zeros are rare it pays to search for each.
         #[cfg(not(target_os = "none"))]
-        {
+        while rest.len() >= BLOCK && end + BLOCK <= wire.len() {
             (code_at, end, rest) = stuff_blocks(code_at, end, rest, wire);
-        }
-        while !rest.is_empty() {
-            if end - code_at == FULL {
-                wire[code_at] = FULL as u8;
-                (code_at, end) = (end, end + 1);
+            while let count @ BLOCK.. = memchr::memchr(0, rest).unwrap_or(rest.len()) {
+                (code_at, end) = copy_runs(code_at, end, &rest[..count], wire, |_, _, _, _| {})?;
+                rest = &rest[count..];
+                if let [_, after @ ..] = rest
+                    && end - code_at < FULL
+                {
+                    *wire.get_mut(code_at)? = (end - code_at) as u8;
+                    (code_at, end, rest) = (end, end + 1, after);
+                }
             }
-            let piece;
-            (piece, rest) = rest.split_at(rest.len().min(FULL - (end - code_at)));
-            wire.get_mut(end..end + piece.len())?.copy_from_slice(piece);
-            for_each_zero(piece, |at| {
-                wire[code_at] = (end + at - code_at) as u8;
-                code_at = end + at;
-            });
-            end += piece.len();
         }
+        (code_at, end) = copy_runs(code_at, end, rest, wire, |code_at, end, piece, wire| {
+            for_each_zero(piece, |at| {
+                wire[*code_at] = (end + at - *code_at) as u8;
+                *code_at = end + at;
+            });
+        })?;
     }
     *wire.get_mut(code_at)? = (end - code_at) as u8;
-    Some(end)
+    (end <= wire.len()).then_some(end)
 }
 
-/// Does the work of [`stuff`] 64 bytes at a time, with vector instructions. It stops where `plain`
-/// or `wire` has fewer left, and gives the last code's place, the end and the rest of `plain`.
+/// Copies `plain` to `end`, in pieces that at most fill a run, and has `code_zeros` replace the zeros
+/// of each. It takes and gives the last code's place and the end.
+#[inline]
+fn copy_runs(
+    mut code_at: usize,
+    mut end: usize,
+    mut plain: &[u8],
+    wire: &mut [u8],
+    code_zeros: impl Fn(&mut usize, usize, &[u8], &mut [u8]),
+) -> Option<(usize, usize)> {
+    while !plain.is_empty() {
+        if end - code_at == FULL {
+            *wire.get_mut(code_at)? = FULL as u8;
+            (code_at, end) = (end, end + 1);
+        }
+        let piece;
+        (piece, plain) = plain.split_at(plain.len().min(FULL - (end - code_at)));
+        wire.get_mut(end..end + piece.len())?.copy_from_slice(piece);
+        code_zeros(&mut code_at, end, piece, wire);
+        end += piece.len();
+    }
+    Some((code_at, end))
+}
+
+/// Does the work of [`stuff`] a block at a time, with vector instructions. It stops behind a block
+/// with no zero, or where `plain` or `wire` has less than one left, and gives the last code's place,
+/// the end and the rest of `plain`.
 #[cfg(not(target_os = "none"))]
 fn stuff_blocks<'a>(
     mut code_at: usize,
@@ -52,24 +83,17 @@ fn stuff_blocks<'a>(
     wire: &mut [u8],
 ) -> (usize, usize, &'a [u8]) {
     use wide::u8x16;
-    const BLOCK: usize = u64::BITS as usize;
 
     while let Some(from) = plain.first_chunk::<BLOCK>()
         && let Some((done, ahead)) = wire.split_at_mut_checked(end)
         && let Some(to) = ahead.first_chunk_mut::<BLOCK>()
     {
-        let vectors: [_; BLOCK / 16] =
-            core::array::from_fn(|number| u8x16::from_array(from.as_chunks().0[number]));
-        let zeros_of = |vector: u8x16| u64::from(vector.simd_eq(u8x16::ZERO).to_bitmask());
         let mut zeros = 0;
-        if zeros_of(vectors.into_iter().fold(vectors[0], u8x16::min)) == 0 {
-            *to = *from;
-        } else {
-            // Each zero becomes `EMPTY`, so that only the last zero of a row needs more work.
-            for (number, to) in to.as_chunks_mut().0.iter_mut().enumerate() {
-                zeros |= zeros_of(vectors[number]) << (16 * number);
-                *to = vectors[number].max(u8x16::splat(EMPTY)).to_array();
-            }
+        // Each zero becomes `EMPTY`, so that only the last zero of a row needs more work.
+        for (number, to) in to.as_chunks_mut().0.iter_mut().enumerate() {
+            let vector = u8x16::from_array(from.as_chunks().0[number]);
+            zeros |= u64::from(vector.simd_eq(u8x16::ZERO).to_bitmask()) << (16 * number);
+            *to = vector.max(u8x16::splat(EMPTY)).to_array();
         }
 
         let room = FULL - (end - code_at);
@@ -78,15 +102,16 @@ fn stuff_blocks<'a>(
             (code_at, end, plain) = (end + room, end + room + 1, &plain[room..]);
             continue;
         }
-        if let Some(last) = zeros.checked_ilog2() {
-            done[code_at] = (end + zeros.trailing_zeros() as usize - code_at) as u8;
-            code_at = end + last as usize;
-            let mut row_ends = zeros & !(zeros >> 1) & !(1 << last);
-            while row_ends != 0 {
-                let at = row_ends.trailing_zeros() as usize;
-                to[at] = (zeros >> 1 >> at).trailing_zeros() as u8 + 1;
-                row_ends &= row_ends - 1;
-            }
+        let Some(last) = zeros.checked_ilog2() else {
+            return (code_at, end + BLOCK, &plain[BLOCK..]);
+        };
+        done[code_at] = (end + zeros.trailing_zeros() as usize - code_at) as u8;
+        code_at = end + last as usize;
+        let mut row_ends = zeros & !(zeros >> 1) & !(1 << last);
+        while row_ends != 0 {
+            let at = row_ends.trailing_zeros() as usize;
+            to[at] = (zeros >> 1 >> at).trailing_zeros() as u8 + 1;
+            row_ends &= row_ends - 1;
         }
         (end, plain) = (end + BLOCK, &plain[BLOCK..]);
     }
@@ -147,6 +172,8 @@ impl Unstuffer {
             return None;
         }
         while !wire.is_empty() {
+            #[cfg(not(target_os = "none"))]
+            self.take_long_runs(&mut wire, plain);
             let most = match self.zero_follows {
                 true => Self::STRIDE,
                 false => self.run,
@@ -164,6 +191,25 @@ impl Unstuffer {
             }
         }
         Some(self)
+    }
+
+    /// Takes one run after another for as long as they are long, each in a copy of a fixed length.
+    #[cfg(not(target_os = "none"))]
+    #[inline]
+    fn take_long_runs(&mut self, wire: &mut &[u8], plain: &mut [u8]) {
+        while let Some(from) = wire.first_chunk::<{ Self::STRIDE }>()
+            && let Some(to) = plain[self.len..].first_chunk_mut::<{ Self::STRIDE }>()
+        {
+            let run = usize::from(self.run as u8);
+            let code = usize::from(from[run]);
+            if run + code < BLOCK / 2 {
+                return;
+            }
+            *to = *from;
+            to[run] = 0;
+            self.len += run + usize::from(self.zero_follows);
+            (self.run, self.zero_follows, *wire) = (code - 1, code != FULL, &wire[run + 1..]);
+        }
     }
 
     /// Clears the codes in `copy` up to the end of a full run, and gives the next code's place.

@@ -2,7 +2,7 @@
 
 use super::credit::Credits;
 use super::packet::{self, Header, Hello, Kind};
-use super::{Parts, SendError, State};
+use super::{Parts, SendError, State, sound};
 use crate::{Datagram, Instant, LaneId, Token, WireError};
 
 impl State {
@@ -47,12 +47,13 @@ impl State {
         Ok(())
     }
 
-    /// Queues a frame of `len` bytes, and gives them to fill.
+    /// Queues a frame of `len` bytes, and gives them to fill: if `is_sound`, as [`sound`] needs.
     pub(super) fn push_frame<'a>(
         &mut self,
         parts: Parts<'a>,
         lane: LaneId,
         len: usize,
+        is_sound: bool,
     ) -> Result<&'a mut [u8], SendError> {
         let has_room = self.can_send_frame(parts.credits, lane);
         let session = self.session.as_mut().ok_or(SendError::Down)?;
@@ -63,7 +64,8 @@ impl State {
             return Err(SendError::Full);
         }
         Credits::new(parts.credits, session.terms.lanes).spend(lane);
-        let body = session.queue.push(parts.queue, Kind::Frame, 1 + len);
+        let is_sound = is_sound && len == sound::FRAME_LEN;
+        let body = session.queue.push_frame(parts.queue, 1 + len, is_sound);
         body[0] = lane.0;
         self.counters.frames_sent += 1;
         Ok(&mut body[1..])
@@ -145,10 +147,9 @@ impl State {
             round: session.round,
             gap: session.gap,
         };
-        packet::encode(
-            header,
-            record.map_or(&[], |record| record.body),
-            parts.outbox,
-        )
+        // Were the frame damaged in this memory, it would otherwise be resent for ever.
+        let is_sound = (record.as_ref()).is_some_and(|record| record.is_sound && !record.is_resent);
+        let body = record.map_or(&[][..], |record| record.body);
+        packet::encode(header, body, is_sound, parts.outbox)
     }
 }

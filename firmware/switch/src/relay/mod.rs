@@ -78,8 +78,8 @@ pub trait Ports {
 
 /// The logic of a switch that stores and forwards frames.
 ///
-/// `S` holds the router's slots and `M` the frames. Frames move only in [`Relay::forward`], so that a
-/// burst passes a gate whole before a revocation closes it.
+/// `S` holds the router's slots and `M` the frames. Stored frames move only in [`Relay::forward`], so
+/// that a channel's first burst passes its gate whole before a revocation closes it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Relay<S, M: DerefMut<Target = [u8]>> {
     router: Router<S>,
@@ -188,6 +188,22 @@ impl<S: DerefMut<Target = [Slot]>, M: DerefMut<Target = [u8]>> Relay<S, M> {
             self.counters.frames_dropped += 1;
             false
         }
+    }
+
+    /// A frame has arrived. If it would overtake nothing, `send` is offered its outgoing lane, which
+    /// saves storing it. Says whether it has left; the caller then frees its buffer.
+    pub(crate) fn pass_frame(
+        &mut self,
+        from: PortLane,
+        send: impl FnOnce(PortLane) -> Option<()>,
+    ) -> bool {
+        let to = self.router.way_through(from);
+        let has_left = self.store.is_empty() && to.and_then(send).is_some();
+        if has_left {
+            self.router.frame_passed(from);
+            self.counters.frames += 1;
+        }
+        has_left
     }
 
     /// `port` may have gained credit or room, so the next [`Relay::forward`] looks at it.

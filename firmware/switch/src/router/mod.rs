@@ -240,6 +240,24 @@ impl<S: DerefMut<Target = [Slot]>> Router<S> {
         }
     }
 
+    /// Where a frame that arrives on `from` leaves, if no revocation can come to wait for it.
+    pub(crate) fn way_through(&self, from: PortLane) -> Option<PortLane> {
+        let input = &self.slots[self.shared.index(from)?].input;
+        let link = &self.slots[self.shared.lanes_of(from.port).start].link;
+        match input.stage {
+            Stage::Open(to) if input.used || link.peer != Some(Role::Nic) => Some(to),
+            _ => None,
+        }
+    }
+
+    /// A frame has been admitted and has left, by [`Router::way_through`].
+    pub(crate) fn frame_passed(&mut self, from: PortLane) {
+        if let Some(index) = self.shared.index(from) {
+            let input = &mut self.slots[index].input;
+            input.admitted = input.admitted.wrapping_add(1);
+        }
+    }
+
     /// The incoming lane whose frames leave on `to`, while it holds an admitted frame.
     pub(crate) fn backlog_for(&self, to: PortLane) -> Option<PortLane> {
         let Output::Held(from) = self.slots[self.shared.index(to)?].output else {

@@ -26,6 +26,8 @@ const BOARD_START: Duration = Duration::from_secs(20);
 const MACHINE_START: Duration = Duration::from_secs(60);
 /// How long a switch in this process stays down when it reboots.
 const REBOOT_TIME: Duration = Duration::from_millis(250);
+/// The most frames that a NIC sends at a time.
+const NIC_WINDOW: u8 = 16;
 
 struct Builder<'a> {
     config: &'a Config,
@@ -107,6 +109,8 @@ impl Builder<'_> {
         let settings = self.settings(1);
         let (mut link, hold) = (settings.link, settings.router.hold);
         link.role = Role::Nic;
+        // A switch need store no frame while its own window is the wider.
+        link.window = link.window.min(NIC_WINDOW);
         if !self.control.is_local(host) {
             NicNode::remote(host)
         } else if self.has_byte_links() {
@@ -189,6 +193,9 @@ impl Builder<'_> {
         } else {
             let loses = Impairment::of(&self.config.faults).error_rate() > 0.0;
             suit_fast_cable(&mut settings.link, self.config.placement.is_some(), loses);
+            if self.config.boards == Boards::Relay && !loses {
+                widen(&mut settings.link);
+            }
         }
         settings
     }
@@ -206,4 +213,10 @@ fn suit_fast_cable(link: &mut link::Config, may_be_tcp: bool, loses: bool) {
     link.min_timeout = Duration::from_micros(if may_be_tcp { 2000 } else { 50 });
     // These cables report a lost carrier, so an idle fabric need never wake.
     link.keep_alive = Duration::MAX;
+}
+
+/// Suits a link that carries every frame and loses none, so that its frames seldom wait for credit.
+fn widen(link: &mut link::Config) {
+    link.buffers = link.buffers.saturating_mul(4);
+    link.window = link.buffers.saturating_mul(2);
 }

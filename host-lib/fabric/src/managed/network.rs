@@ -313,6 +313,12 @@ impl ManagedNetwork {
 
     /// Takes the bytes that have reached `port` of an external switch.
     pub fn take_arrived(&mut self, switch: SwitchId, port: PortId) -> Option<Vec<u8>> {
+        Some(self.take_pieces(switch, port)?.concat())
+    }
+
+    /// As [`take_arrived`](Self::take_arrived), in the pieces in which they came.
+    #[doc(hidden)]
+    pub fn take_pieces(&mut self, switch: SwitchId, port: PortId) -> Option<Vec<Vec<u8>>> {
         self.nodes.with_switch(switch, |node, _, _| match node {
             SwitchNode::External(external) => external.arrived.remove(&port),
             SwitchNode::Local(_) => None,

@@ -12,8 +12,8 @@ use pioneer_protocol::management::{PortReport, RouterCounters};
 /// faults and pacing apply as to any other cable.
 #[derive(Default)]
 pub struct ExternalSwitch {
-    /// The bytes that have reached each port.
-    pub arrived: BTreeMap<PortId, Vec<u8>>,
+    /// The bytes that have reached each port, in the pieces in which they came.
+    pub arrived: BTreeMap<PortId, Vec<Vec<u8>>>,
     /// What a board last told the manager of its router.
     pub counters: RouterCounters,
     /// What a board last told the manager of each port.

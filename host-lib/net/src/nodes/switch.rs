@@ -49,11 +49,7 @@ impl Node<Context<'_>> for SwitchNode {
         match (self, signal) {
             (Self::Local(local), signal) => local.receive(port, signal, ports, context),
             (Self::External(external), Signal::Bytes(bytes)) => {
-                let arrived = external.arrived.entry(port).or_default();
-                match arrived.is_empty() {
-                    true => *arrived = bytes,
-                    false => arrived.extend(bytes),
-                }
+                external.arrived.entry(port).or_default().push(bytes);
             }
             (Self::External(_), Signal::Token(_)) => {}
         }

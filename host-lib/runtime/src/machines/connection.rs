@@ -1,6 +1,6 @@
 //! One TCP connection: a handshake, then records of one kind byte, a length and a body.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 use pioneer_protocol::Instant;
 use rustix::buffer::spare_capacity;
+use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
 
 use super::handshake::{Handshake, Identity, Introduction, Purpose};
 use super::list::Machines;
@@ -21,7 +22,7 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(4);
 const HEADER: usize = 4;
 /// The link bytes that are handed over, and so acknowledged, at a time. With less than a window
 /// here, the sender makes the next batch while the receiver works on this one.
-const BATCH: usize = 48 << 10;
+const BATCH: usize = 120 << 10;
 
 #[derive(Clone, Copy)]
 pub(super) enum Record {
@@ -74,6 +75,8 @@ pub(super) struct Connection {
     /// Present until the peer has proved the key.
     handshake: Option<Handshake>,
     input: Vec<u8>,
+    /// What is still to come of a record of link bytes, which is handed over in pieces.
+    link_bytes_due: usize,
     output: Vec<u8>,
     pub(super) deadline: Instant,
     /// The last [`receive`](Self::receive) may have left bytes unread, and no event will say so.
@@ -101,6 +104,7 @@ impl Connection {
             address,
             handshake,
             input: Vec::new(),
+            link_bytes_due: 0,
             output,
             deadline: now + SILENCE_LIMIT,
             has_more: false,
@@ -147,7 +151,7 @@ impl Connection {
         }
     }
 
-    /// Hands over the whole records that have arrived, or about one batch of them.
+    /// Hands over the link bytes and whole reports that have arrived, or about one batch of them.
     pub(super) fn receive(
         &mut self,
         now: Instant,
@@ -156,15 +160,27 @@ impl Connection {
         let mut taken = 0;
         loop {
             let mut rest = &self.input[..];
-            while let Some((&[kind, a, b, c], after)) = rest.split_first_chunk::<HEADER>()
-                && let Some((body, after)) =
-                    after.split_at_checked(u32::from_be_bytes([0, a, b, c]) as usize)
-            {
-                let known = [Record::Link, Record::Reports]
-                    .get(usize::from(kind))
-                    .copied();
-                take(known.ok_or(ErrorKind::InvalidData)?, body);
-                rest = after;
+            loop {
+                if let count @ 1.. = self.link_bytes_due.min(rest.len()) {
+                    take(Record::Link, &rest[..count]);
+                    (self.link_bytes_due, rest) = (self.link_bytes_due - count, &rest[count..]);
+                }
+                let Some((&[kind, a, b, c], after)) = rest.split_first_chunk::<HEADER>() else {
+                    break;
+                };
+                let length = u32::from_be_bytes([0, a, b, c]) as usize;
+                let known = [Record::Link, Record::Reports].get(usize::from(kind));
+                match (
+                    known.ok_or(ErrorKind::InvalidData)?,
+                    after.split_at_checked(length),
+                ) {
+                    (Record::Link, _) => (self.link_bytes_due, rest) = (length, after),
+                    (Record::Reports, Some((body, after))) => {
+                        take(Record::Reports, body);
+                        rest = after;
+                    }
+                    (Record::Reports, None) => break,
+                }
             }
             taken += self.input.drain(..self.input.len() - rest.len()).len();
             self.has_more = taken >= BATCH;
@@ -180,14 +196,26 @@ impl Connection {
 
     /// Queues a record, whose body is under 16 MiB.
     pub(super) fn send(&mut self, kind: Record, body: &[u8]) {
-        let [_, a, b, c] = (body.len() as u32).to_be_bytes();
-        self.output.extend_from_slice(&[kind as u8, a, b, c]);
+        self.output.extend_from_slice(&header(kind, body.len()));
         self.output.extend_from_slice(body);
     }
 
-    /// Queues bytes of the link layer.
-    pub(super) fn send_link_bytes(&mut self, bytes: &[u8]) {
-        (bytes.chunks(BATCH - HEADER)).for_each(|batch| self.send(Record::Link, batch));
+    /// Writes bytes of the link layer, and queues what the socket does not take at once.
+    pub(super) fn send_link_bytes(&mut self, pieces: &[Vec<u8>]) {
+        let bodies = pieces.iter().flat_map(|piece| piece.chunks(BATCH));
+        let records: Vec<_> = (bodies.map(|it| (header(Record::Link, it.len()), it))).collect();
+        let slices = records
+            .iter()
+            .flat_map(|(header, body)| [&header[..], body]);
+        let mut slices: Vec<_> = slices.map(IoSlice::new).collect();
+        let mut unsent = &mut slices[..];
+        if self.output.is_empty() {
+            // An error shows again in `flush`.
+            let control = &mut SendAncillaryBuffer::default();
+            let written = sendmsg(&self.stream, unsent, control, SendFlags::NOSIGNAL);
+            IoSlice::advance_slices(&mut unsent, written.unwrap_or(0));
+        }
+        (unsent.iter()).for_each(|slice| self.output.extend_from_slice(slice));
     }
 
     pub(super) fn flush(&mut self) -> io::Result<()> {
@@ -230,4 +258,9 @@ impl Connection {
         }
         Err(io::Error::new(ErrorKind::TimedOut, "it stayed silent"))
     }
+}
+
+fn header(kind: Record, length: usize) -> [u8; HEADER] {
+    let [_, a, b, c] = (length as u32).to_be_bytes();
+    [kind as u8, a, b, c]
 }

@@ -14,6 +14,8 @@ use super::connection::Connection;
 use super::handshake::{Identity, Introduction, Purpose, Refusal};
 use super::pairs::is_out_of_descriptors;
 
+/// The token of its socket's events. All others have 0.
+pub(super) const LISTENER: Token = Token(1);
 /// Connections that may be in their handshake at once. One more displaces the oldest.
 const MOST_STRANGERS: usize = 128;
 /// Warnings about strangers, after which they are only counted.
@@ -39,7 +41,7 @@ impl Listener {
         let mut failures = Vec::new();
         for &address in candidates {
             let bound = TcpListener::bind(address).and_then(|mut socket| {
-                registry.register(&mut socket, Token(0), Interest::READABLE)?;
+                registry.register(&mut socket, LISTENER, Interest::READABLE)?;
                 Ok(socket)
             });
             match bound {

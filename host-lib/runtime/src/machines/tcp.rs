@@ -16,7 +16,7 @@ use tracing::debug;
 use super::connection::{Connection, Dialler, REDIAL, Record};
 use super::handshake::{Identity, Introduction, Purpose};
 use super::list::Machines;
-use super::listener::Listener;
+use super::listener::{LISTENER, Listener};
 use super::members::Members;
 use super::pairs::{Pairs, out_of_descriptors};
 use super::search::{Outcome, Search};
@@ -183,7 +183,11 @@ impl TcpCables {
             return;
         }
         network.set_time(now);
-        self.accept(network);
+        // Even an `accept` that finds nobody makes a socket.
+        let is_called = self.events.iter().any(|event| event.token() == LISTENER);
+        if is_called || now >= self.heartbeat_at {
+            self.accept(network);
+        }
         for (connection, purpose, peer) in self.listener.take_proven(network) {
             let address = connection.address;
             if let Err(why) = self.admit(network, connection, purpose, peer) {
@@ -243,9 +247,9 @@ impl TcpCables {
                 cable.dial_at = dials.then_some(network.now());
                 network.set_connected(id, false);
             }
-            let bytes = network.take_arrived(cable.switch, cable.port);
+            let pieces = network.take_pieces(cable.switch, cable.port);
             if let Some(connection) = cable.trusted() {
-                bytes.inspect(|bytes| connection.send_link_bytes(bytes));
+                pieces.inspect(|pieces| connection.send_link_bytes(pieces));
                 // A failed connection is left for `receive`, which first reads what it had sent.
                 let _ = connection.flush();
             }
