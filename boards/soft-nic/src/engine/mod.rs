@@ -127,14 +127,25 @@ impl<'a> Engine<'a> {
     }
 
     /// A wide buffer of `owner`, into which this NIC writes for `peer`.
-    #[inline]
+    #[inline(always)]
     fn wide_buffer(&self, peer: HostId, owner: HostId, number: usize) -> &'a [Slot] {
-        let find = || self.shared.wide_buffer(owner, number);
-        let first = || (owner, number, self.keep(find()));
-        match (self.mapped.get(peer.index())).map(|it| *it.wide_buffer.get_or_init(first)) {
-            Some((host, known, buffer)) if (host, known) == (owner, number) => buffer,
-            _ => find(),
+        match self
+            .mapped
+            .get(peer.index())
+            .and_then(|it| it.wide_buffer.get())
+        {
+            Some(&(host, known, buffer)) if (host, known) == (owner, number) => buffer,
+            _ => self.find_wide_buffer(peer, owner, number),
         }
+    }
+
+    #[cold]
+    fn find_wide_buffer(&self, peer: HostId, owner: HostId, number: usize) -> &'a [Slot] {
+        let buffer = self.shared.wide_buffer(owner, number);
+        if let Some(mapped) = self.mapped.get(peer.index()) {
+            (mapped.wide_buffer).get_or_init(|| (owner, number, self.keep(buffer)));
+        }
+        buffer
     }
 
     /// For `mapped` alone, from which it comes back with the engine's lifetime.

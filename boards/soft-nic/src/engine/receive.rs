@@ -135,8 +135,46 @@ impl Engine<'_> {
     #[inline(never)]
     fn take_other_frames(&self, peer: HostId, wire: &Wire, more: bool) -> bool {
         let limit = if more { FRAMES_PER_STEP } else { 1 };
+        if self.take_long_messages(peer, wire, limit) {
+            return true;
+        }
         let take = |_: &u32| self.can_post() && self.take_frame(peer, wire);
         (0..limit).take_while(take).count() > 0
+    }
+
+    /// As [`Engine::take_short_messages`], for up to `limit` whose payloads are not inline.
+    #[inline(always)]
+    fn take_long_messages(&self, peer: HostId, wire: &Wire, limit: u32) -> bool {
+        let ((_, state), bar) = (self.peer(peer), &self.host.bar);
+        let (first, tail) = (wire.ring.next_to_read(), bar.events.tail.read());
+        let limit = limit.min((EVENT_SLOTS - bar.events.waiting()) as u32);
+        let received = state.frames_received.get();
+        let (mut count, mut bytes, mut end) = (0, 0, 0);
+        while count < limit
+            && let Some(frame) = wire.ring.frame(first.wrapping_add(count))
+            && let mut message = Descriptor::from_words(frame.words())
+            && let header = message.header
+            && header.kind() == Kind::Message
+            && header.payload_slots() > 0
+            && is_expected(header, self.id, received + u64::from(count))
+            && !state.lost.is_set()
+        {
+            end = payload_end(&message);
+            self.make_event(peer, wire, &mut message);
+            bar.event_slots[tail.wrapping_add(count) as usize % EVENT_SLOTS].write(&message);
+            bytes += header.length() as u64;
+            count += 1;
+        }
+        if count > 0 {
+            let tail = tail.wrapping_add(count);
+            bar.events.tail.write(tail);
+            state.frames_received.set(received + u64::from(count));
+            state.bytes_received.add(bytes);
+            wire.ring.pop(count);
+            hold_payload(state, tail);
+            owe_payload(state, end);
+        }
+        count > 0
     }
 
     /// Takes the next frame, whatever it is. Says whether one has left the ring.
@@ -161,8 +199,7 @@ impl Engine<'_> {
         }
         wire.ring.pop(1);
         if frame.header.payload_slots() > 0 {
-            state.payload_end.set(payload_end(&frame).into());
-            state.payload_owed.set(1);
+            owe_payload(state, payload_end(&frame));
             self.return_payload(peer, state, wire);
         }
         true
@@ -172,18 +209,23 @@ impl Engine<'_> {
     fn take_message(&self, peer: HostId, wire: &Wire, mut frame: Descriptor) -> Outcome {
         let (_, state) = self.peer(peer);
         state.bytes_received.add(payload_bytes(frame.header));
-        frame.header = from_peer(frame.header, peer);
-        if frame.header.payload_slots() == 0 {
-            self.post(&frame);
-        } else {
-            let slots = wire.slots(&frame, |number| self.row.wide(number));
-            prefetch_payload(slots, frame.header);
-            frame.body[0] = self.row.index_of(slots) as u64;
-            // One more than the position, since zero means that nothing is held.
-            let until = u64::from(self.post(&frame)) + 1;
-            state.payload_held_until.set(until);
+        self.make_event(peer, wire, &mut frame);
+        let tail = self.post(&frame);
+        if frame.header.payload_slots() > 0 {
+            hold_payload(state, tail);
         }
         Outcome::Taken
+    }
+
+    /// Turns a message's frame into its event.
+    #[inline(always)]
+    fn make_event(&self, peer: HostId, wire: &Wire, frame: &mut Descriptor) {
+        frame.header = from_peer(frame.header, peer);
+        if frame.header.payload_slots() > 0 {
+            let slots = wire.slots(frame, |number| self.row.wide(number));
+            prefetch_payload(slots, frame.header);
+            frame.body[0] = self.row.index_of(slots) as u64;
+        }
     }
 
     /// Gives payload slots back to the sender, unless the driver has yet to read some of them.
@@ -305,6 +347,20 @@ impl Engine<'_> {
             keep
         });
     }
+}
+
+/// The sender is to get its payload slots back up to position `end`.
+#[inline]
+fn owe_payload(state: &PeerState, end: u32) {
+    state.payload_end.set(end.into());
+    state.payload_owed.set(1);
+}
+
+/// It gets none until the driver has read the events before `tail`.
+#[inline]
+fn hold_payload(state: &PeerState, tail: u32) {
+    // One more than the position, since zero means that nothing is held.
+    state.payload_held_until.set(u64::from(tail) + 1);
 }
 
 /// The header of the event for a message that has come from `peer`.

@@ -1,8 +1,8 @@
 //! Chooses how long payloads are written into a ring, by timing both ways.
 //!
 //! Between cores that share a cache, ordinary stores are the fastest. Between cores that do not,
-//! each one first fetches its line from the reader, and going through memory is twice as fast.
-//! Which it is changes as processes move, and a virtual machine does not tell.
+//! each one first fetches its line from the reader, and going through memory is several times
+//! faster. Which it is changes as processes move, and a virtual machine does not tell.
 
 use std::time::Instant;
 
@@ -11,12 +11,19 @@ use pioneer_protocol::nic::Slot;
 use super::cache::{Stores, copy};
 use super::layout::RelaxedU64;
 
-/// A shorter payload always takes cached stores: timing it costs too much, and its reader would
-/// wait for main memory.
-const TIMED_BYTES: usize = 16 * 1024;
-/// One timed payload in this many goes the way that seems slower, in case that has changed.
+/// A shorter payload always takes cached stores, since its reader would wait for main memory.
+const LEAST_UNCACHED: usize = 768;
+/// For a shorter payload the C library's copy is the faster, and the clock costs much of its time.
+const LONG: usize = 4096;
+/// One payload in this many is timed, of short ones and of long ones.
+const TIME_SHORT_EVERY: u64 = 32;
+const TIME_LONG_EVERY: u64 = 4;
+/// One payload in this many goes the way that seems slower, in case that has changed.
 const TRIAL_EVERY: u64 = 256;
 const FIRST_TRIAL: u64 = 32;
+/// Uncached stores slow the reader too, and leave the lines where cached ones are slow to get
+/// them. Measured thus, they are at most twice as fast with a shared cache, and six times without.
+const WORTHWHILE_GAIN: u64 = 3;
 
 /// Writes the payloads of one ring.
 #[repr(C)]
@@ -28,33 +35,54 @@ pub(crate) struct Copier {
 }
 
 impl Copier {
-    /// Copies `bytes` to the start of `slots`.
+    /// Copies `bytes` to the start of `slots`, and says how.
     ///
     /// # Safety
     /// Nothing else uses the slots.
-    #[inline(never)]
-    pub(crate) unsafe fn write(&self, slots: &[Slot], bytes: &[u8]) {
+    #[inline(always)]
+    pub(crate) unsafe fn write(&self, slots: &[Slot], bytes: &[u8]) -> Stores {
         let target = Slot::bytes(slots, 0, bytes.len()).cast::<u8>();
-        if bytes.len() < TIMED_BYTES {
-            // SAFETY: the range is checked, and the caller holds the slots.
-            return unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        if bytes.len() >= LEAST_UNCACHED {
+            self.copies.add(1);
+            if bytes.len() >= LONG
+                || self.copies.get().is_multiple_of(TIME_SHORT_EVERY)
+                || self.prefers_uncached()
+            {
+                // SAFETY: the range is checked, and the caller holds the slots.
+                return unsafe { self.choose_and_write(target, bytes) };
+            }
         }
-        self.copies.add(1);
-        let is_trial = self.copies.get() % TRIAL_EVERY == FIRST_TRIAL;
+        // SAFETY: as above.
+        unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Stores::Cached
+    }
+
+    /// # Safety
+    /// As for [`copy`].
+    #[inline(never)]
+    unsafe fn choose_and_write(&self, target: *mut u8, bytes: &[u8]) -> Stores {
+        let count = self.copies.get();
+        let is_trial = count % TRIAL_EVERY == FIRST_TRIAL;
         let (stores, estimate) = match self.prefers_uncached() != is_trial {
             true => (Stores::Uncached, &self.uncached_cost),
             false => (Stores::Cached, &self.cached_cost),
         };
-        let start = Instant::now();
-        // SAFETY: the range is checked, and the caller holds the slots.
+        let is_timed = count.is_multiple_of(TIME_SHORT_EVERY)
+            || (bytes.len() >= LONG && count.is_multiple_of(TIME_LONG_EVERY));
+        let start = is_timed.then(Instant::now);
+        // SAFETY: the caller's promise.
         unsafe { copy(bytes, target, stores) };
-        let cost = (start.elapsed().as_nanos() as u64) * (64 << 10) / bytes.len() as u64;
-        estimate.set(smoothed(estimate.get(), cost));
+        if let Some(start) = start {
+            let cost = (start.elapsed().as_nanos() as u64) * (64 << 10) / bytes.len() as u64;
+            estimate.set(smoothed(estimate.get(), cost));
+        }
+        stores
     }
 
-    /// Uncached stores slow the reader too, so they must be a third faster here to be chosen.
+    #[inline]
     fn prefers_uncached(&self) -> bool {
-        self.uncached_cost.is_set() && self.uncached_cost.get() * 3 < self.cached_cost.get() * 2
+        self.uncached_cost.is_set()
+            && WORTHWHILE_GAIN * self.uncached_cost.get() < self.cached_cost.get()
     }
 }
 

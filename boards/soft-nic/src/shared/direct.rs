@@ -12,11 +12,13 @@ use super::sync::AtomicU64;
 pub(crate) const LEAST_DIRECT_BYTES: u64 = 16 << 10;
 /// Each class holds lengths four times those of the last, and is timed by itself.
 const CLASSES: usize = 4;
-/// A trial of the way that seems slower is this many transfers in a row, since in a stream the
-/// first of them overlaps with those of the other way.
-const TRIAL_TRANSFERS: u64 = 4;
+/// Transfers are timed this many together, since in a stream some end at nearly the same moment.
+const GROUP: u64 = 6;
+/// A trial of the way that seems slower is this many transfers in a row: a group, and one that
+/// overlaps with those of the other way on each side.
+const TRIAL_TRANSFERS: u64 = GROUP + 2;
 /// Trials start at these counts, and then at each multiple of the last.
-const TRIALS_AT: [u64; 3] = [16, 64, 1024];
+const TRIALS_AT: [u64; 3] = [16, 96, 2048];
 
 /// How a transfer's bytes cross.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,8 +117,30 @@ pub(crate) struct DirectWriter {
 pub(crate) struct Costs {
     /// Nanoseconds for 64 KiB, by class and way.
     recent: [[RelaxedU64; 2]; CLASSES],
-    /// The way of the last transfer, and when it ended.
+    groups: [Group; CLASSES],
+    /// The way of the last transfer and when it began, and when it ended.
+    last_began: RelaxedU64,
     last_end: RelaxedU64,
+}
+
+/// Transfers that went one way, and the nanoseconds for 64 KiB that each end spent on them.
+#[repr(C)]
+struct Group {
+    way: RelaxedU64,
+    transfers: RelaxedU64,
+    writing: RelaxedU64,
+    reading: RelaxedU64,
+}
+
+impl Group {
+    /// Starts anew, and gives the mean cost at the end that was slower.
+    fn take(&self) -> u64 {
+        let cost = self.writing.get().max(self.reading.get()) / GROUP;
+        for sum in [&self.transfers, &self.writing, &self.reading] {
+            sum.set(0);
+        }
+        cost
+    }
 }
 
 /// A way and a time in nanoseconds, in one word. Zero is none.
@@ -144,13 +168,28 @@ fn class(length: u64) -> usize {
 impl Costs {
     /// A transfer that its writer gave the stamp `began` has ended `now`.
     pub(crate) fn record(&self, length: u64, began: Stamp, now: u64) {
-        let last = Stamp(self.last_end.get());
-        self.last_end.set(Stamp::new(began.way(), now).0);
-        if last.way() == began.way() {
-            let time = now.saturating_sub(began.time().max(last.time()));
+        let (last, last_end) = (Stamp(self.last_began.get()), self.last_end.get());
+        self.last_began.set(began.0);
+        self.last_end.set(now);
+        let group = &self.groups[class(length)];
+        if last.way() != began.way() {
+            return;
+        } else if group.way.get() != began.way() as u64 {
+            group.take();
+            group.way.set(began.way() as u64);
+        }
+        let cost = |from: u64, to: u64| {
+            (to.saturating_sub(from).saturating_mul(64 << 10) / length).min(u32::MAX.into())
+        };
+        group.reading.add(cost(began.time().max(last_end), now));
+        // A reader that lags sees nothing of what its writer copies meanwhile.
+        if began.time() < last_end {
+            group.writing.add(cost(last.time(), began.time()));
+        }
+        group.transfers.add(1);
+        if group.transfers.get() == GROUP {
             let recent = &self.recent[class(length)][began.way() as usize];
-            let cost = time.saturating_mul(64 << 10) / length;
-            recent.set(smoothed(recent.get(), cost.min(u32::MAX.into())));
+            recent.set(smoothed(recent.get(), group.take()));
         }
     }
 
@@ -198,6 +237,24 @@ mod tests {
     use crate::shared::Memory;
 
     #[test]
+    fn transfers_that_end_in_pairs_do_not_flatter_their_way() {
+        let memory = Memory::create(2, 0).unwrap();
+        let costs = &memory.shared().wire(HostId(0), HostId(1)).direct.0.costs;
+        for number in 1..100 {
+            costs.record(
+                24_000,
+                Stamp::new(Way::Ring, 1400 * number),
+                1400 * number + 3000,
+            );
+        }
+        for number in 100..200 {
+            let (began, ended) = (2700 * number, 5400 * (number / 2) + 9000 + number % 2);
+            costs.record(24_000, Stamp::new(Way::Direct, began), ended);
+            assert_eq!(costs.faster(0), Way::Ring, "{number}");
+        }
+    }
+
+    #[test]
     fn each_length_takes_its_faster_way_and_follows_a_change() {
         let memory = Memory::create(2, 0).unwrap();
         let (shared, from, to) = (memory.shared(), HostId(0), HostId(1));
@@ -205,17 +262,17 @@ mod tests {
         let writer = &shared.outgoing(from, to).direct;
         let mut now = 1;
         let mut directly = |length, times: [u64; 2]| {
-            let ways = (0..3000).map(|_| {
+            let ways = (0..6000).map(|_| {
                 let began = Stamp::new(writer.choose(costs, length), now);
                 now += times[began.way() as usize];
                 costs.record(length, began, now);
                 began.way()
             });
-            ways.skip(2000).filter(|&way| way == Way::Direct).count()
+            ways.skip(3952).filter(|&way| way == Way::Direct).count()
         };
-        assert_eq!(directly(1_500_000, [133_000, 72_000]), 996);
-        assert_eq!(directly(24_000, [2_200, 6_000]), 4);
-        assert_eq!(directly(1_500_000, [133_000, 400_000]), 4);
-        assert_eq!(directly(24_000, [6_000, 2_200]), 996);
+        assert_eq!(directly(1_500_000, [133_000, 72_000]), 2040);
+        assert_eq!(directly(24_000, [2_200, 6_000]), 8);
+        assert_eq!(directly(1_500_000, [133_000, 400_000]), 8);
+        assert_eq!(directly(24_000, [6_000, 2_200]), 2040);
     }
 }

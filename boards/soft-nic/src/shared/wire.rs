@@ -3,7 +3,7 @@
 use pioneer_protocol::HostId;
 use pioneer_protocol::nic::{Descriptor, Header, INLINE_BYTES, Kind, SLOT_BYTES, Slot};
 
-use super::cache::{prefetch_for_read, prefetch_for_write};
+use super::cache::{Stores, prefetch_for_read, prefetch_for_write};
 use super::copier::Copier;
 use super::direct::DirectReader;
 use super::layout::RelaxedU64;
@@ -142,9 +142,11 @@ impl Wire {
             [frame.body[0], frame.body[1]] = [start.into(), self.writer.0.buffer.get()];
             let target = self.slots(&frame, wide);
             // SAFETY: the credit shows that the reader has given these slots back.
-            unsafe { self.writer.0.copier.write(target, payload) };
+            let stores = unsafe { self.writer.0.copier.write(target, payload) };
             self.ring.commit_payload(payload_end(&frame));
-            following = &target[slots..];
+            if stores == Stores::Cached {
+                following = &target[slots..];
+            }
         }
         let words = frame.words();
         self.ring.push(frame.header.0, |index| words[index]);
@@ -154,7 +156,7 @@ impl Wire {
     }
 
     /// The slots from the start of `frame`'s payload, which is not inline, to the end of its buffer.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn slots<'a>(
         &'a self,
         frame: &Descriptor,

@@ -68,7 +68,10 @@ pub(super) unsafe extern "C" fn send<const KIND: u64>(
     // SAFETY: libfabric's contract.
     let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
     let message = Outgoing::new(KIND, buffer, to, tag);
-    status(guard::enter(|state| state.send(ep, message, context, None)))
+    status(guard::enter(
+        #[inline(always)]
+        move |state| state.send_plain(ep, message, context),
+    ))
 }
 
 pub(super) unsafe extern "C" fn send_data<const KIND: u64>(
@@ -84,7 +87,10 @@ pub(super) unsafe extern "C" fn send_data<const KIND: u64>(
     // SAFETY: libfabric's contract.
     let (ep, buffer) = unsafe { (object::id(ep), Buffer::new(start, length)) };
     let message = Outgoing::new(KIND, buffer, to, tag).with_data(data);
-    status(guard::enter(|state| state.send(ep, message, context, None)))
+    status(guard::enter(
+        #[inline(always)]
+        move |state| state.send_plain(ep, message, context),
+    ))
 }
 
 pub(super) unsafe extern "C" fn send_vector<const KIND: u64>(

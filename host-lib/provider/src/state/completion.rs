@@ -5,6 +5,7 @@
 //! in [`State::operations`], whose key is the context.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Once;
 
 use pioneer::{Claim, Completion, CompletionKind, Failure, Region, Status};
@@ -127,8 +128,26 @@ impl Queue {
         self.entries.is_empty()
     }
 
+    #[inline(always)]
     pub(super) fn push(&mut self, entry: QueueEntry) {
         self.entries.push_back(entry);
+    }
+
+    /// Delivers the entries before the first failure to `places`, and gives the first that is left.
+    #[inline(always)]
+    fn take_successes(
+        &mut self,
+        places: Range<usize>,
+        deliver: &mut impl FnMut(usize, fi_cq_tagged_entry),
+    ) -> usize {
+        let mut count = places.start;
+        while count < places.end
+            && let Some(entry) = self.entries.pop_front_if(|entry| entry.error.is_none())
+        {
+            deliver(count, entry.tagged);
+            count += 1;
+        }
+        count
     }
 
     /// Takes the first entry, if that is a failure.
@@ -230,28 +249,40 @@ impl State {
         call: Call,
         mut deliver: impl FnMut(usize, fi_cq_tagged_entry),
     ) -> Outcome<usize> {
-        if self.queues[queue].entries.is_empty() && room > 0 {
-            if !self.endpoint.advance() {
-                self.idle(call);
-                if !self.endpoint.has_news() {
-                    return Err(Errno(FI_EAGAIN));
-                }
-            }
-            // Plain receives of the fast path's endpoint go straight to the caller, past the queue.
-            let (mut count, fast) = (0, &self.fast_path);
-            let is_plain = |key: u64| Request::plain_receive(key).ep == fast.ep;
-            let room = if fast.queue == queue { room } else { 0 };
-            while count < room
-                && let Some((key, status)) = self.endpoint.received(is_plain)
-            {
-                deliver(count, Request::plain_receive(key).tagged_entry(&status));
-                count += 1;
-            }
-            if count > 0 {
-                return Ok(count);
+        if !self.queues[queue].entries.is_empty() || room == 0 {
+            return self.read_queued(queue, room, deliver);
+        }
+        if !self.endpoint.advance() {
+            self.idle(call);
+            if !self.endpoint.has_news() {
+                return Err(Errno(FI_EAGAIN));
             }
         }
-        self.read_queued(queue, room, deliver)
+        match self.take_plain_receives(queue, 0..room, &mut deliver) {
+            0 => self.read_queued(queue, room, deliver),
+            count => Ok(count),
+        }
+    }
+
+    /// Plain receives of the fast path's endpoint go straight to the caller, past the queue, which
+    /// must be empty. Gives the first of `places` that is left.
+    #[inline(always)]
+    fn take_plain_receives(
+        &mut self,
+        queue: usize,
+        places: Range<usize>,
+        deliver: &mut impl FnMut(usize, fi_cq_tagged_entry),
+    ) -> usize {
+        let (mut count, fast) = (places.start, &self.fast_path);
+        let is_plain = |key: u64| Request::plain_receive(key).ep == fast.ep;
+        let room = if fast.queue == queue { places.end } else { 0 };
+        while count < room
+            && let Some((key, status)) = self.endpoint.received(is_plain)
+        {
+            deliver(count, Request::plain_receive(key).tagged_entry(&status));
+            count += 1;
+        }
+        count
     }
 
     #[inline(never)]
@@ -261,15 +292,17 @@ impl State {
         room: usize,
         mut deliver: impl FnMut(usize, fi_cq_tagged_entry),
     ) -> Outcome<usize> {
-        self.progress();
-        let (entries, mut count) = (&mut self.queues[queue].entries, 0);
-        while count < room
-            && let Some(entry) = entries.pop_front_if(|entry| entry.error.is_none())
-        {
-            deliver(count, entry.tagged);
-            count += 1;
+        let mut count = self.queues[queue].take_successes(0..room, &mut deliver);
+        if self.endpoint.advance() {
+            if self.queues[queue].is_empty() {
+                count = self.take_plain_receives(queue, count..room, &mut deliver);
+            }
+            if self.endpoint.has_news() {
+                self.progress();
+                count = self.queues[queue].take_successes(count..room, &mut deliver);
+            }
         }
-        match (count, entries.front()) {
+        match (count, self.queues[queue].entries.front()) {
             (0, None) => Err(Errno(FI_EAGAIN)),
             (0, Some(QueueEntry { error: Some(_), .. })) => Err(Errno(FI_EAVAIL)),
             _ => Ok(count),

@@ -72,7 +72,7 @@ impl Incoming {
 
 const TAGGED_RECEIVE: u64 = FI_TAGGED | FI_RECV;
 /// The levels of completion that take a receipt from the peer.
-const CONFIRMED: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+pub(super) const CONFIRMED: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
 
 impl State {
     fn address(&self, ep: usize, message: Outgoing) -> Outcome<(HostId, Envelope)> {
@@ -108,6 +108,24 @@ impl State {
             *self.counters[counter].value(false) += 1;
         }
         Ok(())
+    }
+
+    /// Starts a send with the endpoint's defaults.
+    #[inline(always)]
+    pub(crate) fn send_plain(&mut self, ep: usize, message: Outgoing, context: usize) -> Outcome {
+        if let Some(peer) = self.fast_path.peer(ep, message.to)
+            && let Some(queue) = self.queues.get_mut(self.fast_path.send_queue)
+            && let (envelope, bytes) = (message.envelope(peer), message.buffer.bytes())
+            && self.endpoint.send_at_once(peer.host, envelope, bytes)
+        {
+            let request = Request::new(ep, context, message.kind | FI_SEND, 0);
+            let mut entry = request.empty_entry(None);
+            (entry.tagged.len, entry.tagged.tag) = (bytes.len(), message.tag);
+            entry.tagged.data = message.data.unwrap_or(0).into();
+            queue.push(entry);
+            return Ok(());
+        }
+        out_of_line(move || self.send(ep, message, context, None))
     }
 
     /// Starts a send. `flags` is `None` for a call that takes none, and uses the endpoint's defaults.

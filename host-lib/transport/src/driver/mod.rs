@@ -131,6 +131,20 @@ impl Driver {
         self.device.send_unqueued(to, message, &[])
     }
 
+    /// As [`Driver::send_short_message`], for a payload that is not inline.
+    #[inline(always)]
+    pub(crate) fn send_long_message(
+        &self,
+        to: HostId,
+        kind: Kind,
+        immediate: [u64; 2],
+        payload: &[u8],
+    ) -> bool {
+        let message = descriptor(to, kind, immediate, payload);
+        (INLINE_BYTES + 1..=MESSAGE_BYTES).contains(&payload.len())
+            && self.device.send_unqueued(to, message, payload)
+    }
+
     /// Gives the NIC a copy of a message, which from then on arrives whatever the caller does.
     ///
     /// Fails if the peer's queue has no room for it. Panics if it exceeds [`MESSAGE_BYTES`] and
@@ -143,14 +157,9 @@ impl Driver {
         immediate: [u64; 2],
         payload: &[u8],
     ) -> Result<(), QueueFull> {
-        let is_sent = match payload.len() {
-            0..=INLINE_BYTES => self.send_short_message(to, kind, immediate, payload),
-            length => {
-                let message = descriptor(to, kind, immediate, payload);
-                length <= MESSAGE_BYTES && self.device.send_unqueued(to, message, payload)
-            }
-        };
-        if !is_sent {
+        if !self.send_short_message(to, kind, immediate, payload)
+            && !self.send_long_message(to, kind, immediate, payload)
+        {
             self.queue_message(to, kind, immediate, payload)?;
             self.ring_doorbell(to);
         }

@@ -22,6 +22,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use pioneer_protocol::HostId;
+use pioneer_protocol::nic::INLINE_BYTES;
 use pioneer_soft_nic::HostChoice;
 use pioneer_trace::Recorder;
 
@@ -168,6 +169,19 @@ impl Endpoint {
             self.backoff.reset();
             return Ok(());
         }
+        self.inject_long(to, envelope, bytes)
+    }
+
+    #[inline(never)]
+    fn inject_long(&mut self, to: HostId, envelope: Envelope, bytes: &[u8]) -> Result<(), Error> {
+        if bytes.len() <= INJECT_LIMIT
+            && self
+                .protocol
+                .try_long(&self.driver, to, packet::eager(&envelope), bytes)
+        {
+            self.backoff.reset();
+            return Ok(());
+        }
         out_of_line(move || {
             self.check(to)?;
             if bytes.len() > INJECT_LIMIT {
@@ -186,6 +200,22 @@ impl Endpoint {
             self.backoff.reset();
             Ok(())
         })
+    }
+
+    /// The fast path of [`Endpoint::send`], with no completion: says whether the whole message has
+    /// gone. Otherwise it changes nothing.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn send_at_once(&mut self, to: HostId, envelope: Envelope, bytes: &[u8]) -> bool {
+        let (protocol, driver) = (&mut self.protocol, &self.driver);
+        let is_sent = match bytes.len() {
+            0..=INLINE_BYTES => protocol.try_short(driver, to, &envelope, bytes),
+            _ => protocol.try_long(driver, to, packet::eager(&envelope), bytes),
+        };
+        if is_sent {
+            self.backoff.reset();
+        }
+        is_sent
     }
 
     /// Starts to send `buffer`. Its completion carries `context`.

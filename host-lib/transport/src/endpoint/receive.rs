@@ -279,10 +279,18 @@ impl Protocol {
         }
     }
 
-    #[cold]
+    #[inline(always)]
     fn return_allowance(&mut self, driver: &Driver, to: HostId, bytes: usize) {
+        let owed = &mut self.peers[to.index()].allowance_owed;
+        *owed += bytes;
+        if *owed >= self.full_allowance / ALLOWANCE_BATCHES {
+            self.send_allowance_if_due(driver, to);
+        }
+    }
+
+    #[cold]
+    fn send_allowance_if_due(&mut self, driver: &Driver, to: HostId) {
         let peer = &mut self.peers[to.index()];
-        peer.allowance_owed += bytes;
         let batches = if peer.eager_limit > MESSAGE_BYTES {
             DISTANT_ALLOWANCE_BATCHES
         } else {

@@ -138,6 +138,28 @@ impl Protocol {
             && driver.send_short_message(to, Kind::Message, packet::eager(envelope), bytes)
     }
 
+    /// As [`Protocol::try_short`], for a payload that is not inline.
+    #[inline(never)]
+    pub(super) fn try_long(
+        &mut self,
+        driver: &Driver,
+        to: HostId,
+        immediate: [u64; 2],
+        bytes: &[u8],
+    ) -> bool {
+        let Some(peer) = self.peers.get_mut(to.index()) else {
+            return false;
+        };
+        let sent = peer.takes_fast_path
+            && peer.backlog.is_empty()
+            && bytes.len() <= peer.allowance
+            && driver.send_long_message(to, Kind::Message, immediate, bytes);
+        if sent {
+            peer.allowance -= bytes.len();
+        }
+        sent
+    }
+
     pub(super) fn inject(
         &mut self,
         driver: &Driver,
@@ -180,9 +202,16 @@ impl Protocol {
         let completion = Completion::sent(context, Status::new(to, &envelope, length));
         let eager = length <= self.peers[to.index()].eager_limit;
         if self.try_short(driver, to, &envelope, buffer.bytes())
+            || self.try_long(driver, to, packet::eager(&envelope), buffer.bytes())
             || (eager && self.try_eager(driver, to, &envelope, buffer.bytes()))
         {
             return self.completions.push_back(completion);
+        }
+        let peer = &self.peers[to.index()];
+        if (peer.allowance + 1..=peer.push_limit).contains(&length) && peer.open_offers == 0 {
+            // Allowance may have come back, and an offer would end pushing for a round trip.
+            self.step(driver);
+            self.take_events(driver);
         }
         let peer = &mut self.peers[to.index()];
         if let Some(failure) = peer.lost {
