@@ -370,6 +370,29 @@ static double cold(void) {
     return rank == 0 ? median(board->delay + first, ranks - first) : 0;
 }
 
+/* The floor under that: the time for a word to pass by way of a third process that was asleep. */
+static double wake(void) {
+    enum { PASSES = 31, SENDER = 0, HELPER = 1, RECEIVER = 2 };
+    if (ranks != 3) fail("wake needs three ranks");
+    if (rank != HELPER) pin(rank != SENDER);
+    sleep_until_all_arrive();
+    for (int pass = 1; pass <= PASSES; pass++)
+        if (rank == SENDER) {
+            for (double start = now(); now() - start < 100e-6;) continue;
+            board->delay[pass] = -now();
+            count_up(&board->turn[HELPER]);
+            sleep_until(&board->turn[SENDER], pass);
+        } else if (rank == HELPER) {
+            sleep_until(&board->turn[HELPER], pass);
+            board->listening = pass;
+        } else {
+            while (board->listening != pass) continue;
+            board->delay[pass] += now();
+            count_up(&board->turn[SENDER]);
+        }
+    return rank == SENDER ? median(board->delay + 1, PASSES) * 1e6 : 0;
+}
+
 /* Every other rank exchanges a message with both of the pair, and then falls silent. */
 static void introduce_bystanders(void) {
     int pair[] = {0, ranks - 1};
@@ -394,6 +417,7 @@ static const struct test {
     {"posted", posted, 1},
     {"memcpy", copy_bandwidth, 1},
     {"cold", cold, 0},
+    {"wake", wake, 0},
     {"allreduce", allreduce_time, 0},
     {"alltoall", alltoall_time, 0},
     {"ping-pong", ping_pong_time, 1},
@@ -464,7 +488,7 @@ static int cores_share_cache(const struct test *test) {
 static double measure(const struct test *test) {
     const char *cache = getenv("BENCH_CACHE");
     /* The first two happen only once, and the others have more than their ranks on the cores. */
-    if (!cache || strstr("cold start threads busy", test->name)) return test->measure();
+    if (!cache || strstr("cold start wake threads busy", test->name)) return test->measure();
     int wanted = strcmp(cache, "shared") == 0;
     for (;;) {
         /* A host chooses a place anew when a core wakes. */

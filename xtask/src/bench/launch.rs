@@ -12,13 +12,14 @@ use procfs::process::Process;
 
 use super::plan::{Path, Program, Trial};
 use crate::demo::build_weather;
-use crate::setup::Mpi;
+use crate::setup::{self, Mpi};
 use crate::shell::{self, root};
 
 /// After this many seconds a trial counts as hung.
 const TIMEOUT_SECONDS: &str = "180";
 /// The job finds its own ports. One that was free a moment ago may be the launcher's by now.
 const MACHINES: &str = "127.0.0.1,127.0.0.2";
+const BARE_RING: &str = "bare_ring.so";
 const KEY_FILE: &str = "job.key";
 
 pub(super) struct Launcher {
@@ -54,6 +55,14 @@ impl Launcher {
                 entry.insert(build(program, transport.mpi, &folder)?);
             }
         }
+        if trials.iter().any(|it| it.transport.path == Path::Bare) {
+            setup::system::install(&[setup::LIBFABRIC_HEADERS])?;
+            let mut compiler = Command::new("gcc");
+            compiler
+                .args(["-O2", "-shared", "-fPIC", "-o"])
+                .arg(folder.join(BARE_RING));
+            shell::run(compiler.arg(root().join("benches/bare_ring.c")))?;
+        }
         let key = folder.join(KEY_FILE);
         fs::write(&key, "")?;
         fs::set_permissions(&key, fs::Permissions::from_mode(0o600))?;
@@ -73,11 +82,12 @@ impl Launcher {
         let stats: &[&str] = match trial.transport.path {
             Path::Pioneer(_) => &["stats.json"],
             Path::Machines => &["stats.machine0.json", "stats.machine1.json"],
-            Path::Stock(_) => &[],
+            Path::Bare | Path::Stock(_) => &[],
         };
         let stats: Vec<_> = stats.iter().map(|name| self.folder.join(name)).collect();
         stats.iter().try_for_each(|file| fs::write(file, ""))?;
         fs::write(self.folder.join("board"), "")?;
+        fs::write(self.folder.join("rings"), "")?;
         let mut command = self.command(trial)?;
         let spelled = shell::spelled(&command);
         let load = (0..2 * usize::from(trial.is_beside_load())).map(|_| self.start_load());
@@ -132,6 +142,14 @@ impl Launcher {
                 command.arg(&self.pioneer).args(["run", "-n", &ranks]);
                 command.args(["--stats", "stats.json"]);
                 command.args(options.split_whitespace()).arg("--");
+            }
+            Path::Bare => {
+                command.arg(&self.pioneer).args(["run", "-n", &ranks, "--"]);
+                command.args([
+                    "env",
+                    "BARE_RINGS=rings",
+                    &format!("LD_PRELOAD=./{BARE_RING}"),
+                ]);
             }
             Path::Machines => {
                 command

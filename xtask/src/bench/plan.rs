@@ -23,6 +23,8 @@ pub(super) enum Path {
     Pioneer(&'static str),
     /// As two machines on loopback, with half the ranks each.
     Machines,
+    /// Under `pioneer run`, with `benches/bare_ring.c` in the provider's place.
+    Bare,
     /// The MPI alone, with these variables.
     Stock(&'static str),
 }
@@ -48,6 +50,11 @@ pub(super) const PIONEER_OPEN_MPI: Transport = transport(
     OpenMpi,
     Path::Pioneer("--topology ring:2"),
 );
+pub(super) const BARE: Transport = transport("bare", "A bare ring, MPICH", Mpich, Path::Bare);
+pub(super) const BARE_OPEN_MPI: Transport =
+    transport("bare-ompi", "A bare ring, Open MPI", OpenMpi, Path::Bare);
+/// The longest message that those carry.
+pub(super) const BARE_BYTES: usize = 8 * KIB;
 const ONE_SWITCH: Transport = transport(
     "one-switch",
     "Pioneer, one switch",
@@ -148,6 +155,9 @@ const ONE_CORE: Transport = transport(
     Mpich,
     Path::Stock("UCX_TLS=self,sm"),
 );
+/// Nor does the `wake` test.
+const NO_TRANSPORT: Transport =
+    transport("futex", "A futex", Mpich, Path::Stock("UCX_TLS=self,sm"));
 
 const MPICH_SHARED_MEMORY: &[&Transport] = &[&MPICH_SHM, &MPICH_CMA, &OFI_SHM, &OFI_SHM_COPY];
 pub(super) const OPEN_MPI_OWN: &[&Transport] = &[&VADER, &VADER_COPY];
@@ -274,6 +284,8 @@ pub(super) fn rows() -> Vec<Row> {
             ours((Program::Communicator, 2)), on_each(latency, &all), Some(1.0)),
         row("cold", "First 8 B on a cold channel, against warm tcp",
             ours(bench("cold", &[8], 32)), on_each(latency, &[&TCP]), Some(3.0)),
+        row("cold", "Its floor: waking a process that passes a word on",
+            on(bench("wake", &[8], 3), &NO_TRANSPORT), on_each(latency, &[&TCP]), None),
         row("weather", "Weather example, 8 ranks on 2 cores",
             ours(weather), on_each(weather, OPEN_MPI_OWN), Some(1.0)),
         row("idle", "8 B latency with 64 idle peers, against none",
@@ -294,6 +306,8 @@ pub(super) fn rows() -> Vec<Row> {
             ours_open_mpi(weather), on_each(weather, OPEN_MPI_OWN), None),
         row("one-lane", "64 KiB all-to-all on one lane, 8 ranks on 2 cores",
             on(alltoall, &ONE_LANE), on_each(alltoall, OPEN_MPI_OWN), Some(3.0)),
+        row("one-lane", "Its floor: the same on the usual lanes",
+            ours(alltoall), on_each(alltoall, OPEN_MPI_OWN), None),
         row("lanes", "1 KiB all-to-all, for each pair: 112 ranks against 56",
             pairs(112), vec![pairs(56)], Some(2.5)),
         row("threads", "4 B send beside a waiting thread",

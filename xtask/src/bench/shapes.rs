@@ -1,6 +1,6 @@
 //! Traffic shaped like an application's, each shape against its own best peer.
 
-use super::plan::{self, Program, Transport, Trial};
+use super::plan::{self, Path, Program, Transport, Trial};
 use super::report::{Results, median, three_digits, verdict};
 
 /// Some tests, each at some sizes.
@@ -33,6 +33,8 @@ pub(super) struct Suite {
     title: &'static str,
     shapes: &'static Shapes,
     subject: &'static Transport,
+    /// What shows the least that a provider could take over a short message.
+    floor: Option<&'static Transport>,
     pub(super) peers: Vec<&'static Transport>,
     /// The most that the geometric mean of the ratios may be, the worst of them, and one shape's.
     targets: (f64, Option<f64>, Option<(Shape, f64)>),
@@ -44,26 +46,30 @@ pub(super) fn suites() -> Vec<Suite> {
         title,
         shapes: &PAIR,
         subject,
+        floor: None,
         peers: vec![&plan::TCP, &plan::BTL_TCP],
         targets: (0.8, Some(1.2), Some((("stream", 0), 0.2))),
     };
-    let within = |title, subject| Suite {
+    let within = |title, (subject, floor)| Suite {
         key: "shapes",
         title,
         shapes: &PAIR,
         subject,
+        floor: Some(floor),
         peers: plan::ONE_MACHINE.to_vec(),
         targets: (0.8, Some(1.1), Some((("stream", 7), 0.7))),
     };
-    let crowded = |title, subject, target| Suite {
+    let crowded = |title, (subject, floor), target| Suite {
         key: "crowded",
         title,
         shapes: &CROWD,
         subject,
+        floor: Some(floor),
         peers: plan::OPEN_MPI_OWN.to_vec(),
         targets: (target, None, None),
     };
-    let (mpich, open_mpi) = (&plan::PIONEER, &plan::PIONEER_OPEN_MPI);
+    let mpich = (&plan::PIONEER, &plan::BARE);
+    let open_mpi = (&plan::PIONEER_OPEN_MPI, &plan::BARE_OPEN_MPI);
     vec![
         across("Two machines, under MPICH", &plan::MACHINES),
         across("Two machines, under Open MPI", &plan::MACHINES_OPEN_MPI),
@@ -77,32 +83,45 @@ pub(super) fn suites() -> Vec<Suite> {
 impl Suite {
     fn trial(&self, transport: &'static Transport, test: &'static str) -> Trial {
         let Shapes { ranks, sizes, .. } = *self.shapes;
-        // A barrier has no length.
-        let sizes = if test == "barrier" {
-            &sizes[..1]
-        } else {
-            sizes
+        let count = match transport.path {
+            // A barrier has no length.
+            _ if test == "barrier" => 1,
+            Path::Bare => sizes.partition_point(|&size| size <= plan::BARE_BYTES),
+            _ => sizes.len(),
         };
         Trial {
             transport,
-            program: Program::Bench(test, sizes),
+            program: Program::Bench(test, &sizes[..count]),
             ranks,
         }
     }
 
     pub(super) fn trials(&self) -> impl Iterator<Item = Trial> {
         self.shapes.tests.iter().flat_map(move |test| {
-            let transports = [&self.subject].into_iter().chain(&self.peers);
+            let transports = [&self.subject]
+                .into_iter()
+                .chain(&self.floor)
+                .chain(&self.peers);
             transports.map(move |transport| self.trial(transport, test))
         })
     }
 
-    /// The median over the rounds of Pioneer's time over the best peer's, and that peer.
-    fn ratio(&self, results: &Results, (test, size): Shape) -> Option<(f64, &'static Transport)> {
+    fn takes(&self, transport: &'static Transport, (test, size): Shape) -> bool {
+        matches!(self.trial(transport, test).program, Program::Bench(_, sizes) if size < sizes.len())
+    }
+
+    /// The median over the rounds of the time of `subject` over the best peer's, and that peer.
+    fn ratio(
+        &self,
+        results: &Results,
+        subject: &'static Transport,
+        (test, size): Shape,
+    ) -> Option<(f64, &'static Transport)> {
+        self.takes(subject, (test, size)).then_some(())?;
         let trial = |transport: &'static Transport| self.trial(transport, test);
         let time = |peer: &'static Transport| results.median(&trial(peer), size);
         let best = (self.peers.iter()).min_by(|a, b| time(a).total_cmp(&time(b)))?;
-        let ratios = results.ratios(&trial(self.subject), &trial(best), size);
+        let ratios = results.ratios(&trial(subject), &trial(best), size);
         Some((median(ratios), best))
     }
 
@@ -115,19 +134,22 @@ impl Suite {
             tests.join(" | "),
             "--:|".repeat(tests.len())
         );
-        let mut ratios = Vec::new();
+        let (mut ratios, mut floors) = (Vec::new(), Vec::new());
         for (size, bytes) in sizes.iter().enumerate() {
             let cell = |&test: &&'static str| {
                 let trial = self.trial(self.subject, test);
-                if matches!(trial.program, Program::Bench(_, sizes) if sizes.len() <= size) {
+                if !self.takes(self.subject, (test, size)) {
                     return String::new();
                 }
                 let time = three_digits(results.median(&trial, size));
-                let Some((ratio, peer)) = self.ratio(results, (test, size)) else {
+                let Some((ratio, peer)) = self.ratio(results, self.subject, (test, size)) else {
                     return time;
                 };
                 ratios.push((ratio, (test, size)));
-                format!("{time}, {ratio:.2}x `{}`", peer.key)
+                let floor = (self.floor).and_then(|it| self.ratio(results, it, (test, size)));
+                floors.push(floor.map_or(ratio, |(floor, _)| floor));
+                let floor = floor.map_or(String::new(), |(floor, _)| format!(" ({floor:.2}x)"));
+                format!("{time}, {ratio:.2}x{floor} `{}`", peer.key)
             };
             let cells: Vec<_> = tests.iter().map(cell).collect();
             text += &format!("| {bytes} | {} |\n", cells.join(" | "));
@@ -137,10 +159,9 @@ impl Suite {
         };
         let name = |(test, size): Shape| format!("{test} of {} B", sizes[size]);
         let (mean_target, worst_target, named) = self.targets;
-        let logarithms = ratios.iter().map(|(ratio, _)| ratio.ln());
-        let mean = (logarithms.sum::<f64>() / ratios.len() as f64).exp();
+        let mean = geometric_mean(ratios.iter().map(|&(ratio, _)| ratio));
         let named = named.and_then(|(shape, target)| {
-            let (ratio, _) = self.ratio(results, shape)?;
+            let (ratio, _) = self.ratio(results, self.subject, shape)?;
             Some((format!("The {}", name(shape)), ratio, Some(target)))
         });
         let lines = [
@@ -156,7 +177,24 @@ impl Suite {
             ),
         ];
         text += "\n| Time against the best peer | Ratio | Target |\n|---|--:|---|\n";
-        for (title, ratio, target) in lines.into_iter().chain(named) {
+        let floors = self.floor.map(|_| {
+            let (mean, worst) = (
+                geometric_mean(floors.iter().copied()),
+                floors.iter().copied(),
+            );
+            [("The mean", mean), ("The worst", worst.fold(0.0, f64::max))].map(|(what, ratio)| {
+                (
+                    format!("{what}, with short messages on a bare ring (in brackets)"),
+                    ratio,
+                    None,
+                )
+            })
+        });
+        for (title, ratio, target) in lines
+            .into_iter()
+            .chain(named)
+            .chain(floors.into_iter().flatten())
+        {
             let verdict = target.map_or(String::new(), |target| verdict(ratio, target, false));
             text += &format!("| {title} | {ratio:.2} | {verdict} |\n");
         }
@@ -164,9 +202,35 @@ impl Suite {
     }
 }
 
+fn geometric_mean(ratios: impl ExactSizeIterator<Item = f64>) -> f64 {
+    let count = ratios.len() as f64;
+    (ratios.map(f64::ln).sum::<f64>() / count).exp()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_floor_replaces_only_the_shapes_that_the_bare_ring_carries() {
+        let (suite, mut results) = (suites().remove(2), Results::default());
+        for trial in suite.trials() {
+            let times = match trial.transport.key {
+                "bare" => vec![0.5; 4],
+                "pioneer" => vec![2.0; 8],
+                _ => vec![1.0; 8],
+            };
+            results.record(trial, times);
+        }
+        let report = suite.report(&results);
+        for text in [
+            "| 5000 | 2.00, 2.00x (0.50x) `",
+            "| 24000 | 2.00, 2.00x `",
+            "| The mean, with short messages on a bare ring (in brackets) | 1.00 |",
+        ] {
+            assert!(report.contains(text), "{report}");
+        }
+    }
 
     #[test]
     fn each_shape_is_held_against_its_own_best_peer() {
