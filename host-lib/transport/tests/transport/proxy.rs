@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 /// What has crossed it, and how it is to treat the connections of pairs.
 #[derive(Default)]
@@ -95,19 +96,23 @@ fn join(mut near: &TcpStream, mut far: &TcpStream, traffic: &Traffic, seed: u64)
                 (true, 0) => (&traffic.pair_bytes, usize::MAX),
                 (true, most) => (&traffic.pair_bytes, random.usize(..most)),
             };
-            scope.spawn(move || copy(from, to, counter, limit));
+            // If every break came at once, a receiver that is slower than its sender could go on
+            // losing the same burst for minutes.
+            let delay = Duration::from_millis(5 * random.u64(..2));
+            scope.spawn(move || copy(from, to, counter, limit, delay));
         }
     });
     Some(())
 }
 
-fn copy(from: &TcpStream, mut to: &TcpStream, counter: &AtomicUsize, limit: usize) {
+fn copy(from: &TcpStream, mut to: &TcpStream, counter: &AtomicUsize, limit: usize, delay: Duration) {
     let (mut source, mut buffer) = (from.take(limit as u64), vec![0; 1 << 16]);
     while let Ok(count @ 1..) = source.read(&mut buffer)
         && to.write_all(&buffer[..count]).is_ok()
     {
         counter.fetch_add(count, Relaxed);
     }
+    thread::sleep(delay);
     for end in [from, to] {
         let _ = end.shutdown(Shutdown::Both);
     }
