@@ -181,6 +181,31 @@ fn connections_that_break_at_any_byte_lose_and_repeat_nothing() {
 }
 
 #[test]
+fn a_send_behind_one_that_waits_for_its_acknowledgement_completes_too() {
+    let machines = TwoMachines::new(64);
+    let (mut sender, mut receiver) = (machines.host(0), machines.host(3));
+    transfer(&mut sender, &mut receiver, 8);
+    let sizes = [600_000, 100_000];
+    for _ in 0..10 {
+        let receives = sizes.map(|size| receiver.receive(from(0, 1), size));
+        let sends = sizes.map(|size| sender.send(3, 1, pattern(3, size)));
+        // Both are accepted and written before the first is acknowledged.
+        for host in [&mut receiver, &mut sender] {
+            let start = Instant::now();
+            while start.elapsed() < Duration::from_millis(10) {
+                host.poll();
+            }
+        }
+        for (receive, size) in receives.into_iter().zip(sizes) {
+            assert!(receiver.finish(receive, &mut [&mut sender]) == pattern(3, size));
+        }
+        for send in sends {
+            sender.finish(send, &mut [&mut receiver]);
+        }
+    }
+}
+
+#[test]
 fn pairs_that_share_one_lane_take_turns() {
     let machines = TwoMachines::new(1);
     let bytes = exchange(&mut [0, 1, 3, 4].map(|host| machines.host(host)), 20, 2);

@@ -133,7 +133,8 @@ impl RankTcp {
             if has_moved {
                 (moved, self.latest) = (true, Some(peer));
                 let sender = Sender::new(engine, peer);
-                if !sender.retire() || sender.owes_status() {
+                // An acknowledgement may uncover a transfer that has to ask for one of its own.
+                if !sender.retire() || sender.has_work() {
                     engine.add_to_backlog(peer);
                 }
             }
