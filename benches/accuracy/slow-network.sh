@@ -2,7 +2,7 @@
 # by cables that the kernel's tbf slows in both directions. Nothing of Pioneer takes part.
 #
 #     unshare --map-root-user --net --mount bash slow-network.sh BITS_PER_SECOND BUCKET RANKS PROGRAM...
-set -eu
+set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 rate=$1 bucket=$2 ranks=$3
 shift 3

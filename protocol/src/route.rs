@@ -56,6 +56,7 @@ impl Route {
     }
 
     /// Takes the first hop off, as each switch does.
+    #[inline]
     pub fn pop_front(&mut self) -> Option<Hop> {
         (!self.0.is_empty()).then(|| self.0.remove(0))
     }
@@ -64,6 +65,7 @@ impl Route {
 impl Deref for Route {
     type Target = [Hop];
 
+    #[inline]
     fn deref(&self) -> &[Hop] {
         &self.0
     }

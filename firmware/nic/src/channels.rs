@@ -178,6 +178,28 @@ impl<S: Storage> Channels<S> {
         self.steps.pop_front()
     }
 
+    /// Its tables, for a simulator that fetches memory ahead of its use.
+    #[doc(hidden)]
+    pub fn tables(
+        &self,
+    ) -> (
+        &[impl Sized],
+        &[impl Sized],
+        &[impl Sized],
+        &[LaneId],
+        &[Step],
+        &[HostId],
+    ) {
+        (
+            &self.lanes[..],
+            &self.incoming[..],
+            self.peers.entries(),
+            &self.free,
+            self.steps.as_slices().0,
+            self.queue.as_slices().0,
+        )
+    }
+
     /// What the NIC has done so far.
     pub fn counters(&self) -> &Counters {
         &self.counters

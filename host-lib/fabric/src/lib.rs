@@ -2,6 +2,7 @@
 
 #![deny(unsafe_code)]
 
+mod cache;
 mod check;
 #[doc(hidden)]
 pub mod diff;
@@ -12,7 +13,6 @@ mod draw;
 pub mod failures;
 pub mod files;
 mod health;
-mod huge_pages;
 mod lfts;
 #[doc(hidden)]
 pub mod managed;

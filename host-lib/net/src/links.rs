@@ -205,6 +205,16 @@ impl<C: Cable, A> Links<C, A> {
         &self.links[link.index()]
     }
 
+    /// Both directions of a cable. Panics if it is of another network.
+    pub fn both(&self, cable: CableId) -> &[Link<C>; 2] {
+        &self.links.as_chunks().0[cable.index()]
+    }
+
+    /// The link that leaves by each port of `node`, where a cable is laid.
+    pub fn ports_of_node(&self, node: NodeRef) -> &[Option<LinkId>] {
+        self.ports_of(self.place(node))
+    }
+
     /// What carries a link's signals. Panics if it is of another network.
     pub fn cable_mut(&mut self, link: LinkId) -> &mut C {
         &mut self.links[link.index()].cable
@@ -333,6 +343,7 @@ impl<C: Cable, A> Ports<C::Signal> for NodePorts<'_, C, A> {
         })
     }
 
+    #[inline]
     fn send(&mut self, port: PortId, signal: C::Signal) {
         let Some(link) = self.link(port) else { return };
         let Links {

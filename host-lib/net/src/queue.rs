@@ -104,10 +104,16 @@ impl<E> EventQueue<E> {
         self.now = self.now.max(now);
     }
 
-    #[inline]
+    /// It is inlined, so that the event is made where it will lie.
+    #[inline(always)]
     pub(crate) fn push(&mut self, time: Instant, event: E) {
+        self.list(time).push(event);
+    }
+
+    #[inline]
+    fn list(&mut self, time: Instant) -> &mut Vec<E> {
         if time <= self.now {
-            return self.immediate.push(event);
+            return &mut self.immediate;
         }
         let list = match self.soon.list(self.now, time) {
             Some(list) => list,
@@ -116,7 +122,7 @@ impl<E> EventQueue<E> {
         if list.capacity() == 0 {
             *list = self.spare.pop().unwrap_or_default();
         }
-        list.push(event);
+        list
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {

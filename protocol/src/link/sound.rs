@@ -45,9 +45,66 @@ pub(super) fn crc(front: &[u8; FRONT_LEN]) -> u32 {
 
 #[cfg(test)]
 mod tests {
+    extern crate std;
+
+    use std::vec;
+
     use super::*;
     use crate::codec::crc32;
     use crate::frame::Header;
+    use crate::link::{Config, Event, Link};
+    use crate::token::Role;
+    use crate::{Instant, LaneId};
+
+    #[test]
+    fn a_link_vouches_for_a_frame_only_if_its_own_crc_is_right() {
+        let (now, config) = (
+            Instant::ZERO,
+            Config::new(Role::Nic, 1, Frame::MAX_PAYLOAD as u16),
+        );
+        let mut links = [1, 2].map(|seed| Link::new(config, vec![0; config.memory()], seed));
+        let mut arrived = vec![];
+        let mut exchange = |links: &mut [Link<_>; 2]| {
+            for _ in 0..6 {
+                let ([near, far], mut sound) = (&mut *links, None);
+                let event = far.receive_checked(now, &mut near.output(now), &mut sound);
+                if let Some(Event::Frame(lane, bytes)) = event {
+                    arrived.push((bytes.to_vec(), sound.is_some()));
+                    far.free_buffer(lane);
+                }
+                near.consume_output(usize::MAX);
+                links.swap(0, 1);
+            }
+        };
+        let mut good = [0; FRAME_LEN];
+        Frame::write(&mut good, Header::default(), &[7; Frame::MAX_PAYLOAD]).unwrap();
+        let (mut damaged, mut other_end) = (good, good);
+        damaged[100] ^= 1;
+        other_end[FRAME_LEN - 3] = 0xB5;
+
+        while !(links[0].is_up() && links[1].is_up()) {
+            let [near, far] = &mut links;
+            let mut bytes = near.output(now);
+            while !bytes.is_empty() {
+                far.receive(now, &mut bytes);
+            }
+            near.consume_output(usize::MAX);
+            links.swap(0, 1);
+        }
+        for frame in [&good, &damaged, &other_end] {
+            match Frame::parse(frame) {
+                Ok(frame) => links[0].send_checked(LaneId(0), frame).unwrap(),
+                Err(_) => links[0].send_frame(LaneId(0), frame).unwrap(),
+            }
+            exchange(&mut links);
+        }
+        let expected = [(good, true), (damaged, false), (other_end, false)];
+        assert_eq!(
+            arrived,
+            expected.map(|(frame, is_sound)| (frame.to_vec(), is_sound))
+        );
+        assert_eq!(links[0].counters().retransmits, 0);
+    }
 
     #[test]
     fn it_is_the_crc_of_the_whole_packet_unless_the_frame_is_damaged() {

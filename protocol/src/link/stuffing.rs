@@ -21,22 +21,9 @@ pub(super) const fn max_stuffed_len(len: usize) -> usize {
 /// Stuffs `parts` as one run of bytes, and gives the length; `None` if `wire` is too short.
 pub(super) fn stuff(parts: &[&[u8]], wire: &mut [u8]) -> Option<usize> {
     let (mut code_at, mut end) = (0, 1);
-    for mut rest in parts.iter().copied() {
-        // Where zeros are rare it pays to search for each.
+    for rest in parts.iter().copied() {
         #[cfg(not(target_os = "none"))]
-        while rest.len() >= BLOCK && end + BLOCK <= wire.len() {
-            (code_at, end, rest) = stuff_blocks(code_at, end, rest, wire);
-            while let count @ BLOCK.. = memchr::memchr(0, rest).unwrap_or(rest.len()) {
-                (code_at, end) = copy_runs(code_at, end, &rest[..count], wire, |_, _, _, _| {})?;
-                rest = &rest[count..];
-                if let [_, after @ ..] = rest
-                    && end - code_at < FULL
-                {
-                    *wire.get_mut(code_at)? = (end - code_at) as u8;
-                    (code_at, end, rest) = (end, end + 1, after);
-                }
-            }
-        }
+        let rest = stuff_most((&mut code_at, &mut end), rest, wire)?;
         (code_at, end) = copy_runs(code_at, end, rest, wire, |code_at, end, piece, wire| {
             for_each_zero(piece, |at| {
                 wire[*code_at] = (end + at - *code_at) as u8;
@@ -46,6 +33,32 @@ pub(super) fn stuff(parts: &[&[u8]], wire: &mut [u8]) -> Option<usize> {
     }
     *wire.get_mut(code_at)? = (end - code_at) as u8;
     (end <= wire.len()).then_some(end)
+}
+
+/// Does the work of [`stuff`] faster, until `plain` or `wire` has less than a block left. It moves the
+/// last code's place and the end, and gives the rest of `plain`.
+#[cfg(not(target_os = "none"))]
+#[inline]
+fn stuff_most<'a>(
+    (code_at, end): (&mut usize, &mut usize),
+    mut plain: &'a [u8],
+    wire: &mut [u8],
+) -> Option<&'a [u8]> {
+    while plain.len() >= BLOCK && *end + BLOCK <= wire.len() {
+        (*code_at, *end, plain) = stuff_blocks(*code_at, *end, plain, wire);
+        // Where zeros are rare it pays to search for each.
+        while let count @ BLOCK.. = memchr::memchr(0, plain).unwrap_or(plain.len()) {
+            (*code_at, *end) = copy_runs(*code_at, *end, &plain[..count], wire, |_, _, _, _| {})?;
+            plain = &plain[count..];
+            if let [_zero, after @ ..] = plain
+                && *end - *code_at < FULL
+            {
+                *wire.get_mut(*code_at)? = (*end - *code_at) as u8;
+                (*code_at, *end, plain) = (*end, *end + 1, after);
+            }
+        }
+    }
+    Some(plain)
 }
 
 /// Copies `plain` to `end`, in pieces that at most fill a run, and has `code_zeros` replace the zeros

@@ -26,6 +26,7 @@
 mod close;
 mod list;
 mod open;
+mod peek;
 mod revoke;
 mod state;
 mod step;

@@ -99,7 +99,7 @@ impl Step<'_> {
 
     pub(super) fn first_waiter(&mut self, queue: PortLane) -> Option<PortLane> {
         let index = self.slot(queue).waiters.first()?;
-        Some(self.lane_at(index))
+        Some(self.shared.lane_at(index))
     }
 
     fn enqueue(&mut self, from: PortLane, queue: PortLane, request: Request) {

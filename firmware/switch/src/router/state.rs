@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use pioneer_protocol::token::{Request, Role};
-use pioneer_protocol::{Epoch, Generation, Instant, PortId, Uncompared};
+use pioneer_protocol::{Epoch, Generation, Instant, LaneId, PortId, Uncompared};
 
 use super::list::{List, Neighbours};
 use super::{Config, Counters, PortLane};
@@ -11,6 +11,8 @@ use super::{Config, Counters, PortLane};
 /// The router's memory for one lane of one port, in both directions.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(C)]
+// On a host, all that is often read then takes one cache line.
+#[cfg_attr(not(target_os = "none"), repr(align(64)))]
 pub struct Slot {
     pub(super) input: Input,
     pub(super) output: Output,
@@ -118,6 +120,15 @@ impl Shared {
     pub(super) fn index(&self, at: PortLane) -> Option<usize> {
         (at.port.0 < self.config.ports && at.lane.0 < self.config.lanes)
             .then(|| self.lanes_of(at.port).start + at.lane.index())
+    }
+
+    #[inline]
+    pub(super) fn lane_at(&self, index: usize) -> PortLane {
+        let lanes = usize::from(self.config.lanes);
+        PortLane {
+            port: PortId((index / lanes) as u8),
+            lane: LaneId((index % lanes) as u8),
+        }
     }
 
     pub(super) fn timers(&mut self, timer: Timer) -> &mut List {

@@ -2,7 +2,7 @@
 //! share.
 
 use pioneer_protocol::token::{ChannelId, Reason, Role};
-use pioneer_protocol::{Instant, LaneId, PortId, Token};
+use pioneer_protocol::{Instant, PortId, Token};
 
 use super::list::Neighbours;
 use super::state::{Input, Link, Output, Shared, Slot, Stage, Timer};
@@ -70,14 +70,6 @@ impl Step<'_> {
         self.shared.lanes_of(at.port).start + at.lane.index()
     }
 
-    pub(super) fn lane_at(&self, index: usize) -> PortLane {
-        let lanes = usize::from(self.shared.config.lanes);
-        PortLane {
-            port: PortId((index / lanes) as u8),
-            lane: LaneId((index % lanes) as u8),
-        }
-    }
-
     pub(super) fn slot(&mut self, at: PortLane) -> &mut Slot {
         &mut self.slots[self.index(at)]
     }
@@ -137,7 +129,7 @@ impl Step<'_> {
     /// The lane whose timer of this kind has run out first, if any has.
     fn expired(&mut self, timer: Timer, now: Instant) -> Option<PortLane> {
         let index = self.shared.timers(timer).first()?;
-        (self.slots[index].input.deadline <= now).then(|| self.lane_at(index))
+        (self.slots[index].input.deadline <= now).then(|| self.shared.lane_at(index))
     }
 }
 

@@ -81,7 +81,7 @@ impl Table {
         let switches = graph.switches();
         Self {
             switches,
-            entries: crate::huge_pages::filled(Entry::NONE, switches * graph.attachments.len()),
+            entries: crate::cache::in_huge_pages(Entry::NONE, switches * graph.attachments.len()),
         }
     }
 

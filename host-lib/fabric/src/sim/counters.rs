@@ -1,10 +1,10 @@
 //! What a simulation counts as it runs.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use pioneer_protocol::Instant;
 use pioneer_protocol::management::RouterCounters;
+use rustc_hash::FxHashMap;
 
 use super::outcome::Latency;
 
@@ -21,7 +21,7 @@ pub(super) struct Counters {
     pub(super) last_delivery: Instant,
     pub(super) delivered: u64,
     /// How many messages took each number of nanoseconds.
-    latencies: BTreeMap<u64, u64>,
+    latencies: FxHashMap<u64, u64>,
     pub(super) opened: u64,
     pub(super) revoked: u64,
 }
@@ -47,9 +47,11 @@ impl Counters {
     }
 
     pub(super) fn latency(&self) -> Option<Latency> {
+        let mut latencies: Vec<_> = self.latencies.iter().collect();
+        latencies.sort_unstable();
         let per_mille = |share: u64| {
             let (rank, mut seen) = ((self.delivered * share).div_ceil(1000), 0);
-            self.latencies.iter().find_map(|(&nanos, count)| {
+            latencies.iter().find_map(|&(&nanos, count)| {
                 seen += count;
                 (seen >= rank).then_some(nanos)
             })

@@ -11,6 +11,7 @@ use pioneer_protocol::{HostId, Instant, LaneId, PortId};
 use super::context::Context;
 use super::packet::{Frame, Packet};
 use super::send_queue::SendQueue;
+use crate::cache::{fetch, fetch_start};
 
 const UPLINK: PortId = PortId(0);
 
@@ -31,6 +32,19 @@ impl<Q: SendQueue> Host<Q> {
             grants: vec![None; lanes.into()],
             queue,
         }
+    }
+
+    /// Starts to bring its tables into the cache.
+    pub(super) fn fetch(&self) {
+        let (lanes, incoming, peers, free, steps, queue) = self.channels.tables();
+        fetch(lanes);
+        fetch(incoming);
+        fetch(peers);
+        fetch_start(free);
+        fetch_start(steps);
+        fetch_start(queue);
+        fetch(&self.grants[..]);
+        self.queue.fetch();
     }
 
     /// Takes what is new in the queue, and lets the NIC act.

@@ -8,7 +8,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::packet::Frame;
-use crate::{CableId, huge_pages};
+use crate::{CableId, cache};
 
 /// A lane stops sending while this many of its frames are stored at the far end. The buffer has
 /// room for those already on the cable too, so flow control costs no bandwidth.
@@ -48,6 +48,7 @@ pub(super) struct Lane {
 }
 
 #[derive(Clone, Default)]
+#[repr(align(32))]
 pub(super) struct Arbiter {
     /// The lanes that may have a frame to send, in the order of their turns.
     pub(super) requests: SmallVec<[LaneId; 16]>,
@@ -68,7 +69,7 @@ pub(super) struct Lanes {
 impl Lanes {
     pub(super) fn new(links: usize, per_link: usize) -> Self {
         Self {
-            lanes: huge_pages::filled(Lane::default(), links * per_link),
+            lanes: cache::in_huge_pages(Lane::default(), links * per_link),
             arbiters: vec![Arbiter::default(); links],
             per_link,
             frames: Slab::new(),
@@ -78,6 +79,24 @@ impl Lanes {
 
     pub(super) fn lane(&mut self, link: LinkId, lane: LaneId) -> &mut Lane {
         &mut self.lanes[link.index() * self.per_link + lane.index()]
+    }
+
+    pub(super) fn get(&self, link: LinkId, lane: LaneId) -> &Lane {
+        &self.lanes[link.index() * self.per_link + lane.index()]
+    }
+
+    pub(super) fn get_arbiter(&self, link: LinkId) -> &Arbiter {
+        &self.arbiters[link.index()]
+    }
+
+    pub(super) fn first_request(&self, link: LinkId) -> Option<LaneId> {
+        self.arbiters[link.index()].requests.first().copied()
+    }
+
+    /// Starts to bring the arbiter and the first lanes of a link into the cache.
+    pub(super) fn fetch_link(&self, link: LinkId) {
+        cache::fetch(self.get_arbiter(link));
+        cache::fetch(&self.lanes[link.index() * self.per_link..][..self.per_link.min(8)]);
     }
 
     pub(super) fn arbiter(&mut self, link: LinkId) -> &mut Arbiter {

@@ -18,6 +18,7 @@
 mod cable;
 mod context;
 mod counters;
+mod event;
 mod host;
 mod lanes;
 mod options;

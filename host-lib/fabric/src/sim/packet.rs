@@ -46,6 +46,7 @@ pub(super) enum Packet {
 }
 
 impl Packet {
+    #[inline]
     pub(super) fn token(token: &Token) -> Self {
         match *token {
             Token::Grant(channel) => Self::ShortToken(Short::Grant, channel),
@@ -65,6 +66,7 @@ impl Packet {
         }
     }
 
+    #[inline]
     pub(super) fn lane(&self) -> LaneId {
         match self {
             Self::Frame(lane, _) => *lane,
@@ -75,6 +77,7 @@ impl Packet {
 }
 
 impl Length for Packet {
+    #[inline]
     fn bytes(&self) -> u64 {
         match self {
             Self::Frame(_, frame) => pioneer_protocol::Frame::len_for(frame.payload.into()) as u64,

@@ -117,6 +117,10 @@ impl SendQueue for Pattern {
         None
     }
 
+    fn fetch(&self) {
+        crate::cache::fetch(&self.under_way[..]);
+    }
+
     fn has_frames_for(&self, peer: HostId) -> bool {
         (self.under_way.iter()).any(|message| message.destination == peer && message.unsent > 0)
     }

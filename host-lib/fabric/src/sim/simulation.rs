@@ -10,16 +10,17 @@ use pioneer_protocol::{Epoch, HostId, Instant};
 use super::cable::SimCable;
 use super::context::Context;
 use super::counters::Counters;
+use super::event::{Alarm, Event};
 use super::host::Host;
 use super::lanes::Lanes;
 use super::options::{Error, Options, validate};
 use super::outcome::{LinkUse, Outcome};
-use super::packet::{Frame, Packet};
-use super::prefetch::prefetch;
+use super::packet::Packet;
+use super::prefetch::Prefetcher;
 use super::routing::Routing;
 use super::send_queue::SendQueue;
 use super::switch::Switch;
-use crate::{CableId, End, Fault, Rates, Topology, huge_pages};
+use crate::{CableId, End, Fault, Rates, Topology, cache};
 
 const REBOOT_TIME: Duration = Duration::from_millis(1);
 /// From a change in the cabling until every switch and NIC has the new epoch.
@@ -38,16 +39,6 @@ pub(crate) struct Hardware {
     /// How long a channel that has carried nothing is safe from revocation.
     pub(crate) hold: Duration,
 }
-
-enum Alarm {
-    /// The link has finished sending, and frames are waiting.
-    LinkFree(LinkId),
-    /// The source learns that a frame was dropped.
-    Resend(Frame),
-    Reroute,
-}
-
-type Event = pioneer_net::Event<Packet, Alarm>;
 
 /// A fabric whose hosts send what is in their queues `Q`.
 pub(crate) struct Simulation<'a, Q> {
@@ -87,7 +78,7 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
         });
         let spans = topology.switches().iter().map(crate::Node::port_span);
         let count = spans.clone().sum::<usize>() * usize::from(options.lanes);
-        *slots = huge_pages::filled(Slot::default(), count);
+        *slots = cache::in_huge_pages(Slot::default(), count);
         let (mut left, hold) = (&mut slots[..], hardware.hold);
         let switches = spans.map(|ports| Switch::new(ports as u8, options.lanes, hold, &mut left));
         let hosts = (topology.host_ids().zip(queues))
@@ -138,13 +129,25 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
         let Some(mut batch) = self.next_batch().filter(|batch| !self.is_stalled(batch)) else {
             return false;
         };
-        if batch.len() >= LEAST_PREFETCHED {
-            let (network, lanes) = (&self.network, &mut self.context.lanes);
-            prefetch(&batch, &network.links, network.switches(), lanes);
+        let (is_large, mut events) = (batch.len() >= LEAST_PREFETCHED, batch.drain(..));
+        if is_large {
+            self.prefetcher().start(events.as_slice());
         }
-        batch.drain(..).for_each(|event| self.handle(event));
+        loop {
+            if is_large {
+                self.prefetcher().advance(events.as_slice());
+            }
+            let Some(event) = events.next() else { break };
+            self.handle(event);
+        }
+        drop(events);
         self.network.recycle(batch);
         true
+    }
+
+    fn prefetcher(&self) -> Prefetcher<'_, 'a, Q> {
+        let (network, lanes) = (&self.network, &self.context.lanes);
+        Prefetcher { network, lanes }
     }
 
     fn next_batch(&mut self) -> Option<Vec<Event>> {

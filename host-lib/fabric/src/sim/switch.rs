@@ -1,5 +1,6 @@
 //! A simulated switch: the firmware's router, on a board that stores and forwards frames.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use pioneer_firmware::router::{Action, Config, PortLane, Router, Slot};
@@ -10,8 +11,15 @@ use pioneer_protocol::{Instant, LaneId, PortId};
 use super::context::Context;
 use super::lanes::LinkLane;
 use super::packet::{Frame, Packet};
+use crate::cache::fetch_start;
+
+/// The first lane of a class of a port, and how many classes there are.
+pub(super) type Class = (PortLane, u8);
 
 pub(super) struct Switch<'a> {
+    /// A timer has started or run out since the network last asked. Otherwise the deadline that it
+    /// has is early enough, and looking for the present one would be a cache miss.
+    has_new_deadline: Cell<bool>,
     pub(super) router: Router<&'a mut [Slot]>,
 }
 
@@ -24,8 +32,39 @@ impl<'a> Switch<'a> {
         config.hold = hold;
         let own = slots.split_off_mut(..config.slots());
         Self {
+            has_new_deadline: Cell::new(false),
             router: Router::in_slots(config, own.expect("every switch's slots were counted")),
         }
+    }
+
+    /// Starts to bring a lane into the cache. A port keeps its own state with its first lane.
+    #[inline]
+    pub(super) fn fetch_lane(&self, at: PortLane) {
+        for lane in [at.lane, LaneId(0)] {
+            (self.router.slot(PortLane { lane, ..at })).inspect(|&slot| fetch_start(slot));
+        }
+    }
+
+    /// The same for the lanes of a class.
+    #[inline]
+    pub(super) fn fetch_class(&self, class: Class) {
+        self.fetch_lane(class.0);
+        let others = self.lanes_of(class).skip(1);
+        others
+            .filter_map(|at| self.router.slot(at))
+            .for_each(fetch_start);
+    }
+
+    #[inline]
+    pub(super) fn lanes_of(
+        &self,
+        (first, classes): Class,
+    ) -> impl Iterator<Item = PortLane> + Clone {
+        let lanes = (first.lane.0..self.router.config().lanes).step_by(classes.max(1).into());
+        lanes.map(move |lane| PortLane {
+            lane: LaneId(lane),
+            ..first
+        })
     }
 
     /// Gives the router an input, and does what it asks.
@@ -54,7 +93,9 @@ impl<'a> Switch<'a> {
                 }
             }
             // On a board that stores frames the router itself guards the gates.
-            Action::OpenGate(..) | Action::CloseGate(_) | Action::AwaitFirstFrame(_) => {}
+            Action::OpenGate(..) | Action::CloseGate(_) => {}
+            // That starts the hold time, the only timer in use.
+            Action::AwaitFirstFrame(_) => self.has_new_deadline.set(true),
         });
     }
 
@@ -144,13 +185,14 @@ impl Node<Context<'_>> for Switch<'_> {
 
     fn poll(&mut self, ports: &mut impl Ports<Packet>, context: &mut Context<'_>) {
         let now = ports.now();
+        self.has_new_deadline.set(true);
         self.drive(ports, context, |router, out| {
             router.handle_timeout(now, out)
         });
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        self.router.next_timeout()
+        (self.has_new_deadline.take()).then(|| self.router.next_timeout())?
     }
 
     fn reboot(&mut self, context: &mut Context<'_>) {

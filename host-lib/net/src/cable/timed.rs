@@ -104,6 +104,7 @@ pub struct Retrying<S> {
 impl<S: Length> Cable for Retrying<S> {
     type Signal = S;
 
+    #[inline]
     fn send(
         &mut self,
         now: Instant,

@@ -105,7 +105,13 @@ fn join(mut near: &TcpStream, mut far: &TcpStream, traffic: &Traffic, seed: u64)
     Some(())
 }
 
-fn copy(from: &TcpStream, mut to: &TcpStream, counter: &AtomicUsize, limit: usize, delay: Duration) {
+fn copy(
+    from: &TcpStream,
+    mut to: &TcpStream,
+    counter: &AtomicUsize,
+    limit: usize,
+    delay: Duration,
+) {
     let (mut source, mut buffer) = (from.take(limit as u64), vec![0; 1 << 16]);
     while let Ok(count @ 1..) = source.read(&mut buffer)
         && to.write_all(&buffer[..count]).is_ok()
