@@ -246,6 +246,8 @@ static double latency(void) {
 
 static double rate(void) {
     double seconds = seconds_for(stream, agree_in_pair);
+    /* The receiver stays in MPI until the sender has finished: vader may still owe it replies. */
+    agree_in_pair(&seconds);
     if (rank != 0) check_received(window() * size);
     return window() / seconds / 1e6;
 }
