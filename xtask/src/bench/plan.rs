@@ -266,7 +266,7 @@ pub(super) fn rows() -> Vec<Row> {
     let alltoall = bench("alltoall", &[64 * KIB], 8);
     let (threads, busy) = (bench("threads", &[4], 2), bench("busy", &[8], 8));
     let start = |ranks| bench("start", &[8], ranks);
-    let pairs = |ranks| on(bench("pair", &[KIB], ranks), &ONE_SWITCH);
+    let pairs = |ranks, transport| on(bench("pair", &[KIB], ranks), transport);
     let weather = (Program::Weather, 8);
     let ours = |job| on(job, &PIONEER);
     let ours_open_mpi = |job| on(job, &PIONEER_OPEN_MPI);
@@ -309,7 +309,9 @@ pub(super) fn rows() -> Vec<Row> {
         row("one-lane", "Its floor: the same on the usual lanes",
             ours(alltoall), on_each(alltoall, OPEN_MPI_OWN), None),
         row("lanes", "1 KiB all-to-all, for each pair: 112 ranks against 56",
-            pairs(112), vec![pairs(56)], Some(2.5)),
+            pairs(112, &ONE_SWITCH), vec![pairs(56, &ONE_SWITCH)], Some(2.5)),
+        row("lanes", "Its floor: the same for vader, which has no lanes",
+            pairs(112, &VADER), vec![pairs(56, &VADER)], None),
         row("threads", "4 B send beside a waiting thread",
             ours(threads), on_each(threads, &[&TCP]), Some(2.0)),
         row("threads", "4 B send beside a waiting thread, under Open MPI",

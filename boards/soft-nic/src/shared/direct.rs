@@ -189,15 +189,18 @@ impl Costs {
         group.transfers.add(1);
         if group.transfers.get() == GROUP {
             let recent = &self.recent[class(length)][began.way() as usize];
-            recent.set(smoothed(recent.get(), group.take()));
+            // A lower cost counts at once: the first group pays for the ring's page faults.
+            let cost = group.take();
+            recent.set(smoothed(recent.get(), cost).min(cost));
         }
     }
 
-    /// What a sender writes directly lies in the wrong core's cache, which no time here shows. So
-    /// that way must be clearly faster to be chosen.
+    /// What a sender writes directly lies in the wrong core's cache, which no time here shows. It also
+    /// fills the last cache, so that a trial of the ring is slower than the ring would be for long.
+    /// So that way must be clearly faster to be chosen.
     fn faster(&self, class: usize) -> Way {
         let [ring, direct] = self.recent[class].each_ref().map(RelaxedU64::get);
-        match direct > 0 && direct * 9 < ring * 8 {
+        match direct > 0 && direct * 4 < ring * 3 {
             true => Way::Direct,
             false => Way::Ring,
         }
@@ -252,6 +255,24 @@ mod tests {
             costs.record(24_000, Stamp::new(Way::Direct, began), ended);
             assert_eq!(costs.faster(0), Way::Ring, "{number}");
         }
+    }
+
+    #[test]
+    fn the_page_faults_of_a_new_ring_are_not_held_against_it() {
+        let memory = Memory::create(2, 0).unwrap();
+        let costs = &memory.shared().wire(HostId(0), HostId(1)).direct.0.costs;
+        let mut now = 1;
+        for (way, count, nanoseconds) in [
+            (Way::Ring, GROUP, 28_000),
+            (Way::Ring, GROUP, 6000),
+            (Way::Direct, TRIAL_TRANSFERS, 7000),
+        ] {
+            for _ in 0..count {
+                costs.record(64 << 10, Stamp::new(way, now), now + nanoseconds);
+                now += nanoseconds;
+            }
+        }
+        assert_eq!(costs.faster(class(64 << 10)), Way::Ring);
     }
 
     #[test]
