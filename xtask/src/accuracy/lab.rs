@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use procfs::{CurrentSI, KernelStats};
 
 use crate::bench::launch::two_cores;
 use crate::demo::weather_sources;
@@ -13,6 +14,9 @@ use crate::shell::{self, root};
 
 /// After this many seconds a run counts as hung.
 const TIMEOUT_SECONDS: &str = "180";
+/// A run is made again if a hypervisor took the cores for more than this share of it, or of a second.
+const MOST_STOLEN: f64 = 0.05;
+const ATTEMPTS: u32 = 20;
 const TRACE: &str = "run.trace";
 
 #[derive(Clone, Copy, Debug)]
@@ -29,13 +33,14 @@ pub(super) struct Case {
     pub(super) words: &'static str,
 }
 
-/// The real network that a prediction is compared with.
+/// Open MPI over TCP, on links that the kernel slows.
 #[derive(Clone, Copy)]
-pub(super) struct Reference {
-    /// The time for which an idle link saves up its rate.
+pub(super) struct SlowNetwork {
+    pub(super) bits_per_second: u64,
+    /// The time for which an idle link saves up its rate, beyond one packet.
     pub(super) bucket_micros: u32,
-    /// How Open MPI's TCP transport may move a long message.
-    pub(super) btl_flags: &'static str,
+    /// Whether a long message may go by an emulated put, as is the default.
+    pub(super) has_puts: bool,
 }
 
 pub(super) struct Lab {
@@ -107,19 +112,16 @@ impl Lab {
         (forecast["seconds"].as_f64()).context("the prediction lacks its seconds")
     }
 
-    /// The seconds that `case` takes with no Pioneer, on links of this rate.
-    pub(super) fn on_slow_network(
-        &self,
-        case: &Case,
-        reference: Reference,
-        bits_per_second: u64,
-    ) -> Result<f64> {
+    /// The seconds that `case` takes with no Pioneer.
+    pub(super) fn on_slow_network(&self, case: &Case, network: SlowNetwork) -> Result<f64> {
         let mut command = self.on_cores(self.two_cores());
         command.args(["unshare", "--map-root-user", "--net", "--mount", "bash"]);
         command.arg(source("slow-network.sh"));
-        command.env("OMPI_MCA_btl_tcp_flags", reference.btl_flags);
-        command.arg(bits_per_second.to_string());
-        command.args([reference.bucket_micros, case.ranks].map(|number| number.to_string()));
+        if !network.has_puts {
+            command.env("OMPI_MCA_btl_tcp_flags", "send,inplace");
+        }
+        command.arg(network.bits_per_second.to_string());
+        command.args([network.bucket_micros, case.ranks].map(|number| number.to_string()));
         self.time(&mut command, case)
     }
 
@@ -137,9 +139,25 @@ impl Lab {
     /// Has `launcher` start the program, and gives what `timed.c` prints.
     fn time(&self, launcher: &mut Command, case: &Case) -> Result<f64> {
         launcher.arg(self.executable(case.program));
-        let printed = shell::output(launcher.args(case.words.split_whitespace()))?;
-        let time = |line: &str| line.strip_prefix("timed ")?.parse().ok();
-        (printed.lines().find_map(time))
-            .with_context(|| format!("`{}` printed no time", shell::spelled(launcher)))
+        launcher.args(case.words.split_whitespace());
+        for _ in 0..ATTEMPTS {
+            let stolen_before = stolen_seconds()?;
+            let printed = shell::output(launcher)?;
+            let time = |line: &str| line.strip_prefix("timed ")?.parse::<f64>().ok();
+            let time = (printed.lines().find_map(time))
+                .with_context(|| format!("`{}` printed no time", shell::spelled(launcher)))?;
+            if stolen_seconds()? - stolen_before <= MOST_STOLEN * time.max(1.0) {
+                return Ok(time);
+            }
+        }
+        bail!(
+            "the hypervisor took the cores away in each of {ATTEMPTS} runs; use a quieter machine"
+        )
     }
+}
+
+/// The time for which a hypervisor has run others on this machine's cores.
+fn stolen_seconds() -> Result<f64> {
+    let ticks = KernelStats::current()?.total.steal.unwrap_or_default();
+    Ok(ticks as f64 / procfs::ticks_per_second() as f64)
 }

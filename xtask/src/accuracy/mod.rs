@@ -4,10 +4,10 @@ mod lab;
 
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::ValueEnum;
 
-use self::lab::{Case, Lab, Program, Reference};
+use self::lab::{Case, Lab, Program, SlowNetwork};
 
 const RATES: [u64; 3] = [40_000_000, 200_000_000, 1_000_000_000];
 const PACED_RATES: [u64; 3] = [40_000_000, 1_000_000_000, 10_000_000_000];
@@ -21,35 +21,26 @@ const fn case(name: &'static str, program: Program, ranks: u32, words: &'static 
     }
 }
 
-const PLAIN: Reference = Reference {
-    bucket_micros: 250,
-    btl_flags: "send,inplace",
-};
-/// Messages of a few kilobytes would fit in the usual bucket, and take no time.
-const SHORT: Reference = Reference {
-    bucket_micros: 60,
-    ..PLAIN
-};
-/// With every link busy, two cores keep up only with long packets. No link idles to fill its bucket.
-const BUSY: Reference = Reference {
-    bucket_micros: 1000,
-    ..PLAIN
-};
-/// Open MPI's default, whose requests for a put wait behind the data that goes the other way.
-const PUTS: Reference = Reference {
-    btl_flags: "send,put,inplace",
-    ..BUSY
-};
+/// What a bucket may hold beyond one packet, in microseconds of its rate.
+const BUCKETS: [u32; 6] = [5, 10, 20, 40, 80, 160];
+/// A stream may fall this far behind the rate before its bucket counts as too small.
+const KEPT_RATE: f64 = 0.98;
 
-/// Whatever computes much has a core to itself, which is what a prediction assumes.
+const USUAL: Option<u32> = Some(250);
+/// Messages of a few kilobytes would fit in the usual bucket, so they get the [`least_bucket`].
+const SHORT: Option<u32> = None;
+/// With every link busy, two cores keep up only with long packets. No link idles to fill its bucket.
+const BUSY: Option<u32> = Some(1000);
+
+/// Each with its bucket. Whatever computes much has a core to itself, as a prediction assumes.
 #[rustfmt::skip]
-const CASES: [(Case, Reference); 6] = [
-    (case("Weather, 360x1600", Program::Weather, 2, "--size 360x1600 --steps 30"), PLAIN),
+const CASES: [(Case, Option<u32>); 6] = [
     (case("Weather, 360x160", Program::Weather, 2, "--steps 400"), SHORT),
-    (case("Unbalanced pipeline", Program::Patterns, 3, "pipeline 262144 40 150"), PLAIN),
-    (case("Many-to-one", Program::Patterns, 4, "many-to-one 262144 20 50"), PLAIN),
-    (case("All-to-all", Program::Patterns, 4, "all-to-all 262144 30 50"), BUSY),
-    (case("All-to-all, with puts", Program::Patterns, 4, "all-to-all 262144 10 50"), PUTS),
+    (case("Weather, 360x1600", Program::Weather, 2, "--size 360x1600 --steps 30"), USUAL),
+    (case("Unbalanced pipeline", Program::Patterns, 3, "pipeline 262144 40 150"), USUAL),
+    (case("Many-to-one", Program::Patterns, 4, "many-to-one 262144 20 50"), USUAL),
+    (case("All-to-all, 60 KiB", Program::Patterns, 4, "all-to-all 61440 120 50"), BUSY),
+    (case("All-to-all, 256 KiB", Program::Patterns, 4, "all-to-all 262144 30 50"), BUSY),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -104,23 +95,50 @@ fn off(value: f64, reference: f64) -> String {
     format!("{:+.1}%", 100.0 * (value / reference - 1.0))
 }
 
+/// The bucket that is most like a cable: the smallest with which a plain stream keeps the rate.
+fn least_bucket(lab: &Lab, bits_per_second: u64) -> Result<u32> {
+    let count = (bits_per_second / 16).div_ceil(1 << 18);
+    let words = format!("pipeline {} {count} 0", 1 << 18).leak();
+    // A packet of 1,514 bytes carries 1,448.
+    let on_a_cable = (count << 21) as f64 * 1514.0 / 1448.0 / bits_per_second as f64;
+    for bucket_micros in BUCKETS {
+        let network = SlowNetwork {
+            bits_per_second,
+            bucket_micros,
+            has_puts: true,
+        };
+        let stream = case("", Program::Patterns, 2, words);
+        let [time] = medians(3, || Ok([lab.on_slow_network(&stream, network)?]))?;
+        if on_a_cable / time >= KEPT_RATE {
+            eprintln!("At {bits_per_second} b/s, the least bucket is {bucket_micros} µs");
+            return Ok(bucket_micros);
+        }
+    }
+    bail!("tbf keeps {bits_per_second} b/s with no small bucket; is the machine busy?")
+}
+
 fn truth(lab: &Lab, rounds: u32) -> Result<()> {
-    println!("| Program | Ranks | Rate | Real | Predicted | Error |\n|---|--:|--:|--:|--:|--:|");
-    for (case, reference) in &CASES {
-        for rate in RATES {
-            // The cores' speed drifts, so each real run has a recording beside it.
-            let [predicted, real] = medians(rounds, || {
+    println!("| Program | Ranks | Rate | Predicted | Real, by sends | Error | By puts | Error |");
+    println!("|---|--:|--:|--:|--:|--:|--:|--:|");
+    for (case, bucket) in &CASES {
+        for bits_per_second in RATES {
+            let bucket_micros = bucket.map_or_else(|| least_bucket(lab, bits_per_second), Ok)?;
+            let real = |has_puts| {
+                let network = SlowNetwork {
+                    bits_per_second,
+                    bucket_micros,
+                    has_puts,
+                };
+                lab.on_slow_network(case, network)
+            };
+            // The cores' speed drifts, so the real runs have a recording beside them.
+            let [predicted, reals @ ..] = medians(rounds, || {
                 lab.record(case, lab.two_cores())?;
-                Ok([
-                    lab.predict(rate)?,
-                    lab.on_slow_network(case, *reference, rate)?,
-                ])
+                Ok([lab.predict(bits_per_second)?, real(false)?, real(true)?])
             })?;
-            let (Case { name, ranks, .. }, error) = (case, off(predicted, real));
-            let rate = rate / 1_000_000;
-            println!(
-                "| {name} | {ranks} | {rate} Mb/s | {real:.3} s | {predicted:.3} s | {error} |"
-            );
+            let [sends, puts] = reals.map(|real| format!("{real:.3} s | {}", off(predicted, real)));
+            let (Case { name, ranks, .. }, rate) = (case, bits_per_second / 1_000_000);
+            println!("| {name} | {ranks} | {rate} Mb/s | {predicted:.3} s | {sends} | {puts} |");
         }
     }
     Ok(())

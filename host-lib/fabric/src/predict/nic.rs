@@ -15,7 +15,8 @@ struct Entry {
     undelivered: u64,
 }
 
-/// The entries that have frames for one peer. As in the soft NIC, messages go ahead of transfers.
+/// The entries that have frames for one peer. As in the soft NIC, short messages go ahead of long
+/// ones, whose bytes keep their order.
 type PeerQueues = [VecDeque<u32>; 2];
 
 pub(super) struct NicQueue {
@@ -61,7 +62,7 @@ impl SendQueue for NicQueue {
             unsent: bytes,
             undelivered: bytes,
         });
-        self.peers.entry(peer).or_default()[usize::from(sent.is_transfer)].push_back(key as u32);
+        self.peers.entry(peer).or_default()[usize::from(sent.is_long)].push_back(key as u32);
         Some(peer)
     }
 
@@ -99,7 +100,7 @@ impl SendQueue for NicQueue {
         let peer = destination(&entry.sent);
         let queues = self.peers.get_mut(&peer)?;
         if entry.unsent == 0 {
-            queues[usize::from(entry.sent.is_transfer)].push_front(frame.message);
+            queues[usize::from(entry.sent.is_long)].push_front(frame.message);
         }
         entry.unsent += u64::from(frame.payload);
         Some(peer)

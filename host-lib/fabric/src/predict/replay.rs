@@ -83,7 +83,8 @@ pub(super) struct Transmission {
     pub(super) source: u16,
     pub(super) destination: u16,
     pub(super) bytes: u64,
-    pub(super) is_transfer: bool,
+    /// It is part of a long message.
+    pub(super) is_long: bool,
 }
 
 #[derive(Default)]
@@ -391,7 +392,7 @@ impl<'a> Replay<'a> {
             source,
             destination,
             bytes: self.bytes(id, part),
-            is_transfer: matches!(part, Part::Overflow | Part::Transfer),
+            is_long: !matches!(part, Part::Whole | Part::Acceptance),
         });
     }
 

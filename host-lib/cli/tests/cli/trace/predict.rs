@@ -145,6 +145,9 @@ fn pipeline_overlaps_its_sends_only_with_a_send_buffer() {
     assert_near(&time(0), 10.0 * (0.1 + 0.05 + 0.1), 2e-3);
     assert_near(&time(LONG / 2), 10.0 * (0.1 + 0.05 + 0.05) + 0.05, 2e-3);
     assert_near(&time(LONG), 10.0 * (0.1 + 0.05) + 0.1, 2e-3);
+    // The start of one message does not overtake the end of the last, and so costs no time.
+    let eager = predict(&script, &format!("--eager-limit {}", LONG / 4));
+    assert_near(&eager["seconds"], 10.0 * (0.1 + 0.05) + 0.1, 2e-3);
 }
 
 #[test]
