@@ -40,6 +40,7 @@ impl Route {
     /// # Errors
     ///
     /// If there are more than [`Self::MAX_HOPS`].
+    #[inline]
     pub fn from_hops(hops: impl IntoIterator<Item = Hop>) -> Result<Self, RouteTooLong> {
         let mut route = Self::new();
         hops.into_iter().try_for_each(|hop| route.push(hop))?;
@@ -51,6 +52,7 @@ impl Route {
     /// # Errors
     ///
     /// If the route has [`Self::MAX_HOPS`] already.
+    #[inline]
     pub fn push(&mut self, hop: Hop) -> Result<(), RouteTooLong> {
         self.0.push(hop).map_err(|_| RouteTooLong)
     }

@@ -178,26 +178,20 @@ impl<S: Storage> Channels<S> {
         self.steps.pop_front()
     }
 
-    /// Its tables, for a simulator that fetches memory ahead of its use.
+    /// Exchanges the memory for steps, of which none may wait. A simulator's NICs share one, which
+    /// then stays in the cache.
     #[doc(hidden)]
-    pub fn tables(
-        &self,
-    ) -> (
-        &[impl Sized],
-        &[impl Sized],
-        &[impl Sized],
-        &[LaneId],
-        &[Step],
-        &[HostId],
-    ) {
-        (
-            &self.lanes[..],
-            &self.incoming[..],
-            self.peers.entries(),
-            &self.free,
-            self.steps.as_slices().0,
-            self.queue.as_slices().0,
-        )
+    pub fn swap_steps(&mut self, steps: &mut S::Events<Step>) {
+        core::mem::swap(&mut self.steps, steps);
+    }
+
+    /// The peer of the open channel on `lane`.
+    #[doc(hidden)]
+    pub fn peer_on(&self, lane: LaneId) -> Option<HostId> {
+        match self.lanes.get(lane.index())?.stage {
+            Stage::Open(open) => Some(open.peer),
+            _ => None,
+        }
     }
 
     /// What the NIC has done so far.
@@ -333,7 +327,8 @@ impl<S: Storage> Channels<S> {
         while let Some(&(lane, _)) = self.evicting.iter().find(|&&(_, at)| at <= now) {
             self.cancel(lane, true);
         }
-        while let Some(&lane) = self.free.last()
+        while self.queue.count() > 0
+            && let Some(&lane) = self.free.last()
             && let Some(peer) = self.queue.pop_front()
         {
             match routing.request(self.host, peer) {
@@ -389,13 +384,13 @@ impl<S: Storage> Channels<S> {
     }
 
     fn least_recently_used(&self) -> Option<(LaneId, Open)> {
-        let open = (0..=u8::MAX)
-            .zip(self.lanes.iter())
-            .filter_map(|(number, lane)| match lane.stage {
-                Stage::Open(open) if !open.is_evicting => Some((LaneId(number), open)),
-                _ => None,
-            });
-        open.min_by_key(|(_, open)| open.active_at)
+        let open_on = |lane: LaneId| match &self.lanes[lane.index()].stage {
+            Stage::Open(open) if !open.is_evicting => Some((lane, open)),
+            _ => None,
+        };
+        let open = (0..self.lanes.len() as u8).map(LaneId).filter_map(open_on);
+        let (lane, open) = open.min_by_key(|(_, open)| open.active_at)?;
+        Some((lane, *open))
     }
 
     /// Closing a channel before it has carried anything could starve its peer for ever.

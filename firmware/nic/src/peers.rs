@@ -15,10 +15,6 @@ impl<S: Storage, V: Debug + Default> PeerMap<S, V> {
         Self(Default::default())
     }
 
-    pub(super) fn entries(&self) -> &[(HostId, V)] {
-        &self.0
-    }
-
     pub(super) fn is_full(&self) -> bool {
         self.0.len() == S::PerPeer::<(HostId, V)>::CAPACITY
     }

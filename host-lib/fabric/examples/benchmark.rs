@@ -94,11 +94,11 @@ fn run(args: &Args) -> Result<()> {
             samples.push(sample);
         }
         if let Some((messages, topology)) = simulation {
-            let (sample, outcome) =
+            let (sample, (outcome, simulating)) =
                 measure(|| route_and_simulate(topology, &args.options, messages))?;
             let (delivered, planned) = (outcome.messages_delivered, outcome.messages_planned);
             eprintln!(
-                "round {round}: {topology}: {:.3} s; {delivered} of {planned} messages",
+                "round {round}: {topology}: {:.3} s; {delivered} of {planned} messages simulated in {simulating:.3} s",
                 sample.wall
             );
             simulation_samples.push(sample);
@@ -146,12 +146,15 @@ fn route_and_check(name: &str, options: &RouteOptions) -> Result<Report> {
     Ok(check(&topology, &routes, &mut |_| {}))
 }
 
-fn route_and_simulate(name: &str, options: &RouteOptions, messages: u32) -> Result<Outcome> {
+/// Also gives the seconds of the simulation alone.
+fn route_and_simulate(name: &str, options: &RouteOptions, messages: u32) -> Result<(Outcome, f64)> {
     let topology = files::load(name, &LoadOptions::default())?;
     let mut routes = Routes::compute(&topology, options)?;
     let mut traffic = sim::Options::default();
     traffic.messages = messages;
-    Ok(simulate(&topology, &mut routes, &traffic, &mut |_| {})?)
+    let start = Instant::now();
+    let outcome = simulate(&topology, &mut routes, &traffic, &mut |_| {})?;
+    Ok((outcome, start.elapsed().as_secs_f64()))
 }
 
 fn summary(report: &Report) -> String {

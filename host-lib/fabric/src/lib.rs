@@ -1,8 +1,7 @@
 //! Topologies, routing, deadlock checking and simulation of cluster fabrics.
 
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 
-mod cache;
 mod check;
 #[doc(hidden)]
 pub mod diff;

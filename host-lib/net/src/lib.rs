@@ -7,9 +7,10 @@
 //!
 //! This crate serves the other Pioneer crates. Programs use `pioneer-fabric` and `pioneer-hil`.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 pub mod cable;
+pub mod cache;
 mod fault;
 mod fault_plan;
 mod links;
@@ -22,7 +23,7 @@ mod stats;
 pub use cable::Cable;
 pub use fault::{Fault, FaultError};
 pub use fault_plan::{Change, FaultPlan, Impairment};
-pub use links::{Attachment, Event, Link, LinkId, Links, NodePorts, NodeRef, Ports};
+pub use links::{Attachment, Event, Link, LinkId, Links, NodeIndex, NodePorts, NodeRef, Ports};
 pub use network::Network;
 pub use node::Node;
 pub use stats::{HostStats, LinkStats, Stats, SwitchStats};

@@ -1,11 +1,14 @@
 //! The links between the nodes, and the events that are on their way to each node.
 
+use std::ops::Range;
+
 use fastrand::Rng;
 use pioneer_protocol::token::Role;
 use pioneer_protocol::{HostId, Instant, PortId};
 use pioneer_topology::{CableId, End, SwitchId, Topology};
 
 use crate::cable::Cable;
+use crate::cache::{self, Table};
 use crate::fault_plan::Change;
 use crate::queue::EventQueue;
 
@@ -63,7 +66,8 @@ pub enum Attachment {
 }
 
 impl Attachment {
-    fn node(self) -> Option<(NodeRef, PortId)> {
+    /// The node, and its port.
+    pub fn node(self) -> Option<(NodeRef, PortId)> {
         match self {
             Self::Switch(switch, port) => Some((NodeRef::Switch(switch), port)),
             Self::Host(host) => Some((NodeRef::Host(host), PortId(0))),
@@ -72,13 +76,19 @@ impl Attachment {
     }
 }
 
+/// A [`NodeRef`] in four bytes. The switches come first, and then the hosts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NodeIndex(u32);
+
 /// Something that happens in a network whose cables carry `S` and whose owner sets alarms `A`.
 pub enum Event<S, A> {
     /// A signal reaches the end of a link.
     Arrival {
-        /// The link.
-        link: LinkId,
-        /// The link's [generation](Link::generation) when the signal was sent.
+        /// The node there.
+        node: NodeIndex,
+        /// Its port.
+        port: PortId,
+        /// The link's generation when the signal was sent. See [`Links::is_lost`].
         generation: u8,
         /// What arrives.
         signal: S,
@@ -92,14 +102,14 @@ pub enum Event<S, A> {
 }
 
 /// One direction of a cable, and what it is made of.
+#[repr(align(64))]
 pub struct Link<C> {
-    /// The sender.
-    pub from: Attachment,
-    /// The receiver.
-    pub to: Attachment,
     /// What carries its signals.
     pub cable: C,
+    to: NodeIndex,
+    to_port: PortId,
     has_carrier: bool,
+    /// Counts the changes of its carrier, as does the link back.
     generation: u8,
 }
 
@@ -108,18 +118,10 @@ impl<C> Link<C> {
     pub fn has_carrier(&self) -> bool {
         self.has_carrier
     }
-
-    /// Counts the changes of its carrier. A signal that was sent in an earlier generation is lost.
-    pub fn generation(&self) -> u8 {
-        self.generation
-    }
 }
 
-#[derive(Clone, Copy)]
-struct NodeState {
-    /// Where its ports start in [`Links::by_port`], and how many it has.
-    first_port: u32,
-    ports: u16,
+#[derive(Clone, Copy, Default)]
+struct NodeTimer {
     /// An [`Event::Timer`] for it is due now.
     is_ready: bool,
     /// Its earliest timer in the future. Timers are never taken back, so later ones may be stale.
@@ -128,11 +130,18 @@ struct NodeState {
 
 /// Every link of a network, and its event queue.
 pub struct Links<C: Cable, A> {
-    links: Vec<Link<C>>,
-    by_port: Vec<Option<LinkId>>,
-    /// The switches, then the hosts.
-    nodes: Vec<NodeState>,
-    switches: usize,
+    /// The link that leaves by each port, in the order of [`Links::port_index`]. Behind them lie
+    /// the links that are not used.
+    links: Table<Option<Link<C>>>,
+    ids: Vec<Option<LinkId>>,
+    /// For each [`LinkId`], where it starts and its place in `links`.
+    starts: Vec<(Attachment, u32)>,
+    /// For each node and for the end, how many ports come before.
+    first_ports: Vec<u32>,
+    timers: Vec<NodeTimer>,
+    switches: u32,
+    /// Until then no signal can be lost, so an arrival need not look at its link.
+    has_lost_a_carrier: bool,
     pub(crate) queue: EventQueue<Event<C::Signal, A>>,
     /// Decides every random fault, so that one seed replays them all.
     random: Rng,
@@ -147,21 +156,19 @@ impl<C: Cable, A> Links<C, A> {
         mut cable: impl FnMut(LinkId) -> C,
     ) -> Self {
         let spans = topology.switches().iter().map(|switch| switch.port_span());
-        let mut ports = 0;
-        let nodes = spans.chain(std::iter::repeat_n(1, hosts)).map(|span| {
+        let (mut first_ports, mut ports) = (vec![0], 0);
+        for span in spans.chain(std::iter::repeat_n(1, hosts)) {
             ports += span;
-            NodeState {
-                first_port: (ports - span) as u32,
-                ports: span as u16,
-                is_ready: false,
-                timer: None,
-            }
-        });
+            first_ports.push(ports as u32);
+        }
         let mut this = Self {
-            nodes: nodes.collect(),
-            links: Vec::with_capacity(2 * topology.cables().len()),
-            by_port: vec![None; ports],
-            switches: topology.switches().len(),
+            links: cache::table(ports, || None),
+            ids: vec![None; ports],
+            starts: Vec::new(),
+            timers: vec![NodeTimer::default(); first_ports.len() - 1],
+            first_ports,
+            switches: topology.switches().len() as u32,
+            has_lost_a_carrier: false,
             queue: EventQueue::new(),
             random: Rng::with_seed(seed),
         };
@@ -175,14 +182,23 @@ impl<C: Cable, A> Links<C, A> {
             let [near, far] = id.ends(topology);
             let ends = attach(near, far).zip(attach(far, near));
             let (from, to) = ends.unwrap_or((Attachment::Unused, Attachment::Unused));
-            if let Some((node, port)) = from.node() {
-                let first = this.nodes[this.place(node)].first_port;
-                this.by_port[first as usize + port.index()] = Some(id);
-            }
-            this.links.push(Link {
-                from,
-                to,
+            let [start, end] = [from, to]
+                .map(|end| (end.node()).map(|(node, port)| (this.node_index(node), port)));
+            let place = match start {
+                Some((node, port)) => this.port_index(node, port),
+                None => {
+                    this.links.push(None);
+                    this.ids.push(None);
+                    this.links.len() - 1
+                }
+            };
+            let (to, to_port) = end.unwrap_or_default();
+            this.starts.push((from, place as u32));
+            this.ids[place] = Some(id);
+            this.links[place] = Some(Link {
                 cable: cable(id),
+                to,
+                to_port,
                 has_carrier: false,
                 generation: 0,
             });
@@ -200,63 +216,107 @@ impl<C: Cable, A> Links<C, A> {
         self.queue.push(time, Event::Alarm(alarm));
     }
 
-    /// One link. Panics if it is of another network.
+    /// One link. Like all that follow, it panics if the network has no such link, node or port.
     pub fn get(&self, link: LinkId) -> &Link<C> {
-        &self.links[link.index()]
+        self.at(self.starts[link.index()].1 as usize)
     }
 
-    /// Both directions of a cable. Panics if it is of another network.
-    pub fn both(&self, cable: CableId) -> &[Link<C>; 2] {
-        &self.links.as_chunks().0[cable.index()]
+    fn get_mut(&mut self, link: LinkId) -> &mut Link<C> {
+        let place = self.starts[link.index()].1 as usize;
+        self.links[place].as_mut().expect("every link has a place")
     }
 
-    /// The link that leaves by each port of `node`, where a cable is laid.
-    pub fn ports_of_node(&self, node: NodeRef) -> &[Option<LinkId>] {
-        self.ports_of(self.place(node))
+    /// The link that leaves by the port with this [index](Self::port_index).
+    #[inline]
+    pub fn at(&self, port: usize) -> &Link<C> {
+        self.links[port].as_ref().expect("the port has a cable")
     }
 
-    /// What carries a link's signals. Panics if it is of another network.
+    /// The memory of those links, for a simulator that fetches it ahead of its use.
+    #[inline]
+    pub fn memory(&self) -> &[impl Sized] {
+        &self.links
+    }
+
+    /// The sender of `link`.
+    pub fn from(&self, link: LinkId) -> Attachment {
+        self.starts[link.index()].0
+    }
+
+    /// The receiver of `link`.
+    pub fn to(&self, link: LinkId) -> Attachment {
+        self.from(link.reverse())
+    }
+
+    /// What carries a link's signals.
     pub fn cable_mut(&mut self, link: LinkId) -> &mut C {
-        &mut self.links[link.index()].cable
+        &mut self.get_mut(link).cable
     }
 
     /// Every link, in order.
     pub fn iter(&self) -> impl Iterator<Item = (LinkId, &Link<C>)> {
-        (0..).map(LinkId).zip(&self.links)
+        let ids = (0..self.starts.len() as u32).map(LinkId);
+        ids.map(|id| (id, self.get(id)))
     }
 
     /// Whether `cable` joins two nodes of this network.
     pub fn is_used(&self, cable: CableId) -> bool {
-        let link = self.links.get(2 * cable.index());
-        link.is_some_and(|link| link.from != Attachment::Unused)
+        let start = self.starts.get(2 * cable.index());
+        start.is_some_and(|&(from, _)| from != Attachment::Unused)
     }
 
-    /// The link that leaves `node` by `port`, if a cable is laid there.
+    /// The link that leaves `node` by `port`, if it has that port and a cable is laid there.
     pub fn link(&self, node: NodeRef, port: PortId) -> Option<LinkId> {
-        *self.ports_of(self.place(node)).get(port.index())?
+        *self.ids[self.ports_of(self.node_index(node))].get(port.index())?
     }
 
     /// The links that leave `node`, each with its port.
     pub fn leaving(&self, node: NodeRef) -> impl Iterator<Item = (PortId, LinkId)> {
-        let ports = self.ports_of(self.place(node)).iter().zip(0..=u8::MAX);
-        ports.filter_map(|(link, port)| Some((PortId(port), (*link)?)))
+        let ids = &self.ids[self.ports_of(self.node_index(node))];
+        (ids.iter().zip(0..=u8::MAX)).filter_map(|(link, port)| Some((PortId(port), (*link)?)))
     }
 
-    /// The node and port at which a link ends, unless its carrier has changed since `generation`.
-    pub(crate) fn receiver(&self, link: LinkId, generation: u8) -> Option<(NodeRef, PortId)> {
-        let link = self.get(link);
-        link.to.node().filter(|_| link.generation == generation)
+    /// The short name of `node`.
+    #[inline]
+    pub fn node_index(&self, node: NodeRef) -> NodeIndex {
+        NodeIndex(match node {
+            NodeRef::Switch(switch) => switch.0,
+            NodeRef::Host(host) => self.switches + host.0,
+        })
     }
 
-    pub(crate) fn sender(&self, link: LinkId) -> Option<(NodeRef, PortId)> {
-        self.get(link).from.node()
+    /// The node with this short name.
+    #[inline]
+    pub fn node(&self, node: NodeIndex) -> NodeRef {
+        match node.0.checked_sub(self.switches) {
+            Some(host) => NodeRef::Host(HostId(host)),
+            None => NodeRef::Switch(SwitchId(node.0)),
+        }
+    }
+
+    /// The place of a port among those of all nodes.
+    #[inline]
+    pub fn port_index(&self, node: NodeIndex, port: PortId) -> usize {
+        self.first_ports[node.0 as usize] as usize + port.index()
+    }
+
+    /// How many ports the nodes have in all.
+    pub fn port_count(&self) -> usize {
+        self.first_ports[self.timers.len()] as usize
+    }
+
+    /// Whether the link that a signal arrives by has lost its carrier since `generation`.
+    #[inline]
+    pub fn is_lost(&self, node: NodeIndex, port: PortId, generation: u8) -> bool {
+        self.has_lost_a_carrier && self.at(self.port_index(node, port)).generation != generation
     }
 
     /// Says whether that is a change. A cable loses whatever is on it with its carrier.
     pub(crate) fn set_carrier(&mut self, cable: CableId, has_carrier: bool) -> bool {
         let has_changed = self.get(LinkId::both(cable)[0]).has_carrier != has_carrier;
+        self.has_lost_a_carrier |= has_changed && !has_carrier;
         for id in LinkId::both(cable).into_iter().filter(|_| has_changed) {
-            let link = &mut self.links[id.index()];
+            let link = self.get_mut(id);
             link.has_carrier = has_carrier;
             link.generation = link.generation.wrapping_add(1);
             link.cable.clear();
@@ -264,17 +324,18 @@ impl<C: Cable, A> Links<C, A> {
         has_changed
     }
 
+    #[inline]
     pub(crate) fn ports(&mut self, node: NodeRef) -> NodePorts<'_, C, A> {
         NodePorts {
-            place: self.place(node),
+            ports: self.ports_of(self.node_index(node)),
             links: self,
         }
     }
 
     /// Makes sure of an [`Event::Timer`] for `node` no later than `deadline`.
     pub(crate) fn set_timer(&mut self, node: NodeRef, deadline: Instant) {
-        let place = self.place(node);
-        let state = &mut self.nodes[place];
+        let place = self.node_index(node).0 as usize;
+        let state = &mut self.timers[place];
         if state.is_ready || state.timer.is_some_and(|timer| timer <= deadline) {
             return;
         } else if deadline <= self.queue.now() {
@@ -287,21 +348,14 @@ impl<C: Cable, A> Links<C, A> {
 
     /// Says whether an [`Event::Timer`] for `node` is still wanted.
     pub(crate) fn take_timer(&mut self, node: NodeRef) -> bool {
-        let (place, now) = (self.place(node), self.now());
-        let state = &mut self.nodes[place];
+        let (place, now) = (self.node_index(node).0 as usize, self.now());
+        let state = &mut self.timers[place];
         std::mem::take(&mut state.is_ready) | state.timer.take_if(|timer| *timer <= now).is_some()
     }
 
-    fn place(&self, node: NodeRef) -> usize {
-        match node {
-            NodeRef::Switch(switch) => switch.index(),
-            NodeRef::Host(host) => self.switches + host.index(),
-        }
-    }
-
-    fn ports_of(&self, place: usize) -> &[Option<LinkId>] {
-        let node = &self.nodes[place];
-        &self.by_port[node.first_port as usize..][..node.ports.into()]
+    #[inline]
+    fn ports_of(&self, node: NodeIndex) -> Range<usize> {
+        self.port_index(node, PortId(0))..self.first_ports[node.0 as usize + 1] as usize
     }
 }
 
@@ -316,6 +370,9 @@ pub trait Ports<S> {
     /// What is at the far end, while the cable on `port` has a carrier.
     fn peer(&self, port: PortId) -> Option<Role>;
 
+    /// Whether a signal would start to leave by `port` at once.
+    fn is_idle(&self, port: PortId) -> bool;
+
     /// Puts a signal on the cable. With no carrier it is lost.
     fn send(&mut self, port: PortId, signal: S);
 }
@@ -323,7 +380,14 @@ pub trait Ports<S> {
 /// The [`Ports`] that a network lends to one node.
 pub struct NodePorts<'a, C: Cable, A> {
     links: &'a mut Links<C, A>,
-    place: usize,
+    ports: Range<usize>,
+}
+
+impl<C: Cable, A> NodePorts<'_, C, A> {
+    #[inline]
+    fn place(&self, port: PortId) -> Option<usize> {
+        Some(self.ports.start + port.index()).filter(|&place| place < self.ports.end)
+    }
 }
 
 impl<C: Cable, A> Ports<C::Signal> for NodePorts<'_, C, A> {
@@ -332,41 +396,53 @@ impl<C: Cable, A> Ports<C::Signal> for NodePorts<'_, C, A> {
     }
 
     fn link(&self, port: PortId) -> Option<LinkId> {
-        *self.links.ports_of(self.place).get(port.index())?
+        self.links.ids[self.place(port)?]
     }
 
     fn peer(&self, port: PortId) -> Option<Role> {
         let link = self.links.get(self.link(port)?);
-        link.has_carrier.then_some(match link.to {
-            Attachment::Switch(..) => Role::Switch,
-            Attachment::Host(_) | Attachment::Unused => Role::Nic,
+        link.has_carrier.then_some(match self.links.node(link.to) {
+            NodeRef::Switch(_) => Role::Switch,
+            NodeRef::Host(_) => Role::Nic,
         })
     }
 
     #[inline]
+    fn is_idle(&self, port: PortId) -> bool {
+        let link = (self.place(port)).map(|place| &self.links.links[place]);
+        matches!(link, Some(Some(link)) if link.has_carrier && link.cable.is_idle(self.now()))
+    }
+
+    #[inline(always)]
     fn send(&mut self, port: PortId, signal: C::Signal) {
-        let Some(link) = self.link(port) else { return };
+        let Some(place) = self.place(port) else {
+            return;
+        };
         let Links {
             links,
             queue,
             random,
             ..
         } = self.links;
-        if let Link {
-            has_carrier: true,
-            generation,
-            ref mut cable,
-            ..
-        } = links[link.index()]
+        if let Some(link) = &mut links[place]
+            && link.has_carrier
         {
-            cable.send(queue.now(), signal, random, &mut |time, signal| {
-                let arrival = Event::Arrival {
-                    link,
-                    generation,
-                    signal,
-                };
-                queue.push(time, arrival);
-            });
+            let (node, port, generation) = (link.to, link.to_port, link.generation);
+            (link.cable).send(
+                queue.now(),
+                signal,
+                random,
+                #[inline(always)]
+                |time, signal| {
+                    let arrival = Event::Arrival {
+                        node,
+                        port,
+                        generation,
+                        signal,
+                    };
+                    queue.push(time, arrival);
+                },
+            );
         }
     }
 }

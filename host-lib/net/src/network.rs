@@ -98,7 +98,7 @@ impl<S, H, C: Cable, A> Network<S, H, C, A> {
 
     /// Whether `cable` is not cut, and no switch at its ends is booting.
     pub fn is_intact(&self, cable: CableId) -> bool {
-        let is_booting = |link| match self.links.get(link).from {
+        let is_booting = |link| match self.links.from(link) {
             Attachment::Switch(switch, _) => self.booting.contains(&switch),
             Attachment::Host(_) | Attachment::Unused => false,
         };
@@ -106,7 +106,7 @@ impl<S, H, C: Cable, A> Network<S, H, C, A> {
     }
 
     /// Gives a switch an input from the owner.
-    #[inline]
+    #[inline(always)]
     pub fn with_switch<X, T>(
         &mut self,
         id: SwitchId,
@@ -121,7 +121,7 @@ impl<S, H, C: Cable, A> Network<S, H, C, A> {
     }
 
     /// Gives a NIC an input from the owner.
-    #[inline]
+    #[inline(always)]
     pub fn with_host<X, T>(
         &mut self,
         id: HostId,
@@ -137,6 +137,7 @@ impl<S, H, C: Cable, A> Network<S, H, C, A> {
 
     /// Hands an event to its node, or applies its fault. It drops alarms, and signals whose link
     /// has lost its carrier under them.
+    #[inline(always)]
     pub fn handle<X>(&mut self, event: Event<C::Signal, A>, context: &mut X)
     where
         S: Node<X, Signal = C::Signal>,
@@ -144,17 +145,23 @@ impl<S, H, C: Cable, A> Network<S, H, C, A> {
     {
         match event {
             Event::Arrival {
-                link,
+                node,
+                port,
                 generation,
                 signal,
-            } => match self.links.receiver(link, generation) {
-                Some((NodeRef::Switch(id), port)) => {
-                    self.with_switch(id, context, |s, ports, x| s.receive(port, signal, ports, x));
+            } => match self.links.node(node) {
+                _ if self.links.is_lost(node, port, generation) => {}
+                NodeRef::Switch(id) => {
+                    self.with_switch(
+                        id,
+                        context,
+                        #[inline(always)]
+                        |s, ports, x| s.receive(port, signal, ports, x),
+                    );
                 }
-                Some((NodeRef::Host(id), port)) => {
+                NodeRef::Host(id) => {
                     self.with_host(id, context, |h, ports, x| h.receive(port, signal, ports, x));
                 }
-                None => {}
             },
             Event::Timer(node) if self.links.take_timer(node) => match node {
                 NodeRef::Switch(id) => {
@@ -228,7 +235,7 @@ impl<S, H, C: Cable, A> Network<S, H, C, A> {
             }
         }
         for link in changed {
-            match self.links.sender(link) {
+            match self.links.from(link).node() {
                 Some((NodeRef::Switch(id), port)) => {
                     self.with_switch(id, context, |s, ports, x| s.carrier_changed(port, ports, x));
                 }
@@ -242,7 +249,7 @@ impl<S, H, C: Cable, A> Network<S, H, C, A> {
 }
 
 /// Every input goes through here, so that no node's deadline is ever missed.
-#[inline]
+#[inline(always)]
 fn drive<N: Node<X>, C: Cable, A, X, T>(
     node: &mut N,
     id: NodeRef,

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use pioneer_protocol::Instant;
 
 /// A list may be reused for a single event, so only a few that are not too long are kept.
-const SPARE_LISTS: usize = 256;
+const SPARE_LISTS: usize = WHEEL;
 const SPARE_CAPACITY: usize = 1024;
 /// The nanoseconds that the wheel covers: more than a frame takes at 8 Gb/s.
 const WHEEL: usize = 64 * 64;
+const NEVER: Instant = Instant::from_nanos(u64::MAX);
 
 /// Events in order of time, and of scheduling within one nanosecond.
 ///
@@ -22,6 +23,10 @@ pub(crate) struct EventQueue<E> {
     soon: Wheel<E>,
     /// A list here is older than the wheel's for the same time, since the wheel only moves on.
     later: BTreeMap<Instant, Vec<E>>,
+    /// Events that are in no list yet. A node would wait for each list's memory, and the loop in
+    /// [`Self::sort`] waits for several at once.
+    unsorted: Vec<(Instant, E)>,
+    first_unsorted: Instant,
     /// Emptied lists, kept for their capacity.
     spare: Vec<Vec<E>>,
 }
@@ -91,6 +96,8 @@ impl<E> EventQueue<E> {
                 words: 0,
             },
             later: BTreeMap::new(),
+            unsorted: Vec::new(),
+            first_unsorted: NEVER,
             spare: Vec::new(),
         }
     }
@@ -101,17 +108,50 @@ impl<E> EventQueue<E> {
 
     /// Time never runs backwards.
     pub(crate) fn set_time(&mut self, now: Instant) {
+        self.sort();
         self.now = self.now.max(now);
     }
 
     /// It is inlined, so that the event is made where it will lie.
     #[inline(always)]
     pub(crate) fn push(&mut self, time: Instant, event: E) {
-        self.list(time).push(event);
+        self.first_unsorted = self.first_unsorted.min(time);
+        self.unsorted.push((time, event));
     }
 
     #[inline]
+    fn sort(&mut self) {
+        if self.unsorted.is_empty() {
+            return;
+        }
+        let mut unsorted = std::mem::take(&mut self.unsorted);
+        let mut events = unsorted.drain(..);
+        // Each event stays where it is until its list has room, which saves a copy.
+        while let Some(&(time, _)) = events.as_slice().first() {
+            let list = self.list(time);
+            if let Some((_, event)) = events.next() {
+                list.push(event);
+            }
+        }
+        drop(events);
+        (self.unsorted, self.first_unsorted) = (unsorted, NEVER);
+    }
+
+    #[inline(always)]
     fn list(&mut self, time: Instant) -> &mut Vec<E> {
+        let at = time.as_nanos() as usize % WHEEL;
+        let is_soon = time > self.now && time.as_nanos() - self.soon.start < WHEEL as u64;
+        // A list on the wheel has room only once it has an event, and so is marked.
+        if is_soon && self.soon.lists[at].len() < self.soon.lists[at].capacity() {
+            return &mut self.soon.lists[at];
+        }
+        let list = self.any_list(time);
+        list.reserve(1);
+        list
+    }
+
+    #[inline(never)]
+    fn any_list(&mut self, time: Instant) -> &mut Vec<E> {
         if time <= self.now {
             return &mut self.immediate;
         }
@@ -129,7 +169,9 @@ impl<E> EventQueue<E> {
         if !self.immediate.is_empty() {
             return Some(self.now);
         }
-        Some(self.first()?.max(self.now))
+        let unsorted = (!self.unsorted.is_empty()).then_some(self.first_unsorted);
+        let first = self.first().into_iter().chain(unsorted).min()?;
+        Some(first.max(self.now))
     }
 
     fn first(&self) -> Option<Instant> {
@@ -139,6 +181,7 @@ impl<E> EventQueue<E> {
 
     /// The next list of events that are due.
     pub(crate) fn pop_due(&mut self) -> Option<Vec<E>> {
+        self.sort();
         if !self.immediate.is_empty() {
             let empty = self.spare.pop().unwrap_or_default();
             return Some(std::mem::replace(&mut self.immediate, empty));

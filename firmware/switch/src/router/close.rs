@@ -1,15 +1,18 @@
 //! Ending a channel: in good order behind its last frame, or at once when its way is gone.
 
 use pioneer_protocol::token::Reason;
-use pioneer_protocol::{LaneId, PortId, Token};
+use pioneer_protocol::{LaneId, PortId};
 
+use super::platform::{Platform, TokenOf};
 use super::state::{Input, Link, Output, Stage};
 use super::step::Step;
 use super::{Action, PortLane};
 
-impl Step<'_> {
-    pub(super) fn admit_frame(&mut self, from: PortLane) -> bool {
-        if self.shared.index(from).is_none() {
+impl<P: Platform> Step<'_, P> {
+    /// See [`Router::admit_frame`](super::Router::admit_frame).
+    #[inline]
+    pub fn admit_frame(&mut self, from: PortLane) -> bool {
+        if !self.has_lane(from) {
             return false;
         }
         let input = self.input(from);
@@ -21,8 +24,10 @@ impl Step<'_> {
         admitted
     }
 
-    pub(super) fn frame_forwarded(&mut self, from: PortLane) {
-        if self.shared.index(from).is_none() || self.input(from).stored == 0 {
+    /// The oldest frame admitted on `from` has left.
+    #[inline]
+    pub fn frame_forwarded(&mut self, from: PortLane) {
+        if !self.has_lane(from) || self.input(from).stored == 0 {
             return;
         }
         self.input(from).stored -= 1;
@@ -33,6 +38,7 @@ impl Step<'_> {
     }
 
     /// The cancel token has come from upstream.
+    #[inline]
     pub(super) fn cancel(&mut self, from: PortLane) {
         self.input(from).cancelled = true;
         self.stop_admitting(from);
@@ -55,14 +61,15 @@ impl Step<'_> {
             // Upstream has either cancelled or been told.
             Stage::Draining(_) | Stage::Ended => {}
             Stage::Free | Stage::Waiting(_) | Stage::Pending(_) => {
-                self.send_upstream(from, |channel| Token::Refuse(channel, reason));
+                self.send_upstream(from, |channel| TokenOf::Refuse(channel, reason));
             }
         }
         self.finish(from);
     }
 
-    pub(super) fn link_down(&mut self, port: PortId) {
-        if port.0 >= self.shared.config.ports {
+    /// Ends every channel on the link.
+    pub fn link_down(&mut self, port: PortId) {
+        if !self.has_port(port) {
             return;
         }
         // With no lanes nothing more is sent on the link; its peer stays known until its gates shut.
@@ -77,31 +84,28 @@ impl Step<'_> {
         }
         self.refuse_waiters(port, Reason::DeadPort);
         for to in lanes {
-            if let Output::Held(from) = self.slot(to).output {
+            if let Output::Held(from) = self.outgoing(to).output {
                 self.abort(from, Reason::DeadPort);
             }
-            self.slot(to).output = Output::Free;
+            self.outgoing(to).output = Output::Free;
         }
         *self.link(port) = Link::default();
     }
 
+    #[inline]
     pub(super) fn stop_admitting(&mut self, from: PortLane) {
         if let Stage::Open(to) = self.stage(from) {
             self.stop_timer(from);
             self.input(from).stage = Stage::Draining(to);
             if self.is_gate(from) {
-                (self.out)(Action::CloseGate(from));
+                self.platform.act(Action::CloseGate(from));
             }
         }
     }
 
     pub(super) fn tell_closed(&mut self, from: PortLane, reason: Reason) {
         let frames = self.input(from).admitted;
-        self.send_upstream(from, |channel| Token::Closed {
-            channel,
-            reason,
-            frames,
-        });
+        self.send_upstream(from, |channel| TokenOf::Closed(channel, reason, frames));
     }
 
     pub(super) fn finish_if_drained(&mut self, from: PortLane) {
@@ -116,17 +120,18 @@ impl Step<'_> {
         match self.stage(from) {
             Stage::Free | Stage::Ended => {}
             Stage::Waiting(queue) => {
-                self.dequeue(from, queue);
+                let request = self.dequeue(from, queue);
+                self.platform.discard(request);
             }
             Stage::Pending(to) => self.cancel_downstream(to),
             Stage::Open(to) | Stage::Draining(to) => {
-                (self.out)(Action::ClearCrosspoint(from));
+                self.platform.act(Action::ClearCrosspoint(from));
                 self.cancel_downstream(to);
             }
         }
         let mut after = Input::default();
         if self.input(from).cancelled {
-            self.send_upstream(from, Token::Released);
+            self.send_upstream(from, TokenOf::Released);
         } else {
             (after.stage, after.generation) = (Stage::Ended, self.input(from).generation);
         }
@@ -134,7 +139,7 @@ impl Step<'_> {
     }
 
     fn cancel_downstream(&mut self, to: PortLane) {
-        self.slot(to).output = Output::Releasing;
-        self.send_downstream(to, Token::Cancel);
+        self.outgoing(to).output = Output::Releasing;
+        self.send_downstream(to, TokenOf::Cancel);
     }
 }

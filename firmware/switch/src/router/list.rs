@@ -1,40 +1,69 @@
 //! First-in, first-out lists threaded through the slots, so that they need no room of their own and
 //! any member can leave in constant time.
 
-use super::Slot;
+use core::num::NonZero;
+
+/// The index of a slot, kept so that an option of it takes two bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Member(NonZero<u16>);
+
+impl Member {
+    /// 255 ports of 255 lanes still count in 16 bits.
+    #[inline]
+    fn new(index: usize) -> Self {
+        Self(NonZero::<u16>::MIN.saturating_add(index as u16))
+    }
+
+    #[inline]
+    fn index(self) -> usize {
+        usize::from(self.0.get()) - 1
+    }
+}
 
 /// A slot's place in one list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Neighbours {
-    before: Option<u16>,
-    after: Option<u16>,
+pub struct Neighbours {
+    before: Option<Member>,
+    after: Option<Member>,
+}
+
+impl Neighbours {
+    /// The slot that joined next.
+    #[inline]
+    pub fn after(self) -> Option<usize> {
+        self.after.map(Member::index)
+    }
 }
 
 /// Picks which of a slot's [`Neighbours`] a list runs through.
-pub(super) type Thread = fn(&mut Slot) -> &mut Neighbours;
+pub(super) type Thread<P> = fn(&mut P, usize) -> &mut Neighbours;
 
+/// The ends of one list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct List {
-    first: Option<u16>,
-    last: Option<u16>,
+pub struct List {
+    first: Option<Member>,
+    last: Option<Member>,
     len: u16,
 }
 
 impl List {
-    pub(super) fn first(self) -> Option<usize> {
-        self.first.map(usize::from)
+    /// The slot that has been in it longest.
+    #[inline]
+    pub fn first(self) -> Option<usize> {
+        self.first.map(Member::index)
     }
 
+    #[inline]
     pub(super) fn len(self) -> usize {
         self.len.into()
     }
 
-    pub(super) fn push(&mut self, slots: &mut [Slot], thread: Thread, index: usize) {
-        // 255 ports of 255 lanes still count in 16 bits.
-        let member = Some(index as u16);
-        thread(&mut slots[index]).before = self.last;
+    #[inline]
+    pub(super) fn push<P>(&mut self, slots: &mut P, thread: Thread<P>, index: usize) {
+        let member = Some(Member::new(index));
+        thread(slots, index).before = self.last;
         match self.last {
-            Some(last) => thread(&mut slots[usize::from(last)]).after = member,
+            Some(last) => thread(slots, last.index()).after = member,
             None => self.first = member,
         }
         self.last = member;
@@ -42,14 +71,15 @@ impl List {
     }
 
     /// Takes out a slot, which must be a member.
-    pub(super) fn remove(&mut self, slots: &mut [Slot], thread: Thread, index: usize) {
-        let Neighbours { before, after } = core::mem::take(thread(&mut slots[index]));
+    #[inline]
+    pub(super) fn remove<P>(&mut self, slots: &mut P, thread: Thread<P>, index: usize) {
+        let Neighbours { before, after } = core::mem::take(thread(slots, index));
         match before {
-            Some(before) => thread(&mut slots[usize::from(before)]).after = after,
+            Some(before) => thread(slots, before.index()).after = after,
             None => self.first = after,
         }
         match after {
-            Some(after) => thread(&mut slots[usize::from(after)]).before = before,
+            Some(after) => thread(slots, after.index()).before = before,
             None => self.last = before,
         }
         self.len -= 1;

@@ -26,11 +26,13 @@
 mod close;
 mod list;
 mod open;
-mod peek;
+#[doc(hidden)]
+pub mod platform;
 mod revoke;
 mod state;
 mod step;
 
+use core::convert::identity;
 use core::ops::DerefMut;
 use core::time::Duration;
 
@@ -38,6 +40,7 @@ pub use pioneer_protocol::management::RouterCounters as Counters;
 use pioneer_protocol::token::Role;
 use pioneer_protocol::{Epoch, Generation, Instant, LaneId, PortId, Token};
 
+use platform::{InSlots, TokenOf};
 pub use state::Slot;
 use state::{Output, Shared, Stage};
 use step::Step;
@@ -144,35 +147,21 @@ impl<S: DerefMut<Target = [Slot]> + FromIterator<Slot>> Router<S> {
     ///
     /// If `config` has no lanes, or `S` cannot hold [`Config::slots`] items.
     pub fn new(config: Config) -> Self {
-        Self::in_slots(
-            config,
-            (0..config.slots()).map(|_| Slot::default()).collect(),
-        )
+        assert!(config.lanes > 0, "a router needs at least one lane");
+        Self {
+            shared: Shared::new(config),
+            slots: (0..config.slots()).map(|_| Slot::default()).collect(),
+        }
     }
 }
 
 impl<S: DerefMut<Target = [Slot]>> Router<S> {
-    /// As [`Router::new`], in exactly [`Config::slots`] new slots.
-    #[doc(hidden)]
-    pub fn in_slots(config: Config, slots: S) -> Self {
-        assert!(config.lanes > 0, "a router needs at least one lane");
-        assert!(slots.len() == config.slots());
-        let shared = Shared::new(config);
-        Self { shared, slots }
-    }
-
-    /// Makes it as it was when new.
-    #[doc(hidden)]
-    pub fn reset(&mut self) {
-        self.slots.fill(Slot::default());
-        self.shared = Shared::new(self.shared.config);
-    }
-
-    fn step<'a>(&'a mut self, out: &'a mut dyn FnMut(Action)) -> Step<'a> {
+    fn step<'a>(&'a mut self, out: &'a mut dyn FnMut(Action)) -> Step<'a, InSlots<'a>> {
+        let (slots, Config { ports, lanes, .. }) = (&mut self.slots, self.shared.config);
+        let size = (ports, lanes);
         Step {
             shared: &mut self.shared,
-            slots: &mut self.slots,
-            out,
+            platform: InSlots { slots, size, out },
         }
     }
 
@@ -195,7 +184,8 @@ impl<S: DerefMut<Target = [Slot]>> Router<S> {
         token: Token,
         out: &mut dyn FnMut(Action),
     ) {
-        self.step(out).handle_token(now, port, token);
+        self.step(out)
+            .handle_token(now, port, TokenOf::new(token, identity));
     }
 
     /// The manager announces an epoch. If it is newer, every waiting token is refused.
@@ -222,10 +212,8 @@ impl<S: DerefMut<Target = [Slot]>> Router<S> {
 
     /// When [`Router::handle_timeout`] next has work.
     pub fn next_timeout(&self) -> Option<Instant> {
-        [self.shared.holds, self.shared.setups]
-            .into_iter()
-            .filter_map(|timers| Some(self.slots[timers.first()?].input.deadline))
-            .min()
+        let timers = self.shared.first_timers();
+        timers.map(|index| self.slots[index].timing.deadline).min()
     }
 
     /// Acts on the hold times and set-up time-outs that have run out.
@@ -235,10 +223,7 @@ impl<S: DerefMut<Target = [Slot]>> Router<S> {
 
     /// Where frames that arrive on `from` leave.
     pub fn crosspoint(&self, from: PortLane) -> Option<PortLane> {
-        match self.slots[self.shared.index(from)?].input.stage {
-            Stage::Open(to) | Stage::Draining(to) => Some(to),
-            _ => None,
-        }
+        self.slots[self.shared.index(from)?].input.crosspoint()
     }
 
     /// Where a frame that arrives on `from` leaves, if no revocation can come to wait for it.
@@ -261,9 +246,7 @@ impl<S: DerefMut<Target = [Slot]>> Router<S> {
 
     /// The incoming lane whose frames leave on `to`, while it holds an admitted frame.
     pub(crate) fn backlog_for(&self, to: PortLane) -> Option<PortLane> {
-        let Output::Held(from) = self.slots[self.shared.index(to)?].output else {
-            return None;
-        };
+        let from = self.slots[self.shared.index(to)?].outgoing.holder()?;
         (self.slots[self.shared.index(from)?].input.stored > 0).then_some(from)
     }
 
@@ -281,7 +264,7 @@ impl<S: DerefMut<Target = [Slot]>> Router<S> {
         };
         for slot in lanes {
             status.incoming += u8::from(slot.input.stage != Stage::Free);
-            status.outgoing += u8::from(slot.output != Output::Free);
+            status.outgoing += u8::from(slot.outgoing.output != Output::Free);
         }
         status
     }

@@ -1,18 +1,20 @@
 //! Opening a channel: checking the route, waiting for a lane, and granting.
 
-use pioneer_protocol::token::{Reason, Request, Role};
-use pioneer_protocol::{Epoch, Generation, Instant, LaneId, PortId, Token};
+use pioneer_protocol::token::{Reason, Role};
+use pioneer_protocol::{Epoch, Generation, Instant, LaneId, PortId};
 
-use super::list::Neighbours;
+use super::list::List;
+use super::platform::{Platform, TokenOf};
 use super::state::{Output, Stage, Timer};
 use super::step::Step;
-use super::{Action, PortLane, Slot};
+use super::{Action, PortLane};
 
-impl Step<'_> {
-    pub(super) fn link_up(&mut self, port: PortId, peer: Role, lanes: u8) {
+impl<P: Platform> Step<'_, P> {
+    /// If the link was up before, it goes down first.
+    pub fn link_up(&mut self, port: PortId, peer: Role, lanes: u8) {
         self.link_down(port);
         let lanes = lanes.min(self.shared.config.lanes);
-        if port.0 < self.shared.config.ports && lanes > 0 {
+        if self.has_port(port) && lanes > 0 {
             let link = self.link(port);
             (link.peer, link.lanes) = (Some(peer), lanes);
         }
@@ -24,22 +26,30 @@ impl Step<'_> {
         now: Instant,
         from: PortLane,
         generation: Generation,
-        mut request: Request,
+        mut request: P::Request,
     ) {
         self.input(from).generation = generation;
-        self.adopt_epoch(request.epoch);
+        let (epoch, _) = self.platform.route_set(&request);
+        if epoch > self.shared.epoch {
+            self.adopt_epoch(epoch);
+        }
         let (queue, classes) = match self.next_hop(&mut request) {
             Ok(hop) => hop,
-            Err(reason) => return self.refuse(from, reason),
+            Err(reason) => {
+                self.platform.discard(request);
+                return self.refuse(from, reason);
+            }
         };
-        if let (true, Some(timeout)) = (self.is_gate(from), self.shared.config.setup_timeout) {
+        if self.is_gate(from)
+            && let Some(timeout) = self.shared.config.setup_timeout
+        {
             self.start_timer(from, Timer::Setup, now + timeout);
         }
 
         // A lane is never left free while its class has waiters, so this overtakes nobody.
         let free = self
             .class_lanes(queue, classes)
-            .find(|&to| self.slot(to).output == Output::Free);
+            .find(|&to| self.outgoing(to).is_free());
         if let Some(to) = free {
             self.forward(now, from, to, request);
         } else {
@@ -52,19 +62,20 @@ impl Step<'_> {
 
     /// Takes this switch's hop off the route. Gives the first lane of the class that it names, whose
     /// slot keeps the queue of that class, and the number of classes on that link.
-    fn next_hop(&mut self, request: &mut Request) -> Result<(PortLane, u8), Reason> {
-        if request.epoch < self.shared.epoch {
+    fn next_hop(&mut self, request: &mut P::Request) -> Result<(PortLane, u8), Reason> {
+        let (epoch, classes) = self.platform.route_set(request);
+        if epoch < self.shared.epoch {
             return Err(Reason::StaleEpoch);
         }
-        let hop = request.route.pop_front().ok_or(Reason::BadRoute)?;
-        if hop.port.0 >= self.shared.config.ports {
+        let hop = self.platform.pop_hop(request).ok_or(Reason::BadRoute)?;
+        if !self.has_port(hop.port) {
             return Err(Reason::BadRoute);
         }
         let link = *self.link(hop.port);
-        let (class, classes) = match (link.peer, request.route.is_empty()) {
+        let (class, classes) = match (link.peer, P::has_hops(request)) {
             (None, _) => return Err(Reason::DeadPort),
-            (Some(Role::Nic), true) => (0, 1),
-            (Some(Role::Switch), false) => (hop.class.0, request.classes),
+            (Some(Role::Nic), false) => (0, 1),
+            (Some(Role::Switch), true) => (hop.class.0, classes),
             _ => return Err(Reason::BadRoute),
         };
         // All waiters are of one epoch, and one route set splits the lanes in one way.
@@ -81,51 +92,50 @@ impl Step<'_> {
         &mut self,
         queue: PortLane,
         classes: u8,
-    ) -> impl Iterator<Item = PortLane> + use<> {
-        (queue.lane.0..self.link(queue.port).lanes)
-            .step_by(classes.into())
-            .map(move |lane| PortLane {
-                lane: LaneId(lane),
-                ..queue
-            })
+    ) -> impl Iterator<Item = PortLane> + use<P> {
+        self.link(queue.port).class_lanes(queue, classes)
     }
 
     /// The queue whose tokens could use `to`, if it has any.
     fn queue_for(&mut self, to: PortLane) -> Option<PortLane> {
-        let lane = LaneId(to.lane.0.checked_rem(self.link(to.port).classes)?);
+        let (lane, _) = self.link(to.port).contested_class(to.lane)?;
         let queue = PortLane { lane, ..to };
-        self.slot(queue).waiters.first().map(|_| queue)
+        self.waiters(queue).first().map(|_| queue)
+    }
+
+    pub(super) fn waiters(&mut self, queue: PortLane) -> &mut List {
+        self.platform.waiters(self.index(queue))
     }
 
     pub(super) fn first_waiter(&mut self, queue: PortLane) -> Option<PortLane> {
-        let index = self.slot(queue).waiters.first()?;
-        Some(self.shared.lane_at(index))
+        let index = self.waiters(queue).first()?;
+        Some(self.lane_at(index))
     }
 
-    fn enqueue(&mut self, from: PortLane, queue: PortLane, request: Request) {
-        let slot = self.slot(from);
-        (slot.input.stage, slot.request) = (Stage::Waiting(queue), request);
-        let (mut waiters, index) = (self.slot(queue).waiters, self.index(from));
-        waiters.push(self.slots, queue_thread, index);
-        self.slot(queue).waiters = waiters;
+    fn enqueue(&mut self, from: PortLane, queue: PortLane, request: P::Request) {
+        let (mut waiters, index) = (*self.waiters(queue), self.index(from));
+        self.input(from).stage = Stage::Waiting(queue);
+        self.platform.park(index, request);
+        waiters.push(&mut self.platform, P::in_queue, index);
+        *self.waiters(queue) = waiters;
         self.link(queue.port).waiting += 1;
     }
 
-    pub(super) fn dequeue(&mut self, from: PortLane, queue: PortLane) -> Request {
-        let (mut waiters, index) = (self.slot(queue).waiters, self.index(from));
-        waiters.remove(self.slots, queue_thread, index);
-        self.slot(queue).waiters = waiters;
+    pub(super) fn dequeue(&mut self, from: PortLane, queue: PortLane) -> P::Request {
+        let (mut waiters, index) = (*self.waiters(queue), self.index(from));
+        waiters.remove(&mut self.platform, P::in_queue, index);
+        *self.waiters(queue) = waiters;
         let link = self.link(queue.port);
         link.waiting -= 1;
         if link.waiting == 0 {
             link.classes = 0;
         }
-        core::mem::take(&mut self.slot(from).request)
+        self.platform.unpark(index)
     }
 
     /// The next hop has confirmed that `to` is free. It goes to the longest waiter.
     pub(super) fn released(&mut self, now: Instant, to: PortLane) {
-        self.slot(to).output = Output::Free;
+        self.outgoing(to).output = Output::Free;
         if let Some(queue) = self.queue_for(to)
             && let Some(from) = self.first_waiter(queue)
         {
@@ -134,14 +144,14 @@ impl Step<'_> {
         }
     }
 
-    fn forward(&mut self, now: Instant, from: PortLane, to: PortLane, request: Request) {
-        let slot = self.slot(to);
-        slot.output = Output::Held(from);
-        slot.generation = Generation(slot.generation.0.wrapping_add(1));
+    fn forward(&mut self, now: Instant, from: PortLane, to: PortLane, request: P::Request) {
+        let outgoing = self.outgoing(to);
+        outgoing.output = Output::Held(from);
+        outgoing.generation = Generation(outgoing.generation.0.wrapping_add(1));
         self.input(from).stage = Stage::Pending(to);
 
-        let is_last_switch = request.route.is_empty();
-        self.send_downstream(to, |channel| Token::Pioneer(channel, request));
+        let is_last_switch = !P::has_hops(&request);
+        self.send_downstream(to, |channel| TokenOf::Pioneer(channel, request));
         if is_last_switch {
             self.shared.counters.granted += 1;
             self.establish(now, from, to);
@@ -152,12 +162,12 @@ impl Step<'_> {
     pub(super) fn establish(&mut self, now: Instant, from: PortLane, to: PortLane) {
         self.stop_timer(from);
         self.input(from).stage = Stage::Open(to);
-        (self.out)(Action::SetCrosspoint { from, to });
+        self.platform.act(Action::SetCrosspoint { from, to });
         if self.is_gate(from) {
             let generation = self.input(from).generation;
-            (self.out)(Action::OpenGate(from, generation));
+            self.platform.act(Action::OpenGate(from, generation));
         }
-        self.send_upstream(from, Token::Grant);
+        self.send_upstream(from, TokenOf::Grant);
 
         // Tokens that came while this channel was pending had nothing to revoke.
         if let Some(queue) = self.queue_for(to) {
@@ -166,7 +176,7 @@ impl Step<'_> {
     }
 
     /// Two route sets, each free of cycles, can deadlock together, so only the newest may wait.
-    pub(super) fn adopt_epoch(&mut self, epoch: Epoch) {
+    pub fn adopt_epoch(&mut self, epoch: Epoch) {
         if epoch <= self.shared.epoch {
             return;
         }
@@ -185,8 +195,4 @@ impl Step<'_> {
             }
         }
     }
-}
-
-fn queue_thread(slot: &mut Slot) -> &mut Neighbours {
-    &mut slot.input.in_queue
 }

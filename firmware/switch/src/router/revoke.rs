@@ -1,13 +1,14 @@
 //! Taking lanes back from established channels for the tokens that wait.
 
+use pioneer_protocol::Instant;
 use pioneer_protocol::token::Reason;
-use pioneer_protocol::{Instant, Token};
 
+use super::platform::{Platform, TokenOf};
 use super::state::{Output, Stage, Timer};
 use super::step::Step;
 use super::{Action, PortLane};
 
-impl Step<'_> {
+impl<P: Platform> Step<'_, P> {
     /// Revokes one more channel, if the tokens in `queue` outnumber the lanes that are coming free.
     /// One is enough, as this runs for each new waiter and for each newly established channel.
     pub(super) fn make_room(&mut self, now: Instant, queue: PortLane) {
@@ -15,7 +16,7 @@ impl Step<'_> {
         let mut coming_free = 0;
         let mut victim: Option<(u8, PortLane, PortLane)> = None;
         for to in self.class_lanes(queue, link.classes) {
-            let Output::Held(from) = self.slot(to).output else {
+            let Output::Held(from) = self.outgoing(to).output else {
                 coming_free += 1;
                 continue;
             };
@@ -31,7 +32,7 @@ impl Step<'_> {
             }
         }
         if let Some((_, from, to)) = victim
-            && self.slot(queue).waiters.len() > coming_free
+            && self.waiters(queue).len() > coming_free
         {
             self.link(queue.port).next_victim = (to.lane.0 + 1) % link.lanes;
             self.revoke(now, from);
@@ -44,18 +45,19 @@ impl Step<'_> {
             return;
         }
         if !self.is_gate(from) {
-            self.send_upstream(from, Token::Revoke);
+            self.send_upstream(from, TokenOf::Revoke);
         } else if self.input(from).used {
             self.close_revoked(from);
         } else {
             // Closing a channel before it has carried anything would livelock a busy fabric.
             self.start_timer(from, Timer::Hold, now + self.shared.config.hold);
-            (self.out)(Action::AwaitFirstFrame(from));
+            self.platform.act(Action::AwaitFirstFrame(from));
         }
     }
 
+    #[inline]
     pub(super) fn first_frame_passed(&mut self, gate: PortLane) {
-        if self.shared.index(gate).is_none() || !self.is_gate(gate) {
+        if !self.has_lane(gate) || !self.is_gate(gate) {
             return;
         }
         let input = self.input(gate);

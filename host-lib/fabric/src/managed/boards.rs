@@ -92,7 +92,7 @@ impl BoardPoller {
             let is_up = identity.up.contains(port);
             self.were_up.extend(is_up.then_some(port));
             // A NIC reports its own cable.
-            let is_trunk = matches!(nodes.net.links.get(link).to, Attachment::Switch(..));
+            let is_trunk = matches!(nodes.net.links.to(link), Attachment::Switch(..));
             if is_trunk && self.were_up.contains(&port) {
                 nodes.control.observe(link.cable(), is_up);
             }
@@ -114,7 +114,7 @@ fn path_to(nodes: &Nodes, target: SwitchId) -> Option<(HostId, Path, PortId)> {
         let links = nodes.net.links.leaving(NodeRef::Switch(switch));
         for (port, link) in links.filter(|(_, link)| nodes.control.is_up(link.cable())) {
             let arrival = arrival.unwrap_or(port);
-            match nodes.net.links.get(link).to {
+            match nodes.net.links.to(link) {
                 Attachment::Host(host) => return Some((host, Path::new(path).ok()?, arrival)),
                 Attachment::Switch(next, exit) if seen.insert(next) => {
                     frontier.push_back((next, [&[exit], &path[..]].concat(), Some(arrival)));

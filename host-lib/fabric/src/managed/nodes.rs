@@ -116,7 +116,7 @@ impl Nodes {
 
     /// Whether the sender of `link` is this machine's.
     pub(super) fn sends(&self, link: LinkId) -> bool {
-        match self.net.links.get(link).from {
+        match self.net.links.from(link) {
             Attachment::Switch(switch, _) => self.control.runs(switch),
             Attachment::Host(host) => self.control.is_local(host),
             Attachment::Unused => false,

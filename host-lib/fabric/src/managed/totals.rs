@@ -139,7 +139,7 @@ fn host_stats(nodes: &Nodes, host: HostId) -> Option<HostStats> {
 }
 
 fn sender(nodes: &Nodes, link: LinkId) -> Sender {
-    match nodes.net.links.get(link).from {
+    match nodes.net.links.from(link) {
         Attachment::Switch(switch, port) => {
             let report = nodes.net.switches()[switch.index()].port_report(port);
             Sender {

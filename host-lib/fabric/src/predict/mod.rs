@@ -109,8 +109,7 @@ pub fn predict(
     };
     let ranks = topology.host_ids().take(trace.ranks.len());
     let queues = || ranks.map(NicQueue::new).collect();
-    let (kind, mut slots) = ((&options.sim, &hardware), Vec::new());
-    let mut fabric = Simulation::new(topology, routing, kind, &mut slots, queues)?;
+    let mut fabric = Simulation::new(topology, routing, (&options.sim, &hardware), queues)?;
     let mut steps = 0;
     loop {
         let (rank_due, is_sending) = (replay.next_due(), replay.in_flight() > 0);

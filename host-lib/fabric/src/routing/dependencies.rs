@@ -48,6 +48,11 @@ impl Dependencies {
         self.turns[turn] |= classes;
     }
 
+    /// Adds those of other routes in the same fabric.
+    pub(crate) fn merge(&mut self, other: &Self) {
+        (self.turns.iter_mut().zip(&other.turns)).for_each(|(own, other)| *own |= other);
+    }
+
     /// What the dependencies would be if every route stayed in class 0.
     pub(crate) fn in_one_class(&self) -> Self {
         let turns = self
@@ -126,7 +131,7 @@ impl Dependencies {
 
     fn awaited(&self, graph: &Graph, rule: &ClassRule, held: Lanes) -> impl Iterator<Item = Lanes> {
         graph
-            .links_from(graph.links[held.link].to as usize)
+            .links_from(graph.far_end(held.link))
             .filter(move |&onward| self.turns[self.turn(held.link, onward)] >> held.class & 1 != 0)
             .map(move |link| Lanes {
                 link,

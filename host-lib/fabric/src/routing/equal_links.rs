@@ -5,13 +5,13 @@
 
 use pioneer_protocol::HostId;
 
+use super::choices::Choices;
 use super::graph::Graph;
-use super::paths::Paths;
 use super::table::{Entry, Table};
 
-/// The limits on a fabric keep the number of a link within this many bits, and its load in the rest.
-const LINK_BITS: u32 = 26;
-const MOST_PORTS: usize = 256;
+/// The place of a link among a switch's choices takes this many bits.
+const PLACE_BITS: u32 = 8;
+const MOST_PORTS: usize = 1 << PLACE_BITS;
 
 pub(super) struct EqualLinks<'a> {
     graph: &'a Graph,
@@ -33,7 +33,7 @@ impl<'a> EqualLinks<'a> {
     /// Fills the tables for `hosts`, which are on the switch that `paths` lead to.
     pub(super) fn choose(
         &mut self,
-        paths: &Paths,
+        paths: &Choices,
         hosts: &[HostId],
         table: &mut Table,
         load: &mut [u64],
@@ -43,18 +43,18 @@ impl<'a> EqualLinks<'a> {
         self.transit.resize(graph.switches() * count, 0);
         let transit = &mut self.transit[..];
         for &host in hosts {
-            table.set(paths.order[0] as usize, host, Entry::DELIVER);
+            table.set(paths.destination, host, Entry::DELIVER);
         }
         // Room for a switch's ports, and for each to go to the back again as it is taken.
         let (mut queue, mut flows) = (vec![0; MOST_PORTS + count], vec![0; count]);
-        for switch in paths.order[1..].iter().rev().map(|&switch| switch as usize) {
-            let (choices, own) = (paths.choices(switch), graph.compute_hosts[switch]);
+        for (switch, choices) in paths.iter().rev() {
+            let own = graph.compute_hosts[switch];
             let first_link = graph.links_from(switch).start;
             flows.copy_from_slice(&transit[switch * count..][..count]);
             if own > 0 || flows.iter().any(|&flow| flow > 0) {
-                // One comparison of these orders by load, and then by link.
-                for (key, &link) in queue.iter_mut().zip(choices) {
-                    *key = load[link as usize] << LINK_BITS | u64::from(link);
+                // One comparison of these orders by load, and then by place.
+                for (place, (key, choice)) in (0..).zip(queue.iter_mut().zip(choices)) {
+                    *key = load[choice.link as usize] << PLACE_BITS | place;
                 }
                 queue[..choices.len()].sort_unstable();
             }
@@ -65,16 +65,20 @@ impl<'a> EqualLinks<'a> {
                     in_turn = 0;
                 }
                 // A switch that no path crosses takes its choices in turn.
-                let (mut link, flow) = (choices[in_turn] as usize, own + through);
+                let (mut choice, flow) = (choices[in_turn], own + through);
                 if flow > 0 {
-                    let key = queue[head] + (flow << LINK_BITS);
+                    let key = queue[head] + (flow << PLACE_BITS);
                     head += 1;
                     insert(&mut queue[head..][..choices.len()], key);
-                    link = (key & ((1 << LINK_BITS) - 1)) as usize;
-                    load[link] += flow;
-                    transit[graph.links[link].to as usize * count + rank] += flow;
+                    choice = choices[key as usize % MOST_PORTS];
+                    load[choice.link as usize] += flow;
+                    transit[choice.to as usize * count + rank] += flow;
                 }
-                table.set(switch, host, Entry::of_rank(link - first_link));
+                table.set(
+                    switch,
+                    host,
+                    Entry::of_rank(choice.link as usize - first_link),
+                );
             }
         }
         self.turn += count;

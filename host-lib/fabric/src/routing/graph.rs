@@ -9,6 +9,7 @@ use crate::{CableId, End, SwitchId, Topology};
 
 /// The distance to a switch that cannot be reached.
 pub(crate) const UNREACHED: u32 = u32::MAX;
+const LINKS_FOR_A_THREAD: usize = 8192;
 
 /// One direction of a cable between switches.
 #[derive(Clone, Copy, Debug)]
@@ -35,8 +36,12 @@ pub(crate) struct Graph {
     /// Sorted by the switch that they leave, then by port.
     pub(crate) links: Vec<Link>,
     first_link: Vec<usize>,
+    /// Each link's `to` again. Following routes reads nothing else, and this fits the cache.
+    far_ends: Vec<u32>,
     /// Each host's switch and port, whether or not its cable is up.
     pub(crate) attachments: Vec<(SwitchId, PortId)>,
+    /// Whether each host's cable is up.
+    is_attached: Vec<bool>,
     /// Each switch's hosts whose cables are up.
     pub(crate) hosts_on: Vec<Vec<HostId>>,
     /// Whether each host is a computer's. Routers and aggregation nodes get routes, but count for
@@ -52,10 +57,16 @@ impl Graph {
         let mut graph = Self {
             links: Vec::new(),
             first_link: vec![0],
+            far_ends: Vec::new(),
             attachments: topology
                 .hosts()
                 .iter()
                 .map(|host| (host.switch, host.port))
+                .collect(),
+            is_attached: topology
+                .hosts()
+                .iter()
+                .map(|host| is_up(host.cable))
                 .collect(),
             hosts_on: Vec::new(),
             is_compute: topology
@@ -89,6 +100,7 @@ impl Graph {
                     reverse,
                     slowness,
                 });
+                graph.far_ends.push(peer.0);
                 graph.links[reverse as usize].reverse = id;
             }
             graph.first_link.push(graph.links.len());
@@ -125,10 +137,21 @@ impl Graph {
         self.hosts_on.len()
     }
 
+    /// Whether work on all its routes takes long enough to share with a second thread.
+    pub(crate) fn is_worth_a_thread(&self) -> bool {
+        self.links.len() >= LINKS_FOR_A_THREAD
+    }
+
     /// The ids of the links that leave `switch`.
     #[inline]
     pub(crate) fn links_from(&self, switch: usize) -> Range<usize> {
         self.first_link[switch]..self.first_link[switch + 1]
+    }
+
+    /// The switch that `link` leads to.
+    #[inline]
+    pub(crate) fn far_end(&self, link: usize) -> usize {
+        self.far_ends[link] as usize
     }
 
     /// The link that leaves `switch` by `port`.
@@ -148,10 +171,7 @@ impl Graph {
     /// A host's switch and port, if the fabric has the host and its cable is up.
     pub(crate) fn attachment(&self, host: HostId) -> Option<(SwitchId, PortId)> {
         let &(switch, port) = self.attachments.get(host.index())?;
-        self.hosts_on[switch.index()]
-            .binary_search(&host)
-            .ok()
-            .map(|_| (switch, port))
+        self.is_attached[host.index()].then_some((switch, port))
     }
 
     /// The switches that have hosts.

@@ -4,13 +4,14 @@
 //! |---|---|
 //! | `classes` | the rule that makes routes loop-free: stages, back turns and datelines |
 //! | `updown`, `fat_tree`, `torus` | read the fabric's shape, and give each link its stage |
-//! | `paths` | the links that a switch may use toward a destination |
-//! | `balance`, `equal_links` | pick among them |
+//! | `paths`, `choices` | the links that a switch may use toward a destination |
+//! | `balance`, `equal_links`, `improve` | pick among them |
 //! | `survey`, `dependencies` | follow any tables, ours or not, and look for a cycle |
 //! | `lids` | routes to switches and to further LIDs, for InfiniBand tables |
 //! | `damage` | routes once some cables are gone |
 
 mod balance;
+mod choices;
 pub(crate) mod classes;
 mod damage;
 pub(crate) mod dependencies;
@@ -18,6 +19,7 @@ pub(crate) mod engines;
 mod equal_links;
 pub(crate) mod fat_tree;
 pub(crate) mod graph;
+mod improve;
 pub(crate) mod lids;
 mod options;
 mod paths;
@@ -30,6 +32,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::OnceLock;
 
+use pioneer_net::cache;
 use pioneer_protocol::{Hop, HostId, LaneClass, PortId, Route};
 use pioneer_topology::files::{Mismatches, Owner};
 
@@ -227,41 +230,71 @@ impl Routes {
             .zip(self.graph.attachment(destination));
         let ((first, _), (_, port)) = ends.ok_or(NoRoute::Unreachable)?;
         let entries = self.table.toward(destination);
-        if !self.arrives(first.index(), entries) {
-            return Err(NoRoute::Unreachable);
-        }
         let first_class = (level * self.classes) as u8;
         let hop = |port, class: u8| Hop {
             port,
             class: LaneClass(first_class + class),
         };
-        let lanes = self.lanes(first.index(), entries);
-        let hops = lanes.map(|lanes| hop(self.graph.links[lanes.link].port, lanes.class));
-        Ok(Route::from_hops(hops.chain([hop(port, 0)]))?)
+        let (mut route, mut end) = (Route::new(), first.index());
+        for Lanes { link, class } in self.lanes(first.index(), entries) {
+            let link = &self.graph.links[link];
+            // A full route is refused below, unless it leads nowhere.
+            _ = route.push(hop(link.port, class));
+            end = link.to as usize;
+        }
+        if entries[end] != Entry::DELIVER {
+            return Err(NoRoute::Unreachable);
+        }
+        route.push(hop(port, 0))?;
+        Ok(route)
+    }
+
+    /// Brings the routes between `pairs` of its hosts into the cache, a hop of each at a time.
+    pub(crate) fn fetch(&self, pairs: &[(HostId, HostId)]) {
+        let start = |&(source, destination): &(HostId, HostId)| {
+            let (switch, _) = self.graph.attachments.get(source.index())?;
+            self.graph.attachments.get(destination.index())?;
+            Some((self.table.toward(destination), switch.index()))
+        };
+        let mut walks: Vec<_> = pairs.iter().filter_map(start).collect();
+        // A forwarding loop is cut short.
+        for _ in 0..Route::MAX_HOPS {
+            (walks.iter()).for_each(|&(entries, switch)| cache::fetch(&entries[switch]));
+            walks.retain_mut(|(entries, at)| {
+                let link = entries[*at].link(&self.graph, *at);
+                link.map(|link| *at = link).is_some()
+            });
+            if walks.is_empty() {
+                break;
+            }
+            for (_, at) in &mut walks {
+                cache::fetch(&self.graph.links[*at].port);
+                cache::fetch(&self.rule.stage[*at]);
+                *at = self.graph.far_end(*at);
+            }
+        }
     }
 
     /// Whether one destination's `entries` lead there from `switch`.
     pub(crate) fn arrives(&self, switch: usize, entries: &[Entry]) -> bool {
         let last = self.lanes(switch, entries).last();
-        let end = last.map_or(switch, |lanes| self.graph.links[lanes.link].to as usize);
+        let end = last.map_or(switch, |lanes| self.graph.far_end(lanes.link));
         entries[end] == Entry::DELIVER
     }
 
     /// The lanes that a route takes from `switch` on. A forwarding loop is cut short.
+    #[inline]
     pub(crate) fn lanes(&self, switch: usize, entries: &[Entry]) -> impl Iterator<Item = Lanes> {
-        let exit = move |switch: usize| entries[switch].link(&self.graph, switch);
-        let first = exit(switch).map(|link| Lanes {
-            link,
-            class: self.rule.first(link),
-        });
-        let next = move |held: &Lanes| {
-            let link = exit(self.graph.links[held.link].to as usize)?;
-            Some(Lanes {
-                link,
-                class: self.rule.next(held.class, held.link, link),
-            })
-        };
-        std::iter::successors(first, next).take(self.graph.switches())
+        let (mut at, mut held) = (switch, None);
+        (0..self.graph.switches()).map_while(move |_| {
+            let link = entries[at].link(&self.graph, at)?;
+            let class = match held {
+                Some(Lanes { link: from, class }) => self.rule.next(class, from, link),
+                None => self.rule.first(link),
+            };
+            (at, held) = (self.graph.far_end(link), Some(Lanes { link, class }));
+            held
+        })
     }
 
     pub(crate) fn survey(&self, progress: OnProgress) -> &Survey {

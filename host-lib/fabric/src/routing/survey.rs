@@ -1,5 +1,9 @@
 //! Follows every route, a destination at a time, and adds up what they do.
 
+use std::ops::Range;
+use std::panic::resume_unwind;
+use std::thread;
+
 use pioneer_protocol::HostId;
 
 use super::classes::{ClassRule, members};
@@ -70,7 +74,7 @@ impl<'a> Tree<'a> {
                     };
                     break;
                 };
-                let next = graph.links[link].to;
+                let next = graph.far_end(link) as u32;
                 let branch = Branch {
                     switch: switch as u32,
                     link: link as u32,
@@ -196,6 +200,42 @@ impl Survey {
         rule: &ClassRule,
         progress: OnProgress,
     ) -> Self {
+        let hosts = graph.attachments.len();
+        let part = |hosts, progress: OnProgress| Self::toward(hosts, graph, table, rule, progress);
+        if !graph.is_worth_a_thread() {
+            return part(0..hosts, progress);
+        }
+        let second_half = || part(hosts / 2..hosts, &mut |_| {});
+        thread::scope(|scope| {
+            let helper = thread::Builder::new().spawn_scoped(scope, second_half);
+            let mut survey = part(0..hosts / 2, progress);
+            survey.append(match helper {
+                Ok(helper) => helper.join().unwrap_or_else(|panic| resume_unwind(panic)),
+                Err(_) => second_half(),
+            });
+            survey
+        })
+    }
+
+    /// Adds the routes to the hosts that come next.
+    fn append(&mut self, more: Self) {
+        (self.load.iter_mut().zip(more.load)).for_each(|(own, more)| *own += more);
+        (self.is_used.iter_mut().zip(more.is_used)).for_each(|(own, more)| *own |= more);
+        self.all_pairs.add(more.all_pairs);
+        self.compute_pairs.add(more.compute_pairs);
+        self.reached_by.extend(more.reached_by);
+        self.classes = self.classes.max(more.classes);
+        self.dependencies.merge(&more.dependencies);
+    }
+
+    /// Of the routes to some `hosts` alone.
+    fn toward(
+        hosts: Range<usize>,
+        graph: &Graph,
+        table: &Table,
+        rule: &ClassRule,
+        progress: OnProgress,
+    ) -> Self {
         let mut survey = Self {
             load: vec![0; graph.links.len()],
             is_used: vec![false; graph.links.len()],
@@ -207,8 +247,9 @@ impl Survey {
         };
         let mut tree = Tree::new(graph, graph.edge_switches());
         let are_all_compute = !graph.is_compute.contains(&false);
-        let mut meter = Meter::new(progress, "checking", graph.attachments.len());
-        for (destination, &(home, _)) in (0..).map(HostId).zip(&graph.attachments) {
+        let mut meter = Meter::new(progress, "checking", hosts.len());
+        for destination in hosts.map(|host| HostId(host as u32)) {
+            let (home, _) = graph.attachments[destination.index()];
             let entries = table.toward(destination);
             let is_compute = graph.is_compute[destination.index()];
             tree.follow(entries);

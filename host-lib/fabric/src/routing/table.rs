@@ -1,5 +1,6 @@
 //! Forwarding tables: one entry for each switch and destination host.
 
+use pioneer_net::cache;
 use pioneer_protocol::HostId;
 
 use super::graph::Graph;
@@ -36,13 +37,13 @@ impl Entry {
 #[derive(Clone, Debug)]
 pub(crate) struct Table {
     switches: usize,
-    entries: Vec<Entry>,
+    entries: cache::Table<Entry>,
 }
 
 impl Table {
     /// The most entries that are computed or read: 1 GiB of them.
     const MAX_ENTRIES: usize = 1 << 29;
-    /// The check keeps four bytes for each way through a switch.
+    /// Each of the check's two threads keeps four bytes for each way through a switch.
     const MAX_TURNS: usize = 1 << 28;
 
     /// Refuses a fabric whose tables would be over the limit.
@@ -81,7 +82,7 @@ impl Table {
         let switches = graph.switches();
         Self {
             switches,
-            entries: crate::cache::in_huge_pages(Entry::NONE, switches * graph.attachments.len()),
+            entries: cache::table(switches * graph.attachments.len(), || Entry::NONE),
         }
     }
 

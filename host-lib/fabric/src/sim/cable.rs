@@ -22,13 +22,8 @@ impl SimCable {
     pub(super) fn new(rate: u64, delay: Duration, error_rate: f64, cuts_through: bool) -> Self {
         let mut timed = Timed::default();
         timed.set_speed(Some(rate), delay);
-        let retrying = Retrying {
-            timed,
-            error_rate,
-            retransmits: 0,
-        };
         Self {
-            retrying,
+            retrying: Retrying::new(timed, error_rate),
             cuts_through,
         }
     }
@@ -38,20 +33,20 @@ impl SimCable {
     }
 
     pub(super) fn retransmits(&self) -> u64 {
-        self.retrying.retransmits
+        self.retrying.retransmits()
     }
 }
 
 impl Cable for SimCable {
     type Signal = Packet;
 
-    #[inline]
+    #[inline(always)]
     fn send(
         &mut self,
         now: Instant,
         packet: Packet,
         random: &mut Rng,
-        arrive: &mut impl FnMut(Instant, Packet),
+        mut arrive: impl FnMut(Instant, Packet),
     ) {
         let early = match packet {
             Packet::Frame(..) if self.cuts_through => {
@@ -59,9 +54,20 @@ impl Cable for SimCable {
             }
             _ => 0,
         };
-        (self.retrying).send(now, packet, random, &mut |time, packet| {
-            arrive(Instant::from_nanos(time.as_nanos() - early), packet);
-        });
+        (self.retrying).send(
+            now,
+            packet,
+            random,
+            #[inline(always)]
+            |time, packet| {
+                arrive(Instant::from_nanos(time.as_nanos() - early), packet);
+            },
+        );
+    }
+
+    #[inline]
+    fn is_idle(&self, now: Instant) -> bool {
+        self.timed().free_at() <= now
     }
 
     fn clear(&mut self) {

@@ -1,14 +1,16 @@
 //! What a simulation lends to each of its nodes.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use pioneer_protocol::token::Request;
-use pioneer_protocol::{Epoch, HostId};
+use pioneer_protocol::{Epoch, HostId, Route};
 
 use super::counters::Counters;
-use super::lanes::Lanes;
+use super::lanes::Tables;
 use super::options::Options;
 use super::packet::Frame;
+use super::routes_ahead::RoutesAhead;
 use super::routing::Routing;
 
 /// How long a source takes to miss a frame that a fault destroyed.
@@ -17,27 +19,48 @@ const RESEND_TIME: Duration = Duration::from_micros(100);
 pub(crate) struct Context<'a> {
     pub(super) options: &'a Options,
     pub(super) routing: &'a mut dyn Routing,
+    pub(super) ahead: RoutesAhead,
     pub(super) epoch: Epoch,
     /// No reboot or reroute is under way, so a pair that has no route now will never have one.
     pub(super) is_settled: bool,
-    pub(super) lanes: Lanes,
+    pub(super) tables: Tables,
+    /// The memory that each NIC borrows for its steps.
+    pub(super) steps: VecDeque<pioneer_nic::Step>,
     pub(super) counters: Counters,
     /// Acks are not simulated: the simulation tells the source of this frame at once.
     pub(super) delivered: Option<Frame>,
-    /// Frames that were dropped, each with the time until its source knows.
-    pub(super) dropped: Vec<(Duration, Frame)>,
+    pub(super) dropped: Dropped,
     /// The messages that have arrived whole, for an owner that asks its hosts to list them.
     pub(crate) arrived: Vec<u32>,
 }
 
-impl Context<'_> {
-    /// A fault has destroyed `frame`.
-    pub(super) fn lose(&mut self, frame: Frame) {
-        self.dropped.push((RESEND_TIME, frame));
+/// Frames that were dropped, each with the time until its source knows.
+#[derive(Default)]
+pub(super) struct Dropped(pub(super) Vec<(Duration, Frame)>);
+
+impl Dropped {
+    pub(super) fn add(&mut self, delay: Duration, frame: Frame) {
+        self.0.push((delay, frame));
     }
 
+    /// A fault has destroyed `frame`.
+    pub(super) fn lose(&mut self, frame: Frame) {
+        self.add(RESEND_TIME, frame);
+    }
+}
+
+impl Context<'_> {
     pub(crate) fn is_unreachable(&self, source: HostId, destination: HostId) -> bool {
-        self.is_settled && self.routing.route(source, destination).is_none()
+        self.is_settled
+            && self.ahead.get(source, destination).is_none()
+            && self.routing.route(source, destination).is_none()
+    }
+
+    fn route(&self, source: HostId, destination: HostId) -> Option<Route> {
+        match self.ahead.get(source, destination) {
+            Some(hops) => Route::from_hops(hops.iter().copied()).ok(),
+            None => self.routing.route(source, destination),
+        }
     }
 }
 
@@ -48,7 +71,7 @@ impl pioneer_nic::Routing for Context<'_> {
             destination,
             epoch: self.epoch,
             classes: self.routing.classes() as u8,
-            route: self.routing.route(source, destination)?,
+            route: self.route(source, destination)?,
         })
     }
 }

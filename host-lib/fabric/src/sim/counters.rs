@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
+use pioneer_net::cache::fetch_at;
 use pioneer_protocol::Instant;
 use pioneer_protocol::management::RouterCounters;
-use rustc_hash::FxHashMap;
 
 use super::outcome::Latency;
 
 /// Latencies keep this many significant bits, which bounds the memory that they take.
 const LATENCY_BITS: u32 = 16;
+/// How many ranges there are between one latency and twice that.
+const RANGES: usize = 1 << (LATENCY_BITS - 1);
 
 #[derive(Default)]
 pub(super) struct Counters {
@@ -20,8 +22,10 @@ pub(super) struct Counters {
     pub(super) turned_back: u64,
     pub(super) last_delivery: Instant,
     pub(super) delivered: u64,
-    /// How many messages took each number of nanoseconds.
-    latencies: FxHashMap<u64, u64>,
+    /// How many messages took each number of nanoseconds, or each range of them as they grow.
+    latencies: Vec<u64>,
+    /// That of the last message, which `latencies` does not count yet.
+    last_range: Option<usize>,
     pub(super) opened: u64,
     pub(super) revoked: u64,
 }
@@ -34,10 +38,15 @@ impl Counters {
     pub(super) fn add_delivery(&mut self, latency: Duration) {
         let nanos = latency.as_nanos() as u64;
         let dropped_bits = (u64::BITS - nanos.leading_zeros()).saturating_sub(LATENCY_BITS);
-        *self
-            .latencies
-            .entry(nanos >> dropped_bits << dropped_bits)
-            .or_default() += 1;
+        let range = dropped_bits as usize * RANGES + (nanos >> dropped_bits) as usize;
+        if range >= self.latencies.len() {
+            self.latencies.resize(range + 1, 0);
+        }
+        // Its count is seldom in the cache, so it is fetched now and raised next time.
+        fetch_at(&self.latencies, range);
+        if let Some(last) = self.last_range.replace(range) {
+            self.latencies[last] += 1;
+        }
         self.delivered += 1;
     }
 
@@ -47,14 +56,18 @@ impl Counters {
     }
 
     pub(super) fn latency(&self) -> Option<Latency> {
-        let mut latencies: Vec<_> = self.latencies.iter().collect();
-        latencies.sort_unstable();
         let per_mille = |share: u64| {
-            let (rank, mut seen) = ((self.delivered * share).div_ceil(1000), 0);
-            latencies.iter().find_map(|&(&nanos, count)| {
-                seen += count;
-                (seen >= rank).then_some(nanos)
-            })
+            let (rank, mut seen) = ((self.delivered * share).div_ceil(1000).max(1), 0);
+            let range = self
+                .latencies
+                .iter()
+                .enumerate()
+                .position(|(range, count)| {
+                    seen += count + u64::from(self.last_range == Some(range));
+                    seen >= rank
+                })?;
+            let dropped_bits = (range / RANGES).saturating_sub(1);
+            Some(((range - dropped_bits * RANGES) as u64) << dropped_bits)
         };
         Some(Latency {
             min: per_mille(0)?,

@@ -1,12 +1,12 @@
 //! What happens in a simulation.
 
-use pioneer_net::LinkId;
-
+use super::lanes::Port;
 use super::packet::{Frame, Packet};
 
+#[derive(Clone, Copy)]
 pub(super) enum Alarm {
-    /// The link has finished sending, and frames are waiting.
-    LinkFree(LinkId),
+    /// The link that leaves here has finished sending, and frames are waiting.
+    LinkFree(Port),
     /// The source learns that a frame was dropped.
     Resend(Frame),
     Reroute,

@@ -2,55 +2,51 @@
 
 use std::time::Duration;
 
-use pioneer_net::{LinkId, Node, Ports};
+use pioneer_net::cache::fetch;
+use pioneer_net::{Node, Ports};
 use pioneer_nic::Step;
-use pioneer_nic::heap::Channels;
-use pioneer_protocol::token::ChannelId;
 use pioneer_protocol::{HostId, Instant, LaneId, PortId};
 
 use super::context::Context;
-use super::packet::{Frame, Packet};
+use super::lanes::Port;
+use super::packet::{Frame, Packet, Token};
 use super::send_queue::SendQueue;
-use crate::cache::{fetch, fetch_start};
+use super::storage::Inline;
 
-const UPLINK: PortId = PortId(0);
+type Channels = pioneer_nic::Channels<Inline>;
 
+const NEVER_FULL: &str = "its storage grows";
+
+#[repr(align(64))]
 pub(super) struct Host<Q> {
     id: HostId,
+    pub(super) uplink: Port,
     channels: Channels,
-    /// The last grant on each lane.
-    grants: Vec<Option<(HostId, ChannelId)>>,
     pub(super) queue: Q,
 }
 
 impl<Q: SendQueue> Host<Q> {
     /// A channel that has carried nothing is safe from the NIC's other peers for `hold`.
-    pub(super) fn new(id: HostId, queue: Q, lanes: u8, hold: Duration) -> Self {
+    pub(super) fn new(id: HostId, uplink: Port, queue: Q, hold: Duration) -> Self {
         Self {
             id,
+            uplink,
             channels: Channels::new(id, hold),
-            grants: vec![None; lanes.into()],
             queue,
         }
     }
 
-    /// Starts to bring its tables into the cache.
-    pub(super) fn fetch(&self) {
-        let (lanes, incoming, peers, free, steps, queue) = self.channels.tables();
-        fetch(lanes);
-        fetch(incoming);
-        fetch(peers);
-        fetch_start(free);
-        fetch_start(steps);
-        fetch_start(queue);
-        fetch(&self.grants[..]);
-        self.queue.fetch();
+    /// Starts to bring its NIC into the cache.
+    #[inline]
+    pub(super) fn fetch_nic(&self) {
+        fetch(&self.uplink);
+        fetch(&self.channels);
     }
 
     /// Takes what is new in the queue, and lets the NIC act.
     pub(super) fn post(&mut self, ports: &mut impl Ports<Packet>, context: &mut Context<'_>) {
         while let Some(destination) = self.queue.admit(ports.now(), context) {
-            self.ask_to_send(destination, ports, context);
+            self.ask_to_send(destination, context);
         }
         self.poll(ports, context);
     }
@@ -74,17 +70,17 @@ impl<Q: SendQueue> Host<Q> {
         ports: &mut impl Ports<Packet>,
         context: &mut Context<'_>,
     ) -> bool {
-        let peer = self.peer_on(lane);
+        let peer = self.channels.peer_on(lane);
         let Some((peer, frame)) = peer.and_then(|peer| Some((peer, self.queue.next_frame(peer)?)))
         else {
             return false;
         };
-        ports.send(UPLINK, Packet::Frame(lane, frame));
+        ports.send(self.uplink.id, Packet::frame(lane, frame));
         if self.queue.has_frames_for(peer) {
-            context.lanes.request_turn(uplink(ports), lane);
+            context.tables.lanes().request_turn(self.uplink, lane);
         }
-        self.channels.used(ports.now(), lane);
-        self.poll(ports, context);
+        let now = ports.now();
+        self.drive(ports, context, |channels| channels.used(now, lane));
         true
     }
 
@@ -109,28 +105,53 @@ impl<Q: SendQueue> Host<Q> {
     ) {
         if let Some(peer) = self.queue.resend(frame) {
             context.counters.resent += 1;
-            self.ask_to_send(peer, ports, context);
+            self.ask_to_send(peer, context);
             self.poll(ports, context);
         }
     }
 
-    fn ask_to_send(&mut self, peer: HostId, ports: &impl Ports<Packet>, context: &mut Context<'_>) {
+    fn ask_to_send(&mut self, peer: HostId, context: &mut Context<'_>) {
         let mut lanes = (0..context.options.lanes).map(LaneId);
-        match lanes.find(|&lane| self.peer_on(lane) == Some(peer)) {
-            Some(lane) => context.lanes.request_turn(uplink(ports), lane),
-            None => self.channels.want(peer),
+        match lanes.find(|&lane| self.channels.peer_on(lane) == Some(peer)) {
+            Some(lane) => context.tables.lanes().request_turn(self.uplink, lane),
+            None => self.channels.try_want(peer).expect(NEVER_FULL),
         }
     }
 
-    /// The peer of the open channel on `lane`.
-    fn peer_on(&self, lane: LaneId) -> Option<HostId> {
-        let (peer, channel) = self.grants[lane.index()]?;
-        self.channels.is_open(channel).then_some(peer)
+    /// Gives the NIC an input, and does what it asks.
+    #[inline]
+    fn drive(
+        &mut self,
+        ports: &mut impl Ports<Packet>,
+        context: &mut Context<'_>,
+        input: impl FnOnce(&mut Channels),
+    ) {
+        self.channels.swap_steps(&mut context.steps);
+        input(&mut self.channels);
+        self.take_steps(ports, context);
+        self.channels.swap_steps(&mut context.steps);
     }
-}
 
-fn uplink(ports: &impl Ports<Packet>) -> LinkId {
-    ports.link(UPLINK).expect("a host is a cabled port")
+    fn take_steps(&mut self, ports: &mut impl Ports<Packet>, context: &mut Context<'_>) {
+        self.channels.serve(ports.now(), context);
+        while let Some(step) = self.channels.next_step() {
+            match step {
+                Step::Send(token) => {
+                    let token = Token::new(token, |it| context.tables.rest.requests.add(&it));
+                    ports.send(self.uplink.id, Packet::Token(token));
+                }
+                Step::Granted(_, channel) => context
+                    .tables
+                    .lanes()
+                    .request_turn(self.uplink, channel.lane),
+                Step::Ended { peer, .. } if self.queue.has_frames_for(peer) => {
+                    self.channels.try_want(peer).expect(NEVER_FULL);
+                    self.channels.serve(ports.now(), context);
+                }
+                Step::Ended { .. } | Step::AwaitFirstFrame(_) => {}
+            }
+        }
+    }
 }
 
 impl<Q: SendQueue> Node<Context<'_>> for Host<Q> {
@@ -145,8 +166,11 @@ impl<Q: SendQueue> Node<Context<'_>> for Host<Q> {
     ) {
         match packet.unpack() {
             Ok(token) => {
-                self.channels.handle_token(ports.now(), token);
-                self.poll(ports, context);
+                let token = token.into_token(|key| context.tables.rest.requests.take(key));
+                let now = ports.now();
+                self.drive(ports, context, |it| {
+                    it.try_handle_token(now, &token).expect(NEVER_FULL)
+                });
             }
             Err((_, frame)) => context.delivered = Some(frame),
         }
@@ -158,26 +182,12 @@ impl<Q: SendQueue> Node<Context<'_>> for Host<Q> {
         ports: &mut impl Ports<Packet>,
         context: &mut Context<'_>,
     ) {
-        (self.channels).reset(ports.peer(UPLINK).map_or(0, |_| context.options.lanes));
-        self.poll(ports, context);
+        let lanes = (ports.peer(self.uplink.id)).map_or(0, |_| context.options.lanes);
+        self.drive(ports, context, |channels| channels.reset(lanes));
     }
 
     fn poll(&mut self, ports: &mut impl Ports<Packet>, context: &mut Context<'_>) {
-        self.channels.serve(ports.now(), context);
-        while let Some(step) = self.channels.next_step() {
-            match step {
-                Step::Send(ref token) => ports.send(UPLINK, Packet::token(token)),
-                Step::Granted(peer, channel) => {
-                    self.grants[channel.lane.index()] = Some((peer, channel));
-                    context.lanes.request_turn(uplink(ports), channel.lane);
-                }
-                Step::Ended { peer, .. } if self.queue.has_frames_for(peer) => {
-                    self.channels.want(peer);
-                    self.channels.serve(ports.now(), context);
-                }
-                Step::Ended { .. } | Step::AwaitFirstFrame(_) => {}
-            }
-        }
+        self.drive(ports, context, |_| {});
     }
 
     fn next_deadline(&self) -> Option<Instant> {

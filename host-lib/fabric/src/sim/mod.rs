@@ -26,9 +26,12 @@ mod outcome;
 mod packet;
 mod pattern;
 mod prefetch;
+mod requests;
+mod routes_ahead;
 mod routing;
 mod send_queue;
 mod simulation;
+mod storage;
 mod switch;
 mod traffic;
 

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use pioneer_net::Impairment;
 
-use super::lanes::LinkLane;
 use super::traffic::{Traffic, peer_groups};
 use crate::{Fault, Topology};
 
@@ -62,11 +61,6 @@ pub(super) fn validate(
     let is_pattern = !matches!(options.traffic, Traffic::Pairs(_));
     if topology.hosts().len() < 2 || is_pattern && peer_groups(topology).is_empty() {
         return Err("a simulation needs at least two hosts".to_owned());
-    } else if topology.cables().len() > LinkLane::MOST_CABLES {
-        return Err(format!(
-            "a simulation has at most {} cables",
-            LinkLane::MOST_CABLES
-        ));
     } else if classes.max(1) > lanes.into() {
         return Err(format!(
             "the routes need {} lanes, and links have {lanes}",

@@ -1,8 +1,10 @@
 //! What crosses a simulated link. Millions are in flight, so each takes 16 bytes.
 
+use pioneer_firmware::router::platform::TokenOf;
 use pioneer_net::cable::Length;
-use pioneer_protocol::token::ChannelId;
-use pioneer_protocol::{HostId, LaneId, Token};
+use pioneer_protocol::{HostId, LaneId};
+
+use super::requests::RequestKey;
 
 /// A token with its framing, and each hop of a route that it carries.
 const TOKEN_BYTES: u64 = 16;
@@ -17,74 +19,49 @@ pub(crate) struct Frame {
     pub(crate) payload: u16,
 }
 
-/// The tokens that name only their channel.
 #[derive(Clone, Copy)]
-pub(super) enum Short {
-    Grant,
-    Revoke,
-    Cancel,
-    Released,
-}
-
-impl Short {
-    #[inline]
-    pub(super) fn token(self, channel: ChannelId) -> Token {
-        match self {
-            Self::Grant => Token::Grant(channel),
-            Self::Revoke => Token::Revoke(channel),
-            Self::Cancel => Token::Cancel(channel),
-            Self::Released => Token::Released(channel),
-        }
-    }
-}
-
 pub(super) enum Packet {
-    Frame(LaneId, Frame),
-    ShortToken(Short, ChannelId),
-    /// A [`Token`] has room for a whole route, which few of them need.
-    LongToken(Box<Token>),
+    /// The fields of a [`Frame`], which leave room for its lane only if they stand alone.
+    Frame(LaneId, HostId, u32, u16),
+    Token(Token),
 }
 
 impl Packet {
-    #[inline]
-    pub(super) fn token(token: &Token) -> Self {
-        match *token {
-            Token::Grant(channel) => Self::ShortToken(Short::Grant, channel),
-            Token::Revoke(channel) => Self::ShortToken(Short::Revoke, channel),
-            Token::Cancel(channel) => Self::ShortToken(Short::Cancel, channel),
-            Token::Released(channel) => Self::ShortToken(Short::Released, channel),
-            _ => Self::LongToken(Box::new(token.clone())),
-        }
+    #[inline(always)]
+    pub(super) fn frame(lane: LaneId, frame: Frame) -> Self {
+        Self::Frame(lane, frame.source, frame.message, frame.payload)
     }
 
     /// The token that it is, or else the frame.
+    #[inline(always)]
     pub(super) fn unpack(self) -> Result<Token, (LaneId, Frame)> {
         match self {
-            Self::Frame(lane, frame) => Err((lane, frame)),
-            Self::ShortToken(kind, channel) => Ok(kind.token(channel)),
-            Self::LongToken(token) => Ok(*token),
-        }
-    }
-
-    #[inline]
-    pub(super) fn lane(&self) -> LaneId {
-        match self {
-            Self::Frame(lane, _) => *lane,
-            Self::ShortToken(_, channel) => channel.lane,
-            Self::LongToken(token) => token.channel().lane,
+            Self::Token(token) => Ok(token),
+            Self::Frame(lane, source, message, payload) => Err((
+                lane,
+                Frame {
+                    source,
+                    message,
+                    payload,
+                },
+            )),
         }
     }
 }
 
 impl Length for Packet {
-    #[inline]
+    #[inline(always)]
     fn bytes(&self) -> u64 {
         match self {
-            Self::Frame(_, frame) => pioneer_protocol::Frame::len_for(frame.payload.into()) as u64,
-            Self::LongToken(token) if let Token::Pioneer(_, request) = &**token => {
-                TOKEN_BYTES + HOP_BYTES * request.route.len() as u64
+            &Self::Frame(.., payload) => pioneer_protocol::Frame::len_for(payload.into()) as u64,
+            Self::Token(Token::Pioneer(_, request)) => {
+                TOKEN_BYTES + HOP_BYTES * u64::from(request.hops_left())
             }
-            Self::ShortToken(..) | Self::LongToken(_) => TOKEN_BYTES,
+            Self::Token(_) => TOKEN_BYTES,
         }
     }
 }
+
+pub(super) type Token = TokenOf<RequestKey>;
+
+const _: () = assert!(size_of::<Packet>() == 16);

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use pioneer_protocol::{HostId, Instant};
+use smallvec::SmallVec;
 
 use super::context::Context;
 use super::options::{Error, Options};
@@ -35,13 +36,12 @@ pub fn simulate(
     options: &Options,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Outcome, Error> {
-    let (mut total, mut slots) = (0, Vec::new());
-    let mut simulation =
-        Simulation::new(topology, routing, (options, &HARDWARE), &mut slots, || {
-            let queues = Pattern::all(topology, options);
-            total = queues.iter().map(|queue| queue.unposted.len() as u64).sum();
-            queues
-        })?;
+    let mut total = 0;
+    let mut simulation = Simulation::new(topology, routing, (options, &HARDWARE), || {
+        let queues = Pattern::all(topology, options);
+        total = queues.iter().map(|queue| queue.unposted.len() as u64).sum();
+        queues
+    })?;
     for host in topology.host_ids() {
         simulation.post(Instant::ZERO, host, |_| {});
     }
@@ -73,8 +73,10 @@ struct Pattern {
     destinations: Option<Destinations>,
     /// The numbers of the messages still to post.
     unposted: Range<u32>,
+    /// Where the first of those goes, once it has been picked.
+    next: Option<HostId>,
     /// Oldest first.
-    under_way: Vec<Message>,
+    under_way: SmallVec<[Message; 8]>,
 }
 
 impl Pattern {
@@ -83,7 +85,8 @@ impl Pattern {
             id,
             unposted: 0..destinations.as_ref().map_or(0, |_| options.messages),
             destinations,
-            under_way: Vec::new(),
+            next: None,
+            under_way: SmallVec::new(),
         };
         let destinations = options.traffic.destinations(topology, options.seed);
         topology.host_ids().zip(destinations).map(host).collect()
@@ -99,7 +102,15 @@ impl SendQueue for Pattern {
     fn admit(&mut self, now: Instant, context: &mut Context<'_>) -> Option<HostId> {
         while self.under_way.len() < context.options.in_flight.into() {
             let number = self.unposted.next()?;
-            let destination = (self.destinations.as_mut()?).pick(number);
+            let destinations = self.destinations.as_mut()?;
+            let destination = self
+                .next
+                .take()
+                .unwrap_or_else(|| destinations.pick(number));
+            if !self.unposted.is_empty() {
+                let next = *self.next.insert(destinations.pick(number + 1));
+                context.ahead.expect(self.id, next, context.routing);
+            }
             context.counters.sent += 1;
             if context.is_unreachable(self.id, destination) {
                 context.counters.unreachable += 1;
@@ -115,10 +126,6 @@ impl SendQueue for Pattern {
             return Some(destination);
         }
         None
-    }
-
-    fn fetch(&self) {
-        crate::cache::fetch(&self.under_way[..]);
     }
 
     fn has_frames_for(&self, peer: HostId) -> bool {
@@ -157,7 +164,9 @@ impl SendQueue for Pattern {
     }
 
     fn give_up(&mut self, is_lost: impl Fn(HostId) -> bool) -> u64 {
-        let is_lost = |message: &mut Message| is_lost(message.destination);
-        self.under_way.extract_if(.., is_lost).count() as u64
+        let before = self.under_way.len();
+        self.under_way
+            .retain(|message| !is_lost(message.destination));
+        (before - self.under_way.len()) as u64
     }
 }

@@ -1,258 +1,298 @@
 //! Starts to fetch what the next events will need.
 //!
 //! A large fabric is far larger than the processor's cache. A handler would wait for one miss after
-//! another, each as long as its own work. So every event passes through a few stages before its
-//! turn, and each stage reads only what the one before has asked for.
+//! another, each as long as its own work. So every event passes through a few stages before its turn,
+//! and each reads only what the one before has asked for.
 
 use pioneer_firmware::router::PortLane;
-use pioneer_net::{Attachment, LinkId, Network, NodeRef};
-use pioneer_protocol::{LaneId, PortId, Token};
+use pioneer_net::cache::{fetch, fetch_at};
+use pioneer_net::{Network, NodeRef};
+use pioneer_protocol::{HostId, LaneId, PortId};
 
 use super::cable::SimCable;
 use super::event::{Alarm, Event};
 use super::host::Host;
-use super::lanes::Lanes;
-use super::packet::{Packet, Short};
+use super::lanes::{Port, Tables};
+use super::packet::{Packet, Token};
+use super::routes_ahead::RoutesAhead;
 use super::send_queue::SendQueue;
-use super::switch::{Class, Switch};
-use crate::cache::fetch;
+use super::switch::Switch;
 
 /// How many events lie between two stages: about as many as are handled during one miss.
-const STRIDE: usize = 3;
-const STAGES: usize = 4;
+const STRIDE: usize = 4;
 
-pub(super) struct Prefetcher<'s, 'a, Q> {
-    pub(super) network: &'s Network<Switch<'a>, Host<Q>, SimCable, Alarm>,
-    pub(super) lanes: &'s Lanes,
+/// What a later stage looks into, for the few tokens that compete for lanes.
+#[derive(Clone, Copy, Default)]
+enum Lead {
+    #[default]
+    None,
+    /// The class of this first lane, among so many, which a token asks for or has a lane of.
+    Class(Port, LaneId, u8),
+    /// The queue at this lane, whose first token gets a lane.
+    Queue(Port, LaneId),
+    /// That token's place in the tables, and that of its switch's first lane.
+    Waiter(u32, u32),
 }
 
-impl<Q: SendQueue> Prefetcher<'_, '_, Q> {
+/// The leads of the third stage and of the fourth, by the number of events that are left.
+#[derive(Default)]
+pub(super) struct Leads([[Lead; 2]; STRIDE]);
+
+pub(super) struct Prefetcher<'s, Q> {
+    pub(super) network: &'s Network<Switch, Host<Q>, SimCable, Alarm>,
+    pub(super) tables: &'s Tables,
+    pub(super) ahead: &'s RoutesAhead,
+}
+
+impl<Q: SendQueue> Prefetcher<'_, Q> {
     /// Brings the first of `events` as far as [`Prefetcher::advance`] expects them.
-    pub(super) fn start(&self, events: &[Event]) {
-        let due = |stage: usize| events.iter().take((STAGES - stage) * STRIDE);
-        due(0).for_each(|event| self.links(event));
-        due(1).for_each(|event| self.arrival(event));
-        due(2).for_each(|event| self.way_on(event));
-        due(3).for_each(|event| self.rivals(event));
+    #[inline(never)]
+    pub(super) fn start(&self, events: &[Event], leads: &mut Leads) {
+        (events.iter().take(4 * STRIDE)).for_each(|event| self.place(event));
+        for (left, event) in (0..=events.len()).rev().zip(events).take(3 * STRIDE) {
+            let lead = self.way_on(event);
+            self.pass_on(lead, &mut leads.0[left % STRIDE]);
+        }
     }
 
     /// The first of `events` is about to be handled.
-    #[inline]
-    pub(super) fn advance(&self, events: &[Event]) {
-        let due = |stage: usize| events.get((STAGES - stage) * STRIDE);
-        due(0).inspect(|event| self.links(event));
-        due(1).inspect(|event| self.arrival(event));
-        due(2).inspect(|event| self.way_on(event));
-        due(3).inspect(|event| self.rivals(event));
-    }
-
-    /// What the event itself names.
-    #[inline]
-    fn links(&self, event: &Event) {
-        match *event {
-            Event::Arrival {
-                link, ref signal, ..
-            } => {
-                self.cable(link);
-                match signal {
-                    Packet::Frame(lane, _) => fetch(self.lanes.get(link, *lane)),
-                    Packet::ShortToken(Short::Cancel, id) => fetch(self.lanes.get(link, id.lane)),
-                    Packet::ShortToken(Short::Released, _) => {}
-                    Packet::ShortToken(_, id) => fetch(self.lanes.get(link.reverse(), id.lane)),
-                    Packet::LongToken(token) => fetch(&**token),
-                }
-            }
-            Event::Alarm(Alarm::LinkFree(link)) => {
-                self.cable(link);
-                self.lanes.fetch_link(link);
-            }
-            _ => {}
+    #[inline(always)]
+    pub(super) fn advance(&self, events: &[Event], leads: &mut Leads) {
+        if let Some(event) = events.get(4 * STRIDE) {
+            self.place(event);
         }
+        let lead = match events.get(3 * STRIDE) {
+            Some(event) => self.way_on(event),
+            None => Lead::None,
+        };
+        self.pass_on(lead, &mut leads.0[events.len() % STRIDE]);
     }
 
-    /// The node and the port at which it happens.
-    #[inline]
-    fn arrival(&self, event: &Event) {
-        let (end, lane) = match *event {
+    /// Follows the leads of a stride ago, and leaves new ones in their place.
+    #[inline(always)]
+    fn pass_on(&self, new: Lead, [third, fourth]: &mut [Lead; 2]) {
+        if !matches!(fourth, Lead::None) {
+            self.follow(fourth, &mut Lead::None);
+            *fourth = Lead::None;
+        }
+        if !matches!(third, Lead::None) {
+            self.follow(third, fourth);
+        }
+        *third = new;
+    }
+
+    /// The node, port and lane at which an event happens.
+    #[inline(always)]
+    fn place(&self, event: &Event) {
+        let links = &self.network.links;
+        let (port, signal) = match *event {
             Event::Arrival {
-                link, ref signal, ..
-            } => (self.network.links.get(link).to, signal.lane()),
-            Event::Alarm(Alarm::LinkFree(link)) => match self.lanes.first_request(link) {
-                Some(lane) => (self.network.links.get(link).from, lane),
-                None => return,
-            },
+                node,
+                port,
+                ref signal,
+                ..
+            } => (Port::new(links, node, port), signal),
+            Event::Alarm(Alarm::LinkFree(port)) => {
+                self.sender(port);
+                return match links.node(port.node) {
+                    NodeRef::Switch(switch) => fetch_at(self.network.switches(), switch.index()),
+                    NodeRef::Host(host) => self.host(host).fetch_nic(),
+                };
+            }
             _ => return,
         };
-        match (end, event) {
-            (Attachment::Switch(switch, port), _) => {
-                let node = &self.network.switches()[switch.index()];
-                fetch(node);
-                fetch(self.network.links.ports_of_node(NodeRef::Switch(switch)));
-                node.fetch_lane(PortLane { port, lane });
-            }
-            (
-                _,
-                Event::Arrival {
-                    signal: Packet::Frame(_, frame),
-                    ..
-                },
-            ) => {
-                fetch(&self.network.hosts()[frame.source.index()]);
-            }
-            (Attachment::Host(host), _) => fetch(&self.network.hosts()[host.index()]),
-            (Attachment::Unused, _) => {}
-        }
-    }
-
-    /// The port at the channel's other side of the switch.
-    #[inline]
-    fn way_on(&self, event: &Event) {
-        let (link, signal) = match *event {
-            Event::Arrival {
-                link, ref signal, ..
-            } => (link, signal),
-            Event::Alarm(Alarm::LinkFree(link)) => return self.next_turn(link),
-            _ => return,
-        };
-        let (switch, port) = match (self.network.links.get(link).to, signal) {
-            (Attachment::Switch(switch, port), _) => (switch, port),
-            (_, Packet::Frame(_, frame)) => {
-                return self.network.hosts()[frame.source.index()].fetch();
-            }
-            (Attachment::Host(host), _) => return self.network.hosts()[host.index()].fetch(),
-            (Attachment::Unused, _) => return,
-        };
-        let node = &self.network.switches()[switch.index()];
-        let at = PortLane {
-            port,
-            lane: signal.lane(),
-        };
-        let leaving = |port: PortId| self.network.links.link(NodeRef::Switch(switch), port);
-        let other = match signal {
-            Packet::Frame(..) | Packet::ShortToken(Short::Cancel, _) => node.router.crosspoint(at),
-            Packet::ShortToken(Short::Revoke, _) => node.router.holder(at),
-            Packet::ShortToken(Short::Grant, _) => {
-                node.router
-                    .contested_class(at)
-                    .inspect(|&class| node.fetch_class(class));
-                node.router.holder(at)
-            }
-            Packet::ShortToken(Short::Released, _) => {
-                node.router
-                    .contested_class(at)
-                    .inspect(|&(first, _)| node.fetch_lane(first));
-                return;
-            }
-            Packet::LongToken(token) => {
-                if let Some(class @ (first, _)) = wanted_class(token) {
-                    node.fetch_class(class);
-                    leaving(first.port).inspect(|&link| self.cable(link));
+        let switch = match (links.node(port.node), signal) {
+            (NodeRef::Switch(switch), _) => switch,
+            (_, &Packet::Frame(_, source, ..)) => return self.host(source).fetch_nic(),
+            (NodeRef::Host(host), signal) => {
+                if let Packet::Token(Token::Pioneer(_, request)) = signal {
+                    self.tables.rest.requests.fetch(*request);
                 }
-                return;
+                return self.host(host).fetch_nic();
             }
         };
-        let Some((other, onward)) = other.and_then(|it| Some((it, leaving(it.port)?))) else {
-            return;
-        };
-        self.cable(onward);
+        fetch_at(self.network.switches(), switch.index());
+        fetch_at(&self.tables.ports, port.index());
         match signal {
-            Packet::Frame(..) => {
-                fetch(self.lanes.get(onward, other.lane));
-                fetch(self.lanes.get_arbiter(onward));
-                if node.router.is_draining(at) {
-                    node.fetch_lane(other);
+            &Packet::Frame(lane, ..) => self.incoming(port, lane),
+            Packet::Token(Token::Pioneer(channel, request)) => {
+                self.incoming(port, channel.lane);
+                self.tables.rest.requests.fetch(*request);
+            }
+            Packet::Token(Token::Cancel(channel)) => {
+                self.incoming(port, channel.lane);
+                self.cable(port);
+            }
+            Packet::Token(token) => {
+                fetch_at(
+                    &self.tables.outgoing,
+                    self.tables.index(port, token.channel().lane),
+                );
+            }
+        }
+    }
+
+    /// The port at the channel's other side of the switch, or a host's tables.
+    #[inline(always)]
+    fn way_on(&self, event: &Event) -> Lead {
+        let (links, tables) = (&self.network.links, self.tables);
+        let (port, signal) = match *event {
+            Event::Arrival {
+                node,
+                port,
+                ref signal,
+                ..
+            } => (Port::new(links, node, port), signal),
+            Event::Alarm(Alarm::LinkFree(port)) => {
+                match (links.node(port.node), tables.first_request(port)) {
+                    (NodeRef::Switch(_), Some(lane)) => self.upstream(port, lane),
+                    (NodeRef::Host(host), _) => fetch(&self.host(host).queue),
+                    _ => {}
+                }
+                return Lead::None;
+            }
+            _ => return Lead::None,
+        };
+        if let NodeRef::Host(host) = links.node(port.node) {
+            self.at_host(port, host, signal);
+            return Lead::None;
+        }
+        let contested = |lane| tables.ports[port.index()].router.contested_class(lane);
+        match signal {
+            &Packet::Frame(lane, ..) => self.downstream(port, lane),
+            Packet::Token(Token::Cancel(channel)) => self.downstream(port, channel.lane),
+            Packet::Token(Token::Pioneer(_, request)) => {
+                let Some(hop) = request.next_hop() else {
+                    return Lead::None;
+                };
+                let (class, classes) = match request.hops_left() {
+                    1 => (0, 1),
+                    _ => (hop.class.0, request.classes()),
+                };
+                // A route may name a port that does not exist.
+                let output = port.sibling(hop.port);
+                if output.index() < tables.ports.len() {
+                    self.sender(output);
+                    return Lead::Class(output, LaneId(class), classes);
                 }
             }
-            Packet::ShortToken(Short::Cancel, _) => {
-                fetch(self.lanes.get(onward, other.lane));
-                node.fetch_lane(other);
+            Packet::Token(Token::Released(channel)) => {
+                if let Some((first, _)) = contested(channel.lane) {
+                    fetch_at(&tables.rest.queues, tables.index(port, first));
+                    self.cable(port);
+                    return Lead::Queue(port, first);
+                }
             }
-            _ => {
-                fetch(self.lanes.get(onward.reverse(), other.lane));
-                node.fetch_lane(other);
+            Packet::Token(Token::Grant(channel)) => {
+                self.upstream(port, channel.lane);
+                if let Some((first, classes)) = contested(channel.lane) {
+                    return Lead::Class(port, first, classes);
+                }
+            }
+            Packet::Token(token) => self.upstream(port, token.channel().lane),
+        }
+        Lead::None
+    }
+
+    /// The channels and the tokens that a token competes with.
+    #[inline(never)]
+    fn follow(&self, lead: &Lead, next: &mut Lead) {
+        let tables = self.tables;
+        match *lead {
+            Lead::None => {}
+            Lead::Class(port, lane, classes) => {
+                let (link, first) = (
+                    &tables.ports[port.index()].router,
+                    PortLane {
+                        port: port.id,
+                        lane,
+                    },
+                );
+                let is_free = |to: PortLane| {
+                    tables.outgoing[tables.index(port, to.lane)]
+                        .router
+                        .is_free()
+                };
+                if !link.class_lanes(first, classes).any(is_free) {
+                    fetch_at(&tables.rest.queues, tables.index(port, lane));
+                    (link.class_lanes(first, classes)).for_each(|to| self.upstream(port, to.lane));
+                }
+            }
+            Lead::Queue(port, lane) => {
+                if let Some(index) = tables.rest.queues[tables.index(port, lane)].first() {
+                    let first_lane = tables.index(port.sibling(PortId(0)), LaneId(0));
+                    fetch_at(&tables.incoming, first_lane + index);
+                    *next = Lead::Waiter((first_lane + index) as u32, first_lane as u32);
+                }
+            }
+            Lead::Waiter(index, first_lane) => {
+                let lane = &tables.incoming[index as usize];
+                let next = lane.in_queue.after();
+                next.inspect(|index| fetch_at(&tables.incoming, first_lane as usize + index));
             }
         }
     }
 
-    /// The channels that a token competes with.
-    #[inline]
-    fn rivals(&self, event: &Event) {
-        let Event::Arrival {
-            link, ref signal, ..
-        } = *event
-        else {
-            return;
-        };
-        let Attachment::Switch(switch, port) = self.network.links.get(link).to else {
-            return;
-        };
-        let node = &self.network.switches()[switch.index()];
-        let at = PortLane {
-            port,
-            lane: signal.lane(),
-        };
-        let leaving = |port: PortId| self.network.links.link(NodeRef::Switch(switch), port);
-        let class = match signal {
-            Packet::ShortToken(Short::Released, _) => {
-                node.router.first_waiter(at).inspect(|&from| {
-                    node.router.slot(from).inspect(|&slot| fetch(slot));
-                    node.fetch_lane(from);
-                    leaving(from.port).inspect(|&link| self.cable(link));
-                });
-                None
+    #[inline(always)]
+    fn at_host(&self, port: Port, host: HostId, signal: &Packet) {
+        match *signal {
+            Packet::Frame(_, source, ..) => {
+                self.ahead.fetch(source);
+                fetch(&self.host(source).queue);
+                self.cable(self.host(source).uplink);
             }
-            Packet::ShortToken(Short::Grant, _) => node.router.contested_class(at),
-            Packet::LongToken(token) => wanted_class(token),
-            _ => None,
-        };
-        let Some(class) = class else { return };
-        let holders = node.lanes_of(class).map(|to| node.router.holder(to));
-        if holders.clone().all(|holder| holder.is_some()) {
-            node.router.slot(at).inspect(|&slot| fetch(slot));
-            for from in holders.flatten() {
-                node.fetch_lane(from);
-                leaving(from.port).inspect(|&link| fetch(self.network.links.get(link)));
+            Packet::Token(Token::Pioneer(..)) => {}
+            Packet::Token(Token::Cancel(_) | Token::Released(_)) => self.cable(port),
+            Packet::Token(_) => {
+                fetch(&self.host(host).queue);
+                self.sender(port);
             }
         }
     }
 
-    fn next_turn(&self, link: LinkId) {
-        let Some(lane) = self.lanes.first_request(link) else {
-            return;
-        };
-        match (
-            self.network.links.get(link).from,
-            self.lanes.get(link, lane).upstream.get(),
-        ) {
-            (Attachment::Switch(switch, port), Some((input, input_lane))) => {
-                let node = &self.network.switches()[switch.index()];
-                self.cable(input);
-                fetch(self.lanes.get(input, input_lane));
-                node.router
-                    .holder(PortLane { port, lane })
-                    .inspect(|&from| node.fetch_lane(from));
-            }
-            (Attachment::Host(host), _) => self.network.hosts()[host.index()].fetch(),
-            _ => {}
+    #[inline(always)]
+    fn downstream(&self, port: Port, lane: LaneId) {
+        if let Some(to) = self.tables.incoming[self.tables.index(port, lane)]
+            .router
+            .crosspoint()
+        {
+            self.sender(port.sibling(to.port));
         }
     }
 
-    #[inline]
-    fn cable(&self, link: LinkId) {
-        fetch(self.network.links.both(link.cable()));
+    #[inline(always)]
+    fn upstream(&self, port: Port, lane: LaneId) {
+        if let Some(from) = self.tables.outgoing[self.tables.index(port, lane)]
+            .router
+            .holder()
+        {
+            let port = port.sibling(from.port);
+            self.incoming(port, from.lane);
+            self.cable(port);
+            fetch_at(&self.tables.ports, port.index());
+        }
     }
-}
 
-/// The lanes that a pioneer token asks its next switch for.
-#[inline]
-fn wanted_class(token: &Token) -> Option<Class> {
-    let Token::Pioneer(_, request) = token else {
-        return None;
-    };
-    let (port, lane, classes) = match request.route[..] {
-        [] => return None,
-        [last] => (last.port, LaneId(0), 1),
-        [hop, ..] => (hop.port, LaneId(hop.class.0), request.classes),
-    };
-    Some((PortLane { port, lane }, classes))
+    /// All that it takes to send from `port`.
+    #[inline(always)]
+    fn sender(&self, port: Port) {
+        fetch_at(&self.tables.ports, port.index());
+        fetch_at(&self.tables.outgoing, self.tables.index(port, LaneId(0)));
+        self.cable(port);
+    }
+
+    #[inline(always)]
+    fn incoming(&self, port: Port, lane: LaneId) {
+        fetch_at(&self.tables.incoming, self.tables.index(port, lane));
+    }
+
+    #[inline(always)]
+    fn cable(&self, port: Port) {
+        fetch_at(self.network.links.memory(), port.index());
+    }
+
+    #[inline(always)]
+    fn host(&self, host: HostId) -> &Host<Q> {
+        &self.network.hosts()[host.index()]
+    }
 }

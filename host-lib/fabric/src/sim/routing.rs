@@ -19,6 +19,12 @@ pub trait Routing {
     fn cables_changed(&mut self, is_up: &[bool]) {
         let _ = is_up;
     }
+
+    /// The tables that all its routes come from until cables change, so that they can be read early.
+    #[doc(hidden)]
+    fn tables(&self) -> Option<&Routes> {
+        None
+    }
 }
 
 /// Routes that take no notice of faults.
@@ -29,6 +35,10 @@ impl Routing for Routes {
 
     fn classes(&self) -> usize {
         Routes::classes(self)
+    }
+
+    fn tables(&self) -> Option<&Routes> {
+        Some(self)
     }
 }
 
@@ -46,5 +56,9 @@ impl Routing for Manager {
             self.set_cable_up(cable, up);
         }
         self.reroute();
+    }
+
+    fn tables(&self) -> Option<&Routes> {
+        Some(self.routes())
     }
 }

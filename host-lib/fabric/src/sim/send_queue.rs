@@ -10,9 +10,6 @@ pub(crate) trait SendQueue {
     /// Puts one more message under way, if there is one, and gives its destination.
     fn admit(&mut self, now: Instant, context: &mut Context<'_>) -> Option<HostId>;
 
-    /// Starts to bring into the cache what the other methods read.
-    fn fetch(&self) {}
-
     fn has_frames_for(&self, peer: HostId) -> bool;
 
     fn next_frame(&mut self, peer: HostId) -> Option<Frame>;

@@ -1,34 +1,35 @@
 //! Drives a network of simulated switches and hosts, in virtual time.
 
 use std::cmp::Reverse;
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use pioneer_firmware::router::{PortLane, Slot};
-use pioneer_net::{Attachment, FaultPlan, Impairment, LinkId, Links, Network, NodeRef};
-use pioneer_protocol::{Epoch, HostId, Instant};
+use pioneer_net::{FaultPlan, Impairment, LinkId, Links, Network, NodeRef};
+use pioneer_protocol::{Epoch, HostId, Instant, PortId};
 
 use super::cable::SimCable;
-use super::context::Context;
+use super::context::{Context, Dropped};
 use super::counters::Counters;
 use super::event::{Alarm, Event};
 use super::host::Host;
-use super::lanes::Lanes;
+use super::lanes::{Port, Tables};
 use super::options::{Error, Options, validate};
 use super::outcome::{LinkUse, Outcome};
-use super::packet::Packet;
-use super::prefetch::Prefetcher;
+use super::prefetch::{Leads, Prefetcher};
+use super::routes_ahead::RoutesAhead;
 use super::routing::Routing;
 use super::send_queue::SendQueue;
 use super::switch::Switch;
-use crate::{CableId, End, Fault, Rates, Topology, cache};
+use crate::{CableId, End, Fault, Rates, Topology};
 
 const REBOOT_TIME: Duration = Duration::from_millis(1);
 /// From a change in the cabling until every switch and NIC has the new epoch.
 const REROUTE_TIME: Duration = Duration::from_micros(50);
 /// NICs retry a refused route for ever, so a run ends after this long with no frame delivered.
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
-/// Fewer events at one moment mean a fabric that fits the cache.
-const LEAST_PREFETCHED: usize = 4;
+/// With fewer hosts, or fewer events at one moment, what is busy fits the cache.
+const LEAST_PREFETCHED_HOSTS: usize = 2048;
+const LEAST_PREFETCHED_EVENTS: usize = 4;
 const HOTTEST_LINKS: usize = 5;
 
 /// What a simulated fabric is made of, beyond its [`Options`].
@@ -43,7 +44,7 @@ pub(crate) struct Hardware {
 /// A fabric whose hosts send what is in their queues `Q`.
 pub(crate) struct Simulation<'a, Q> {
     topology: &'a Topology,
-    network: Network<Switch<'a>, Host<Q>, SimCable, Alarm>,
+    network: Network<Switch, Host<Q>, SimCable, Alarm>,
     pub(crate) context: Context<'a>,
     /// The last fault, or the last message that the owner added.
     last_input: Instant,
@@ -53,12 +54,11 @@ pub(crate) struct Simulation<'a, Q> {
 
 impl<'a, Q: SendQueue> Simulation<'a, Q> {
     /// The fabric at time zero, with a host for each of `queues`. Fails as
-    /// [`simulate`](super::simulate) does. Every router's memory goes in `slots`, side by side.
+    /// [`simulate`](super::simulate) does.
     pub(crate) fn new(
         topology: &'a Topology,
         routing: &'a mut dyn Routing,
         (options, hardware): (&'a Options, &Hardware),
-        slots: &'a mut Vec<Slot>,
         queues: impl FnOnce() -> Vec<Q>,
     ) -> Result<Self, Error> {
         validate(topology, routing.classes(), options).map_err(Error)?;
@@ -76,14 +76,19 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
                 && (to.switch()).is_some_and(|switch| fastest[switch.index()] == Some(rate));
             SimCable::new(rate, options.link_delay, error_rate, cuts_through)
         });
-        let spans = topology.switches().iter().map(crate::Node::port_span);
-        let count = spans.clone().sum::<usize>() * usize::from(options.lanes);
-        *slots = cache::in_huge_pages(Slot::default(), count);
-        let (mut left, hold) = (&mut slots[..], hardware.hold);
-        let switches = spans.map(|ports| Switch::new(ports as u8, options.lanes, hold, &mut left));
+        let first_port = |node| Port::new(&links, links.node_index(node), PortId(0));
+        let switches = topology.switch_ids().map(|id| {
+            let (first, ports) = (
+                first_port(NodeRef::Switch(id)),
+                topology.node(id).port_span(),
+            );
+            Switch::new(first, ports as u8, options.lanes, hardware.hold)
+        });
         let hosts = (topology.host_ids().zip(queues))
-            .map(|(id, queue)| Host::new(id, queue, options.lanes, hardware.hold));
+            .map(|(id, queue)| Host::new(id, first_port(NodeRef::Host(id)), queue, hardware.hold));
         let (switches, hosts) = (switches.collect(), hosts.collect());
+        let ahead = RoutesAhead::new(topology.hosts().len());
+        let tables = Tables::new(&links, options.lanes.into());
         let mut this = Self {
             topology,
             network: Network::new(switches, hosts, links, plan.map_err(Error)?),
@@ -92,10 +97,12 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
                 routing,
                 epoch: Epoch(0),
                 is_settled: true,
-                lanes: Lanes::new(2 * topology.cables().len(), options.lanes.into()),
+                ahead,
+                tables,
+                steps: VecDeque::new(),
                 counters: Counters::default(),
                 delivered: None,
-                dropped: Vec::new(),
+                dropped: Dropped::default(),
                 arrived: Vec::new(),
             },
             last_input: Instant::ZERO,
@@ -129,13 +136,15 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
         let Some(mut batch) = self.next_batch().filter(|batch| !self.is_stalled(batch)) else {
             return false;
         };
-        let (is_large, mut events) = (batch.len() >= LEAST_PREFETCHED, batch.drain(..));
+        let is_large = batch.len() >= LEAST_PREFETCHED_EVENTS
+            && self.network.hosts().len() >= LEAST_PREFETCHED_HOSTS;
+        let (mut events, mut leads) = (batch.drain(..), Leads::default());
         if is_large {
-            self.prefetcher().start(events.as_slice());
+            self.prefetcher().start(events.as_slice(), &mut leads);
         }
         loop {
             if is_large {
-                self.prefetcher().advance(events.as_slice());
+                self.prefetcher().advance(events.as_slice(), &mut leads);
             }
             let Some(event) = events.next() else { break };
             self.handle(event);
@@ -145,9 +154,13 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
         true
     }
 
-    fn prefetcher(&self) -> Prefetcher<'_, 'a, Q> {
-        let (network, lanes) = (&self.network, &self.context.lanes);
-        Prefetcher { network, lanes }
+    #[inline]
+    fn prefetcher(&self) -> Prefetcher<'_, Q> {
+        Prefetcher {
+            network: &self.network,
+            tables: &self.context.tables,
+            ahead: &self.context.ahead,
+        }
     }
 
     fn next_batch(&mut self) -> Option<Vec<Event>> {
@@ -165,20 +178,28 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
         let (network, context) = (&mut self.network, &mut self.context);
         match event {
             Event::Arrival {
-                link,
+                node,
+                port,
                 generation,
-                signal: Packet::Frame(_, frame),
-            } if generation != network.links.get(link).generation() => context.lose(frame),
-            Event::Alarm(Alarm::LinkFree(link)) => {
-                context.lanes.arbiter(link).awaits_link = false;
-                context.lanes.ready.push(link);
+                signal,
+            } if network.links.is_lost(node, port, generation) => {
+                if let Err((_, frame)) = signal.unpack() {
+                    context.dropped.lose(frame);
+                }
+            }
+            Event::Alarm(Alarm::LinkFree(port)) => {
+                context.tables.ports[port.index()].awaits_link = false;
+                context.tables.rest.ready.push(port);
             }
             Event::Alarm(Alarm::Resend(frame)) => {
                 network.with_host(frame.source, context, |host, ports, context| {
                     host.resend(frame, ports, context);
                 });
             }
-            Event::Alarm(Alarm::Reroute) => self.reroute(),
+            Event::Alarm(Alarm::Reroute) => {
+                self.reroute();
+                return self.follow_up();
+            }
             Event::Fault(change) => {
                 network.apply(change, context);
                 (self.last_input, context.is_settled) = (network.links.now(), false);
@@ -188,7 +209,10 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
             }
             event => network.handle(event, context),
         }
-        self.follow_up();
+        let is_left = !context.tables.rest.ready.is_empty() || !context.dropped.0.is_empty();
+        if is_left || context.delivered.is_some() {
+            self.follow_up();
+        }
     }
 
     /// Does what the nodes leave to the simulation: acks, flow control and news of lost frames.
@@ -200,54 +224,44 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
                 host.acknowledge(frame, ports, context);
             });
         }
-        while let Some(link) = self.context.lanes.ready.pop() {
-            self.start_frames(link);
+        while let Some(port) = self.context.tables.rest.ready.pop() {
+            self.start_frames(port);
         }
-        if !self.context.dropped.is_empty() {
-            for (delay, frame) in self.context.dropped.drain(..) {
+        if !self.context.dropped.0.is_empty() {
+            for (delay, frame) in self.context.dropped.0.drain(..) {
                 (self.network.links).set_alarm(now + delay, Alarm::Resend(frame));
             }
         }
     }
 
     /// Gives the lanes of a link their turns until it is busy, and sets an alarm if any are left.
-    fn start_frames(&mut self, id: LinkId) {
+    fn start_frames(&mut self, port: Port) {
         let (network, context) = (&mut self.network, &mut self.context);
-        loop {
-            let link = network.links.get(id);
+        while context.tables.lanes().is_wanted(port) {
+            let link = network.links.at(port.index());
             let free_at = link.cable.timed().free_at();
             if free_at > network.links.now() {
-                let arbiter = context.lanes.arbiter(id);
-                if !arbiter.requests.is_empty()
-                    && !std::mem::replace(&mut arbiter.awaits_link, true)
-                {
-                    network.links.set_alarm(free_at, Alarm::LinkFree(id));
+                if !std::mem::replace(&mut context.tables.ports[port.index()].awaits_link, true) {
+                    network.links.set_alarm(free_at, Alarm::LinkFree(port));
                 }
                 return;
             }
-            let Some(lane) = context.lanes.next_turn(id) else {
+            let Some(lane) = context.tables.lanes().next_turn(port) else {
                 return;
             };
-            match link.from {
+            match network.links.node(port.node) {
                 _ if !link.has_carrier() => {}
-                Attachment::Switch(switch, port) => {
-                    if let Some((input, input_lane)) = context.lanes.lane(id, lane).upstream.get()
-                        && let Attachment::Switch(_, input_port) = network.links.get(input).to
-                    {
-                        let [from, to] = [(input_port, input_lane), (port, lane)]
-                            .map(|(port, lane)| PortLane { port, lane });
-                        network.with_switch(switch, context, |switch, ports, context| {
-                            switch.forward(from, to, ports, context);
-                        });
-                    }
+                NodeRef::Switch(switch) => {
+                    network.with_switch(switch, context, |switch, ports, context| {
+                        switch.forward((port, lane), ports, context);
+                    });
                 }
-                Attachment::Host(host) => {
+                NodeRef::Host(host) => {
                     if network.with_host(host, context, |h, ports, x| h.send_frame(lane, ports, x))
                     {
                         network.start_fault_clock();
                     }
                 }
-                Attachment::Unused => {}
             }
         }
     }
@@ -259,11 +273,12 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
         let cables = network.links.iter().step_by(2);
         let is_up: Vec<_> = cables.map(|(_, link)| link.has_carrier()).collect();
         context.routing.cables_changed(&is_up);
+        context.ahead.clear();
         context.epoch.0 += 1;
         let epoch = context.epoch;
         for id in self.topology.switch_ids() {
             network.with_switch(id, context, |switch, ports, context| {
-                switch.drive(ports, context, |router, out| router.set_epoch(epoch, out));
+                switch.drive(ports, context, |router| router.adopt_epoch(epoch));
             });
         }
         for id in self.topology.host_ids().take(network.hosts().len()) {
@@ -287,9 +302,12 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
             self.context.counters.add_router(switch.router.counters());
         }
         let (links, counters) = (&self.network.links, &self.context.counters);
-        let blocked = links.iter().filter(|(_, link)| {
-            matches!(link.from, Attachment::Switch(switch, port) if counters.finished() < planned
-                && self.network.switches()[switch.index()].router.port_status(port).waiting > 0)
+        let blocked = links.iter().filter(|&(id, _)| {
+            links.from(id).node().is_some_and(|(node, port)| {
+                let port = links.port_index(links.node_index(node), port);
+                counters.finished() < planned
+                    && self.context.tables.ports[port].router.waiting() > 0
+            })
         });
         let blocked_links: Vec<_> = blocked.map(|(id, _)| self.link_use(id)).collect();
         let used = links

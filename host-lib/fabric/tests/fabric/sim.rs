@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pioneer_fabric::sim::{Options, Outcome, Routing, Traffic, simulate};
 use pioneer_fabric::{End, Engine, Manager, RouteOptions, Topology, TopologyBuilder};
-use pioneer_protocol::{HostId, PortId};
+use pioneer_protocol::{Hop, HostId, LaneClass, PortId, Route};
 
 use crate::fabrics::{builtin, report, routes};
 use crate::files::clean;
@@ -233,6 +233,62 @@ fn a_fault_after_the_last_message_is_pointed_out() {
     let outcome = managed(&builtin("ring:5"), &with_faults("cut=s0-s1@0.5s"));
     assert_eq!(outcome.faults_not_reached, ["cut=s0-s1@0.5s"]);
     assert!(Duration::from_nanos(outcome.elapsed_ns) < Duration::from_millis(1));
+}
+
+/// Large enough that routing takes two threads, and the simulator fetches memory ahead.
+const LARGE: &str = "fattree:22x3";
+
+#[test]
+fn a_large_fabric_under_faults_gives_the_figures_of_the_first_release() {
+    let mut options = with_faults("loss=0.01 reboot=s3@2us reboot=s300@3us");
+    (options.messages, options.in_flight) = (6, 3);
+    (options.lanes, options.size) = (2, 3000);
+    let outcome = managed(&builtin(LARGE), &options);
+    let (latency, hottest) = (outcome.latency_ns.unwrap(), &outcome.hottest_links[0]);
+    assert_eq!(
+        [outcome.messages_delivered, outcome.elapsed_ns],
+        [15_972, 1_090_271]
+    );
+    assert_eq!(
+        [outcome.channels_opened, outcome.channels_revoked],
+        [30_418, 19_377]
+    );
+    assert_eq!(
+        [latency.min, latency.p50, latency.p99, latency.max],
+        [1947, 18_932, 65_864, 1_086_912]
+    );
+    assert_eq!((&*hottest.from, hottest.bytes), ("s297", 62_174));
+}
+
+#[test]
+fn ports_and_classes_that_a_large_fabric_lacks_are_refused() {
+    /// Wrong until the cables change.
+    struct Astray(Manager, bool);
+    impl Routing for Astray {
+        fn route(&self, source: HostId, destination: HostId) -> Option<Route> {
+            let mut hops = self.0.route(source, destination)?.to_vec();
+            if self.1 {
+                let wrong = source.index() % hops.len();
+                hops[wrong] = Hop {
+                    port: PortId([hops[wrong].port.0, 30, 255][source.index() % 3]),
+                    class: LaneClass(255),
+                };
+            }
+            Route::from_hops(hops).ok()
+        }
+
+        fn cables_changed(&mut self, is_up: &[bool]) {
+            self.0.cables_changed(is_up);
+            self.1 = false;
+        }
+    }
+    let topology = builtin(LARGE);
+    let manager = Manager::new(topology.clone(), RouteOptions::default()).unwrap();
+    let mut options = with_faults("reboot=s600@10us");
+    options.messages = 2;
+    let outcome = run(&topology, &mut Astray(manager, true), &options);
+    assert_eq!(outcome.messages_delivered, outcome.messages_planned);
+    assert!(outcome.latency_ns.unwrap().p50 > 60_000, "{outcome}");
 }
 
 #[test]

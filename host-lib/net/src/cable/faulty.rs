@@ -71,7 +71,7 @@ impl<C: Cable<Signal = Signal>> Cable for Faulty<C> {
         now: Instant,
         signal: Signal,
         random: &mut Rng,
-        arrive: &mut impl FnMut(Instant, Signal),
+        mut arrive: impl FnMut(Instant, Signal),
     ) {
         self.bytes += signal.bytes();
         let is_perfect = self.impairment == Impairment::default();
@@ -85,7 +85,8 @@ impl<C: Cable<Signal = Signal>> Cable for Faulty<C> {
             bytes = &bytes[end + 1..];
             self.damage(&mut frame, random);
             if !frame.is_empty() {
-                self.inner.send(now, Signal::Bytes(frame), random, arrive);
+                self.inner
+                    .send(now, Signal::Bytes(frame), random, &mut arrive);
             }
         }
         self.unfinished.extend_from_slice(bytes);
@@ -112,7 +113,7 @@ mod tests {
         let (mut arrivals, random) = (Vec::new(), &mut Rng::with_seed(1));
         for piece in pieces {
             let signal = Signal::Bytes(piece.to_vec());
-            cable.send(Instant::ZERO, signal, random, &mut |time, signal| {
+            cable.send(Instant::ZERO, signal, random, |time, signal| {
                 arrivals.push((time.as_nanos() / 1_000_000, signal));
             });
         }

@@ -15,8 +15,14 @@ pub trait Cable {
         now: Instant,
         signal: Self::Signal,
         random: &mut Rng,
-        arrive: &mut impl FnMut(Instant, Self::Signal),
+        arrive: impl FnMut(Instant, Self::Signal),
     );
+
+    /// Whether a signal would start to leave at once.
+    fn is_idle(&self, now: Instant) -> bool {
+        let _ = now;
+        true
+    }
 
     /// The carrier has changed, and all that was on the cable is lost.
     fn clear(&mut self);

@@ -61,6 +61,7 @@ impl<S> Timed<S> {
     }
 
     /// The nanoseconds that it takes to send so many bytes.
+    #[inline]
     pub fn nanos_for(&self, bytes: u64) -> u64 {
         let rate = self.bits_per_second;
         rate.map_or(0, |rate| (8_000_000_000 * bytes).div_ceil(rate.get()))
@@ -68,9 +69,13 @@ impl<S> Timed<S> {
 
     /// Occupies the cable, and gives the time at which the last byte arrives. Each failed attempt
     /// wastes a transmission, and the round trip until the sender hears of it.
+    #[inline(always)]
     fn transmit(&mut self, now: Instant, bytes: u64, failed_attempts: u64) -> Instant {
         let once = self.nanos_for(bytes);
-        let span = once + failed_attempts * (once + self.delay.saturating_mul(2));
+        let mut span = once;
+        if failed_attempts > 0 {
+            span += failed_attempts * (once + self.delay.saturating_mul(2));
+        }
         self.bytes += bytes;
         self.busy = self.busy.saturating_add(span);
         self.free_at = self.free_at.max(now.as_nanos()).saturating_add(span);
@@ -81,7 +86,7 @@ impl<S> Timed<S> {
 impl<S: Length> Cable for Timed<S> {
     type Signal = S;
 
-    fn send(&mut self, now: Instant, signal: S, _: &mut Rng, arrive: &mut impl FnMut(Instant, S)) {
+    fn send(&mut self, now: Instant, signal: S, _: &mut Rng, mut arrive: impl FnMut(Instant, S)) {
         arrive(self.transmit(now, signal.bytes(), 0), signal);
     }
 
@@ -95,29 +100,54 @@ impl<S: Length> Cable for Timed<S> {
 pub struct Retrying<S> {
     /// The cable itself.
     pub timed: Timed<S>,
-    /// The probability that one attempt fails, which must be below 1.
-    pub error_rate: f64,
+    /// Most cables have none, and then fit a cache line together with their link.
+    errors: Option<Box<Errors>>,
+}
+
+struct Errors {
+    rate: f64,
+    retransmits: u64,
+}
+
+impl<S> Retrying<S> {
+    /// `error_rate` is the probability that one attempt fails, which must be below 1.
+    pub fn new(timed: Timed<S>, error_rate: f64) -> Self {
+        let errors = (error_rate > 0.0).then_some(Errors {
+            rate: error_rate,
+            retransmits: 0,
+        });
+        let errors = errors.map(Box::new);
+        Self { timed, errors }
+    }
+
     /// The attempts that have failed.
-    pub retransmits: u64,
+    pub fn retransmits(&self) -> u64 {
+        self.errors.as_ref().map_or(0, |errors| errors.retransmits)
+    }
+}
+
+impl Errors {
+    /// One draw from the geometric distribution stands for all the attempts to send one signal.
+    #[cold]
+    fn draw(&mut self, random: &mut Rng) -> u64 {
+        let failures = ((1.0 - random.f64()).ln() / self.rate.ln()) as u64;
+        self.retransmits += failures;
+        failures
+    }
 }
 
 impl<S: Length> Cable for Retrying<S> {
     type Signal = S;
 
-    #[inline]
+    #[inline(always)]
     fn send(
         &mut self,
         now: Instant,
         signal: S,
         random: &mut Rng,
-        arrive: &mut impl FnMut(Instant, S),
+        mut arrive: impl FnMut(Instant, S),
     ) {
-        let mut failures = 0;
-        if self.error_rate > 0.0 {
-            // One draw from the geometric distribution stands for all the attempts.
-            failures = ((1.0 - random.f64()).ln() / self.error_rate.ln()) as u64;
-            self.retransmits += failures;
-        }
+        let failures = self.errors.as_mut().map_or(0, |it| it.draw(random));
         arrive(self.timed.transmit(now, signal.bytes(), failures), signal);
     }
 
