@@ -453,8 +453,12 @@ fn a_send_whose_copy_finds_no_room_completes_though_the_receiver_only_receives()
     a.finish(second, &mut []);
     inject_numbers(&mut b, 0, 1);
     receive_numbers(&mut a, 3, 1);
-    for _ in 0..3 {
-        transfer(&mut a, &mut b, 100_000);
+    for seed in 1..4 {
+        let receive = b.receive(from(0, 77), 100_000);
+        let send = a.send(3, 77, pattern(seed, 100_000));
+        // The request for an acknowledgement may come after the payload, and only a rank reads.
+        a.finish(send, &mut [&mut b]);
+        assert!(b.finish(receive, &mut [&mut a]) == pattern(seed, 100_000));
     }
 }
 
