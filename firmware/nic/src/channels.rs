@@ -327,8 +327,7 @@ impl<S: Storage> Channels<S> {
         while let Some(&(lane, _)) = self.evicting.iter().find(|&&(_, at)| at <= now) {
             self.cancel(lane, true);
         }
-        while self.queue.count() > 0
-            && let Some(&lane) = self.free.last()
+        while let Some(&lane) = self.free.last()
             && let Some(peer) = self.queue.pop_front()
         {
             match routing.request(self.host, peer) {

@@ -388,6 +388,13 @@ impl<C: Cable, A> NodePorts<'_, C, A> {
     fn place(&self, port: PortId) -> Option<usize> {
         Some(self.ports.start + port.index()).filter(|&place| place < self.ports.end)
     }
+
+    /// The link that leaves by `port`, while it has a carrier.
+    #[inline]
+    fn live_link(&self, port: PortId) -> Option<&Link<C>> {
+        let link = self.links.links[self.place(port)?].as_ref();
+        link.filter(|link| link.has_carrier)
+    }
 }
 
 impl<C: Cable, A> Ports<C::Signal> for NodePorts<'_, C, A> {
@@ -400,8 +407,7 @@ impl<C: Cable, A> Ports<C::Signal> for NodePorts<'_, C, A> {
     }
 
     fn peer(&self, port: PortId) -> Option<Role> {
-        let link = self.links.get(self.link(port)?);
-        link.has_carrier.then_some(match self.links.node(link.to) {
+        Some(match self.links.node(self.live_link(port)?.to) {
             NodeRef::Switch(_) => Role::Switch,
             NodeRef::Host(_) => Role::Nic,
         })
@@ -409,8 +415,7 @@ impl<C: Cable, A> Ports<C::Signal> for NodePorts<'_, C, A> {
 
     #[inline]
     fn is_idle(&self, port: PortId) -> bool {
-        let link = (self.place(port)).map(|place| &self.links.links[place]);
-        matches!(link, Some(Some(link)) if link.has_carrier && link.cable.is_idle(self.now()))
+        (self.live_link(port)).is_some_and(|link| link.cable.is_idle(self.now()))
     }
 
     #[inline(always)]

@@ -30,9 +30,7 @@ impl<P: Platform> Step<'_, P> {
     ) {
         self.input(from).generation = generation;
         let (epoch, _) = self.platform.route_set(&request);
-        if epoch > self.shared.epoch {
-            self.adopt_epoch(epoch);
-        }
+        self.adopt_epoch(epoch);
         let (queue, classes) = match self.next_hop(&mut request) {
             Ok(hop) => hop,
             Err(reason) => {

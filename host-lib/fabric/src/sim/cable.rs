@@ -67,7 +67,7 @@ impl Cable for SimCable {
 
     #[inline]
     fn is_idle(&self, now: Instant) -> bool {
-        self.timed().free_at() <= now
+        self.retrying.is_idle(now)
     }
 
     fn clear(&mut self) {

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use pioneer_net::cache::fetch_at;
 use pioneer_protocol::Instant;
 use pioneer_protocol::management::RouterCounters;
 
@@ -24,8 +23,6 @@ pub(super) struct Counters {
     pub(super) delivered: u64,
     /// How many messages took each number of nanoseconds, or each range of them as they grow.
     latencies: Vec<u64>,
-    /// That of the last message, which `latencies` does not count yet.
-    last_range: Option<usize>,
     pub(super) opened: u64,
     pub(super) revoked: u64,
 }
@@ -42,11 +39,7 @@ impl Counters {
         if range >= self.latencies.len() {
             self.latencies.resize(range + 1, 0);
         }
-        // Its count is seldom in the cache, so it is fetched now and raised next time.
-        fetch_at(&self.latencies, range);
-        if let Some(last) = self.last_range.replace(range) {
-            self.latencies[last] += 1;
-        }
+        self.latencies[range] += 1;
         self.delivered += 1;
     }
 
@@ -58,14 +51,10 @@ impl Counters {
     pub(super) fn latency(&self) -> Option<Latency> {
         let per_mille = |share: u64| {
             let (rank, mut seen) = ((self.delivered * share).div_ceil(1000).max(1), 0);
-            let range = self
-                .latencies
-                .iter()
-                .enumerate()
-                .position(|(range, count)| {
-                    seen += count + u64::from(self.last_range == Some(range));
-                    seen >= rank
-                })?;
+            let range = self.latencies.iter().position(|count| {
+                seen += count;
+                seen >= rank
+            })?;
             let dropped_bits = (range / RANGES).saturating_sub(1);
             Some(((range - dropped_bits * RANGES) as u64) << dropped_bits)
         };

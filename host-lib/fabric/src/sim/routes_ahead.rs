@@ -16,7 +16,7 @@ const HOPS: usize = 13;
 #[derive(Clone, Copy, Default)]
 struct Entry {
     destination: HostId,
-    /// None if it has no route.
+    /// Zero if it has no route.
     length: u8,
     hops: [Hop; HOPS],
 }

@@ -92,6 +92,10 @@ impl<C: Cable<Signal = Signal>> Cable for Faulty<C> {
         self.unfinished.extend_from_slice(bytes);
     }
 
+    fn is_idle(&self, now: Instant) -> bool {
+        self.inner.is_idle(now)
+    }
+
     fn clear(&mut self) {
         self.unfinished.clear();
         self.inner.clear();

@@ -19,10 +19,7 @@ pub trait Cable {
     );
 
     /// Whether a signal would start to leave at once.
-    fn is_idle(&self, now: Instant) -> bool {
-        let _ = now;
-        true
-    }
+    fn is_idle(&self, now: Instant) -> bool;
 
     /// The carrier has changed, and all that was on the cable is lost.
     fn clear(&mut self);

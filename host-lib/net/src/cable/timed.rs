@@ -72,10 +72,7 @@ impl<S> Timed<S> {
     #[inline(always)]
     fn transmit(&mut self, now: Instant, bytes: u64, failed_attempts: u64) -> Instant {
         let once = self.nanos_for(bytes);
-        let mut span = once;
-        if failed_attempts > 0 {
-            span += failed_attempts * (once + self.delay.saturating_mul(2));
-        }
+        let span = once + failed_attempts * (once + self.delay.saturating_mul(2));
         self.bytes += bytes;
         self.busy = self.busy.saturating_add(span);
         self.free_at = self.free_at.max(now.as_nanos()).saturating_add(span);
@@ -88,6 +85,11 @@ impl<S: Length> Cable for Timed<S> {
 
     fn send(&mut self, now: Instant, signal: S, _: &mut Rng, mut arrive: impl FnMut(Instant, S)) {
         arrive(self.transmit(now, signal.bytes(), 0), signal);
+    }
+
+    #[inline]
+    fn is_idle(&self, now: Instant) -> bool {
+        self.free_at() <= now
     }
 
     fn clear(&mut self) {
@@ -149,6 +151,11 @@ impl<S: Length> Cable for Retrying<S> {
     ) {
         let failures = self.errors.as_mut().map_or(0, |it| it.draw(random));
         arrive(self.timed.transmit(now, signal.bytes(), failures), signal);
+    }
+
+    #[inline]
+    fn is_idle(&self, now: Instant) -> bool {
+        self.timed.is_idle(now)
     }
 
     /// A transmitter finishes what it has started, whether or not anybody hears it.
