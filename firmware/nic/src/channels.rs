@@ -178,11 +178,10 @@ impl<S: Storage> Channels<S> {
         self.steps.pop_front()
     }
 
-    /// Exchanges the memory for steps, of which none may wait. A simulator's NICs share one, which
-    /// then stays in the cache.
+    /// The steps that wait. A simulator's NICs share one queue, which then stays in the cache.
     #[doc(hidden)]
-    pub fn swap_steps(&mut self, steps: &mut S::Events<Step>) {
-        core::mem::swap(&mut self.steps, steps);
+    pub fn steps_mut(&mut self) -> &mut S::Events<Step> {
+        &mut self.steps
     }
 
     /// The peer of the open channel on `lane`.

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use pioneer_protocol::Instant;
 
+use crate::cache;
+
 /// A list may be reused for a single event, so only a few that are not too long are kept.
 const SPARE_LISTS: usize = WHEEL;
 const SPARE_CAPACITY: usize = 1024;
@@ -25,10 +27,18 @@ pub(crate) struct EventQueue<E> {
     later: BTreeMap<Instant, Vec<E>>,
     /// Events that are in no list yet. A node would wait for each list's memory, and the loop in
     /// [`Self::sort`] waits for several at once.
-    unsorted: Vec<(Instant, E)>,
+    unsorted: Vec<Unsorted<E>>,
     first_unsorted: Instant,
     /// Emptied lists, kept for their capacity.
     spare: Vec<Vec<E>>,
+}
+
+/// The event comes first, so that a copy of it is read in the pieces in which it was written. Any
+/// other read would wait for all earlier writes, which miss the cache.
+#[repr(C)]
+struct Unsorted<E> {
+    event: E,
+    time: Instant,
 }
 
 /// A list for each of the [`WHEEL`] nanoseconds from `start` on.
@@ -116,7 +126,7 @@ impl<E> EventQueue<E> {
     #[inline(always)]
     pub(crate) fn push(&mut self, time: Instant, event: E) {
         self.first_unsorted = self.first_unsorted.min(time);
-        self.unsorted.push((time, event));
+        self.unsorted.push(Unsorted { event, time });
     }
 
     #[inline]
@@ -124,12 +134,16 @@ impl<E> EventQueue<E> {
         if self.unsorted.is_empty() {
             return;
         }
+        for &Unsorted { time, .. } in &self.unsorted {
+            let list = &self.soon.lists[time.as_nanos() as usize % WHEEL];
+            cache::fetch_at(list, list.len());
+        }
         let mut unsorted = std::mem::take(&mut self.unsorted);
         let mut events = unsorted.drain(..);
         // Each event stays where it is until its list has room, which saves a copy.
-        while let Some(&(time, _)) = events.as_slice().first() {
+        while let Some(&Unsorted { time, .. }) = events.as_slice().first() {
             let list = self.list(time);
-            if let Some((_, event)) = events.next() {
+            if let Some(Unsorted { event, .. }) = events.next() {
                 list.push(event);
             }
         }

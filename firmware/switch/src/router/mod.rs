@@ -32,7 +32,6 @@ mod revoke;
 mod state;
 mod step;
 
-use core::convert::identity;
 use core::ops::DerefMut;
 use core::time::Duration;
 
@@ -185,7 +184,7 @@ impl<S: DerefMut<Target = [Slot]>> Router<S> {
         out: &mut dyn FnMut(Action),
     ) {
         self.step(out)
-            .handle_token(now, port, TokenOf::new(token, identity));
+            .handle_token(now, port, TokenOf::new(&token, Clone::clone));
     }
 
     /// The manager announces an epoch. If it is newer, every waiting token is refused.

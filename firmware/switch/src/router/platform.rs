@@ -71,9 +71,9 @@ impl<R> TokenOf<R> {
     }
 
     #[inline(always)]
-    pub fn new(token: Token, shorten: impl FnOnce(Request) -> R) -> Self {
-        match token {
-            Token::Pioneer(channel, request) => Self::Pioneer(channel, shorten(request)),
+    pub fn new(token: &Token, shorten: impl FnOnce(&Request) -> R) -> Self {
+        match *token {
+            Token::Pioneer(channel, ref request) => Self::Pioneer(channel, shorten(request)),
             Token::Grant(channel) => Self::Grant(channel),
             Token::Refuse(channel, reason) => Self::Refuse(channel, reason),
             Token::Revoke(channel) => Self::Revoke(channel),

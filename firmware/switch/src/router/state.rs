@@ -41,6 +41,12 @@ impl Link {
         self.waiting
     }
 
+    /// Whether channels enter the fabric here.
+    #[inline]
+    pub fn is_gate(&self) -> bool {
+        self.peer == Some(Role::Nic)
+    }
+
     /// The outgoing lanes of the class whose first lane is `first`.
     #[inline]
     pub fn class_lanes(
@@ -81,6 +87,12 @@ pub struct Input {
 }
 
 impl Input {
+    /// Whether its [`Timing`] is in use.
+    #[inline]
+    pub fn has_timer(&self) -> bool {
+        self.timer.is_some()
+    }
+
     /// Where its frames leave.
     #[inline]
     pub fn crosspoint(&self) -> Option<PortLane> {

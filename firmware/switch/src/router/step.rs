@@ -1,7 +1,7 @@
 //! Where each token and time-out enters the router, and the means that `open`, `revoke` and `close`
 //! share.
 
-use pioneer_protocol::token::{ChannelId, Reason, Role};
+use pioneer_protocol::token::{ChannelId, Reason};
 use pioneer_protocol::{Instant, LaneId, PortId};
 
 use super::PortLane;
@@ -128,7 +128,7 @@ impl<P: Platform> Step<'_, P> {
     }
 
     pub(super) fn is_gate(&mut self, from: PortLane) -> bool {
-        self.link(from.port).peer == Some(Role::Nic)
+        self.link(from.port).is_gate()
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@
 //! | `paths`, `choices` | the links that a switch may use toward a destination |
 //! | `balance`, `equal_links`, `improve` | pick among them |
 //! | `survey`, `dependencies` | follow any tables, ours or not, and look for a cycle |
+//! | `side_by_side` | looks up many routes at once |
 //! | `lids` | routes to switches and to further LIDs, for InfiniBand tables |
 //! | `damage` | routes once some cables are gone |
 
@@ -23,6 +24,7 @@ mod improve;
 pub(crate) mod lids;
 mod options;
 mod paths;
+mod side_by_side;
 pub(crate) mod survey;
 pub(crate) mod table;
 pub(crate) mod torus;
@@ -32,7 +34,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::OnceLock;
 
-use pioneer_net::cache;
 use pioneer_protocol::{Hop, HostId, LaneClass, PortId, Route};
 use pioneer_topology::files::{Mismatches, Owner};
 
@@ -249,32 +250,6 @@ impl Routes {
         Ok(route)
     }
 
-    /// Brings the routes between `pairs` of its hosts into the cache, a hop of each at a time.
-    pub(crate) fn fetch(&self, pairs: &[(HostId, HostId)]) {
-        let start = |&(source, destination): &(HostId, HostId)| {
-            let (switch, _) = self.graph.attachments.get(source.index())?;
-            self.graph.attachments.get(destination.index())?;
-            Some((self.table.toward(destination), switch.index()))
-        };
-        let mut walks: Vec<_> = pairs.iter().filter_map(start).collect();
-        // A forwarding loop is cut short.
-        for _ in 0..Route::MAX_HOPS {
-            (walks.iter()).for_each(|&(entries, switch)| cache::fetch(&entries[switch]));
-            walks.retain_mut(|(entries, at)| {
-                let link = entries[*at].link(&self.graph, *at);
-                link.map(|link| *at = link).is_some()
-            });
-            if walks.is_empty() {
-                break;
-            }
-            for (_, at) in &mut walks {
-                cache::fetch(&self.graph.links[*at].port);
-                cache::fetch(&self.rule.stage[*at]);
-                *at = self.graph.far_end(*at);
-            }
-        }
-    }
-
     /// Whether one destination's `entries` lead there from `switch`.
     pub(crate) fn arrives(&self, switch: usize, entries: &[Entry]) -> bool {
         let last = self.lanes(switch, entries).last();
@@ -288,13 +263,19 @@ impl Routes {
         let (mut at, mut held) = (switch, None);
         (0..self.graph.switches()).map_while(move |_| {
             let link = entries[at].link(&self.graph, at)?;
-            let class = match held {
-                Some(Lanes { link: from, class }) => self.rule.next(class, from, link),
-                None => self.rule.first(link),
-            };
-            (at, held) = (self.graph.far_end(link), Some(Lanes { link, class }));
+            (at, held) = (self.graph.far_end(link), Some(self.onto(held, link)));
             held
         })
+    }
+
+    /// The lanes that a route takes on `link`, after those that it `held`.
+    #[inline]
+    fn onto(&self, held: Option<Lanes>, link: usize) -> Lanes {
+        let class = match held {
+            Some(Lanes { link: from, class }) => self.rule.next(class, from, link),
+            None => self.rule.first(link),
+        };
+        Lanes { link, class }
     }
 
     pub(crate) fn survey(&self, progress: OnProgress) -> &Survey {

@@ -27,8 +27,6 @@ pub(crate) struct Context<'a> {
     /// The memory that each NIC borrows for its steps.
     pub(super) steps: VecDeque<pioneer_nic::Step>,
     pub(super) counters: Counters,
-    /// Acks are not simulated: the simulation tells the source of this frame at once.
-    pub(super) delivered: Option<Frame>,
     pub(super) dropped: Dropped,
     /// The messages that have arrived whole, for an owner that asks its hosts to list them.
     pub(crate) arrived: Vec<u32>,

@@ -20,7 +20,7 @@ const NEVER_FULL: &str = "its storage grows";
 #[repr(align(64))]
 pub(super) struct Host<Q> {
     id: HostId,
-    pub(super) uplink: Port,
+    uplink: Port,
     channels: Channels,
     pub(super) queue: Q,
 }
@@ -39,8 +39,8 @@ impl<Q: SendQueue> Host<Q> {
     /// Starts to bring its NIC into the cache.
     #[inline]
     pub(super) fn fetch_nic(&self) {
-        fetch(&self.uplink);
         fetch(&self.channels);
+        fetch(&self.uplink);
     }
 
     /// Takes what is new in the queue, and lets the NIC act.
@@ -126,18 +126,19 @@ impl<Q: SendQueue> Host<Q> {
         context: &mut Context<'_>,
         input: impl FnOnce(&mut Channels),
     ) {
-        self.channels.swap_steps(&mut context.steps);
+        std::mem::swap(self.channels.steps_mut(), &mut context.steps);
         input(&mut self.channels);
         self.take_steps(ports, context);
-        self.channels.swap_steps(&mut context.steps);
+        std::mem::swap(self.channels.steps_mut(), &mut context.steps);
     }
 
     fn take_steps(&mut self, ports: &mut impl Ports<Packet>, context: &mut Context<'_>) {
         self.channels.serve(ports.now(), context);
-        while let Some(step) = self.channels.next_step() {
-            match step {
-                Step::Send(token) => {
-                    let token = Token::new(token, |it| context.tables.rest.requests.add(&it));
+        // A step has room for the longest route, so it is read where it lies.
+        while let Some(step) = self.channels.steps_mut().front() {
+            match *step {
+                Step::Send(ref token) => {
+                    let token = Token::new(token, |it| context.tables.rest.requests.add(it));
                     ports.send(self.uplink.id, Packet::Token(token));
                 }
                 Step::Granted(_, channel) => context
@@ -150,6 +151,7 @@ impl<Q: SendQueue> Host<Q> {
                 }
                 Step::Ended { .. } | Step::AwaitFirstFrame(_) => {}
             }
+            self.channels.next_step();
         }
     }
 }
@@ -164,16 +166,14 @@ impl<Q: SendQueue> Node<Context<'_>> for Host<Q> {
         ports: &mut impl Ports<Packet>,
         context: &mut Context<'_>,
     ) {
-        match packet.unpack() {
-            Ok(token) => {
-                let token = token.into_token(|key| context.tables.rest.requests.take(key));
-                let now = ports.now();
-                self.drive(ports, context, |it| {
-                    it.try_handle_token(now, &token).expect(NEVER_FULL)
-                });
-            }
-            Err((_, frame)) => context.delivered = Some(frame),
-        }
+        let Packet::Token(token) = packet else {
+            unreachable!("the simulation takes the frames that reach a host");
+        };
+        let token = token.into_token(|key| context.tables.rest.requests.take(key));
+        let now = ports.now();
+        self.drive(ports, context, |it| {
+            it.try_handle_token(now, &token).expect(NEVER_FULL)
+        });
     }
 
     fn carrier_changed(

@@ -1,10 +1,12 @@
-//! Starts to fetch what the next events will need.
+//! Starts to fetch what a burst of events will need.
 //!
 //! A large fabric is far larger than the processor's cache. A handler would wait for one miss after
-//! another, each as long as its own work. So every event passes through a few stages before its turn,
-//! and each reads only what the one before has asked for.
+//! another, each as long as its own work. So the events of a burst pass through a few stages before
+//! their turn, and each reads only what an earlier one has asked for. A stage is a short loop over
+//! one kind of lead, in which the processor waits for many misses at once.
 
 use pioneer_firmware::router::PortLane;
+use pioneer_firmware::router::platform::Outgoing;
 use pioneer_net::cache::{fetch, fetch_at};
 use pioneer_net::{Network, NodeRef};
 use pioneer_protocol::{HostId, LaneId, PortId};
@@ -18,25 +20,34 @@ use super::routes_ahead::RoutesAhead;
 use super::send_queue::SendQueue;
 use super::switch::Switch;
 
-/// How many events lie between two stages: about as many as are handled during one miss.
-const STRIDE: usize = 4;
+/// The most events that are fetched for together. What more of them need would not stay cached.
+pub(super) const BURST: usize = 32;
 
-/// What a later stage looks into, for the few tokens that compete for lanes.
-#[derive(Clone, Copy, Default)]
-enum Lead {
-    #[default]
-    None,
-    /// The class of this first lane, among so many, which a token asks for or has a lane of.
-    Class(Port, LaneId, u8),
-    /// The queue at this lane, whose first token gets a lane.
-    Queue(Port, LaneId),
-    /// That token's place in the tables, and that of its switch's first lane.
-    Waiter(u32, u32),
-}
+type Lane = (Port, LaneId);
 
-/// The leads of the third stage and of the fourth, by the number of events that are left.
+/// What the later stages look into. Between bursts the lists are empty, and keep their memory.
 #[derive(Default)]
-pub(super) struct Leads([[Lead; 2]; STRIDE]);
+pub(super) struct Leads {
+    /// Ports of switches whose link has finished sending.
+    turns: Vec<Port>,
+    /// Incoming lanes that get a frame or a cancel token.
+    downstream: Vec<Lane>,
+    /// Outgoing lanes that get a token of this kind.
+    grants: Vec<Lane>,
+    revokes: Vec<Lane>,
+    releases: Vec<Lane>,
+    /// Outgoing lanes whose channel a token follows back.
+    upstream: Vec<Lane>,
+    /// The first lanes of the classes that tokens ask for or have a lane of, and how many classes
+    /// their links have.
+    classes: Vec<(Lane, u8)>,
+    /// The first lanes of the classes whose first waiting token gets a lane.
+    queues: Vec<Lane>,
+    /// Those tokens' places in the tables, and those of their switches' first lanes.
+    waiters: Vec<(usize, usize)>,
+    /// Incoming lanes that a revocation reaches.
+    revoked: Vec<Lane>,
+}
 
 pub(super) struct Prefetcher<'s, Q> {
     pub(super) network: &'s Network<Switch, Host<Q>, SimCable, Alarm>,
@@ -45,231 +56,209 @@ pub(super) struct Prefetcher<'s, Q> {
 }
 
 impl<Q: SendQueue> Prefetcher<'_, Q> {
-    /// Brings the first of `events` as far as [`Prefetcher::advance`] expects them.
+    /// `events` are about to be handled.
     #[inline(never)]
-    pub(super) fn start(&self, events: &[Event], leads: &mut Leads) {
-        (events.iter().take(4 * STRIDE)).for_each(|event| self.place(event));
-        for (left, event) in (0..=events.len()).rev().zip(events).take(3 * STRIDE) {
-            let lead = self.way_on(event);
-            self.pass_on(lead, &mut leads.0[left % STRIDE]);
-        }
-    }
-
-    /// The first of `events` is about to be handled.
-    #[inline(always)]
-    pub(super) fn advance(&self, events: &[Event], leads: &mut Leads) {
-        if let Some(event) = events.get(4 * STRIDE) {
-            self.place(event);
-        }
-        let lead = match events.get(3 * STRIDE) {
-            Some(event) => self.way_on(event),
-            None => Lead::None,
-        };
-        self.pass_on(lead, &mut leads.0[events.len() % STRIDE]);
-    }
-
-    /// Follows the leads of a stride ago, and leaves new ones in their place.
-    #[inline(always)]
-    fn pass_on(&self, new: Lead, [third, fourth]: &mut [Lead; 2]) {
-        if !matches!(fourth, Lead::None) {
-            self.follow(fourth, &mut Lead::None);
-            *fourth = Lead::None;
-        }
-        if !matches!(third, Lead::None) {
-            self.follow(third, fourth);
-        }
-        *third = new;
+    pub(super) fn fetch(&self, events: &[Event], leads: &mut Leads) {
+        events.iter().for_each(|event| self.place(event, leads));
+        self.ways_on(leads);
+        self.rivals(leads);
     }
 
     /// The node, port and lane at which an event happens.
     #[inline(always)]
-    fn place(&self, event: &Event) {
+    fn place(&self, event: &Event, leads: &mut Leads) {
         let links = &self.network.links;
-        let (port, signal) = match *event {
+        match *event {
             Event::Arrival {
                 node,
                 port,
                 ref signal,
                 ..
-            } => (Port::new(links, node, port), signal),
+            } => {
+                let port = Port::new(links, node, port);
+                match links.node(node) {
+                    NodeRef::Switch(switch) => {
+                        fetch_at(self.network.switches(), switch.index());
+                        self.at_switch(port, signal, leads);
+                    }
+                    NodeRef::Host(host) => self.at_host(port, host, signal),
+                }
+            }
             Event::Alarm(Alarm::LinkFree(port)) => {
                 self.sender(port);
-                return match links.node(port.node) {
-                    NodeRef::Switch(switch) => fetch_at(self.network.switches(), switch.index()),
-                    NodeRef::Host(host) => self.host(host).fetch_nic(),
-                };
-            }
-            _ => return,
-        };
-        let switch = match (links.node(port.node), signal) {
-            (NodeRef::Switch(switch), _) => switch,
-            (_, &Packet::Frame(_, source, ..)) => return self.host(source).fetch_nic(),
-            (NodeRef::Host(host), signal) => {
-                if let Packet::Token(Token::Pioneer(_, request)) = signal {
-                    self.tables.rest.requests.fetch(*request);
+                match links.node(port.node) {
+                    NodeRef::Switch(switch) => {
+                        fetch_at(self.network.switches(), switch.index());
+                        leads.turns.push(port);
+                    }
+                    NodeRef::Host(host) => fetch(self.host(host)),
                 }
-                return self.host(host).fetch_nic();
             }
-        };
-        fetch_at(self.network.switches(), switch.index());
-        fetch_at(&self.tables.ports, port.index());
-        match signal {
-            &Packet::Frame(lane, ..) => self.incoming(port, lane),
-            Packet::Token(Token::Pioneer(channel, request)) => {
-                self.incoming(port, channel.lane);
-                self.tables.rest.requests.fetch(*request);
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
+    fn at_switch(&self, port: Port, signal: &Packet, leads: &mut Leads) {
+        let tables = self.tables;
+        fetch_at(&tables.ports, port.index());
+        let (list, channel) = match *signal {
+            Packet::Frame(lane, ..) => {
+                self.incoming((port, lane));
+                return leads.downstream.push((port, lane));
             }
             Packet::Token(Token::Cancel(channel)) => {
-                self.incoming(port, channel.lane);
+                self.incoming((port, channel.lane));
                 self.cable(port);
+                return leads.downstream.push((port, channel.lane));
             }
-            Packet::Token(token) => {
-                fetch_at(
-                    &self.tables.outgoing,
-                    self.tables.index(port, token.channel().lane),
-                );
-            }
-        }
-    }
-
-    /// The port at the channel's other side of the switch, or a host's tables.
-    #[inline(always)]
-    fn way_on(&self, event: &Event) -> Lead {
-        let (links, tables) = (&self.network.links, self.tables);
-        let (port, signal) = match *event {
-            Event::Arrival {
-                node,
-                port,
-                ref signal,
-                ..
-            } => (Port::new(links, node, port), signal),
-            Event::Alarm(Alarm::LinkFree(port)) => {
-                match (links.node(port.node), tables.first_request(port)) {
-                    (NodeRef::Switch(_), Some(lane)) => self.upstream(port, lane),
-                    (NodeRef::Host(host), _) => fetch(&self.host(host).queue),
-                    _ => {}
-                }
-                return Lead::None;
-            }
-            _ => return Lead::None,
-        };
-        if let NodeRef::Host(host) = links.node(port.node) {
-            self.at_host(port, host, signal);
-            return Lead::None;
-        }
-        let contested = |lane| tables.ports[port.index()].router.contested_class(lane);
-        match signal {
-            &Packet::Frame(lane, ..) => self.downstream(port, lane),
-            Packet::Token(Token::Cancel(channel)) => self.downstream(port, channel.lane),
-            Packet::Token(Token::Pioneer(_, request)) => {
+            Packet::Token(Token::Pioneer(channel, request)) => {
+                self.incoming((port, channel.lane));
+                tables.rest.requests.fetch(request);
                 let Some(hop) = request.next_hop() else {
-                    return Lead::None;
+                    return;
                 };
-                let (class, classes) = match request.hops_left() {
-                    1 => (0, 1),
-                    _ => (hop.class.0, request.classes()),
+                let (output, is_last) = (port.sibling(hop.port), request.hops_left() == 1);
+                let (class, classes) = if is_last {
+                    self.cable(port);
+                    (0, 1)
+                } else {
+                    (hop.class.0, request.classes())
                 };
                 // A route may name a port that does not exist.
-                let output = port.sibling(hop.port);
                 if output.index() < tables.ports.len() {
                     self.sender(output);
-                    return Lead::Class(output, LaneId(class), classes);
+                    leads.classes.push(((output, LaneId(class)), classes));
                 }
+                return;
             }
-            Packet::Token(Token::Released(channel)) => {
-                if let Some((first, _)) = contested(channel.lane) {
-                    fetch_at(&tables.rest.queues, tables.index(port, first));
-                    self.cable(port);
-                    return Lead::Queue(port, first);
-                }
+            Packet::Token(Token::Grant(channel)) => (&mut leads.grants, channel),
+            Packet::Token(Token::Revoke(channel)) => (&mut leads.revokes, channel),
+            Packet::Token(Token::Released(channel)) => (&mut leads.releases, channel),
+            Packet::Token(Token::Refuse(channel, _) | Token::Closed(channel, ..)) => {
+                (&mut leads.upstream, channel)
             }
-            Packet::Token(Token::Grant(channel)) => {
-                self.upstream(port, channel.lane);
-                if let Some((first, classes)) = contested(channel.lane) {
-                    return Lead::Class(port, first, classes);
-                }
-            }
-            Packet::Token(token) => self.upstream(port, token.channel().lane),
-        }
-        Lead::None
-    }
-
-    /// The channels and the tokens that a token competes with.
-    #[inline(never)]
-    fn follow(&self, lead: &Lead, next: &mut Lead) {
-        let tables = self.tables;
-        match *lead {
-            Lead::None => {}
-            Lead::Class(port, lane, classes) => {
-                let (link, first) = (
-                    &tables.ports[port.index()].router,
-                    PortLane {
-                        port: port.id,
-                        lane,
-                    },
-                );
-                let is_free = |to: PortLane| {
-                    tables.outgoing[tables.index(port, to.lane)]
-                        .router
-                        .is_free()
-                };
-                if !link.class_lanes(first, classes).any(is_free) {
-                    fetch_at(&tables.rest.queues, tables.index(port, lane));
-                    (link.class_lanes(first, classes)).for_each(|to| self.upstream(port, to.lane));
-                }
-            }
-            Lead::Queue(port, lane) => {
-                if let Some(index) = tables.rest.queues[tables.index(port, lane)].first() {
-                    let first_lane = tables.index(port.sibling(PortId(0)), LaneId(0));
-                    fetch_at(&tables.incoming, first_lane + index);
-                    *next = Lead::Waiter((first_lane + index) as u32, first_lane as u32);
-                }
-            }
-            Lead::Waiter(index, first_lane) => {
-                let lane = &tables.incoming[index as usize];
-                let next = lane.in_queue.after();
-                next.inspect(|index| fetch_at(&tables.incoming, first_lane as usize + index));
-            }
-        }
+        };
+        fetch_at(&tables.outgoing, tables.index(port, channel.lane));
+        list.push((port, channel.lane));
     }
 
     #[inline(always)]
     fn at_host(&self, port: Port, host: HostId, signal: &Packet) {
         match *signal {
             Packet::Frame(_, source, ..) => {
+                let links = &self.network.links;
                 self.ahead.fetch(source);
-                fetch(&self.host(source).queue);
-                self.cable(self.host(source).uplink);
+                fetch(self.host(source));
+                let node = links.node_index(NodeRef::Host(source));
+                self.cable(Port::new(links, node, PortId(0)));
             }
-            Packet::Token(Token::Pioneer(..)) => {}
-            Packet::Token(Token::Cancel(_) | Token::Released(_)) => self.cable(port),
+            Packet::Token(Token::Pioneer(_, request)) => {
+                self.tables.rest.requests.fetch(request);
+                self.host(host).fetch_nic();
+            }
+            Packet::Token(Token::Cancel(_) | Token::Released(_)) => {
+                self.host(host).fetch_nic();
+                self.cable(port);
+            }
             Packet::Token(_) => {
-                fetch(&self.host(host).queue);
+                fetch(self.host(host));
                 self.sender(port);
             }
         }
     }
 
+    /// The ports at the channels' other sides of their switches.
     #[inline(always)]
-    fn downstream(&self, port: Port, lane: LaneId) {
-        if let Some(to) = self.tables.incoming[self.tables.index(port, lane)]
-            .router
-            .crosspoint()
-        {
-            self.sender(port.sibling(to.port));
+    fn ways_on(&self, leads: &mut Leads) {
+        let tables = self.tables;
+        let contested = |(port, lane): Lane| {
+            let (first, classes) = tables.ports[port.index()].router.contested_class(lane)?;
+            Some(((port, first), classes))
+        };
+        for (port, lane) in leads.downstream.drain(..) {
+            let input = &tables.incoming[tables.index(port, lane)].router;
+            if let Some(to) = input.crosspoint() {
+                self.sender(port.sibling(to.port));
+            }
+            if input.has_timer() {
+                self.hold((port, lane));
+                self.cable(port);
+            }
+        }
+        for lane in leads.releases.drain(..) {
+            if let Some(((port, first), _)) = contested(lane) {
+                fetch_at(&tables.rest.queues, tables.index(port, first));
+                self.cable(port);
+                leads.queues.push((port, first));
+            }
+        }
+        for lane in leads.revokes.drain(..) {
+            leads.revoked.extend(self.upstream(lane));
+        }
+        for lane in leads.grants.drain(..) {
+            self.upstream(lane);
+            leads.classes.extend(contested(lane));
+        }
+        let turns = (leads.turns.drain(..)).filter_map(|at| Some((at, tables.first_request(at)?)));
+        for lane in turns.chain(leads.upstream.drain(..)) {
+            self.upstream(lane);
         }
     }
 
+    /// The channels and the tokens that tokens compete with.
     #[inline(always)]
-    fn upstream(&self, port: Port, lane: LaneId) {
-        if let Some(from) = self.tables.outgoing[self.tables.index(port, lane)]
-            .router
-            .holder()
-        {
-            let port = port.sibling(from.port);
-            self.incoming(port, from.lane);
-            self.cable(port);
-            fetch_at(&self.tables.ports, port.index());
+    fn rivals(&self, leads: &mut Leads) {
+        let tables = self.tables;
+        for (port, lane) in leads.queues.drain(..) {
+            if let Some(index) = tables.rest.queues[tables.index(port, lane)].first() {
+                let first_lane = tables.index(port.sibling(PortId(0)), LaneId(0));
+                fetch_at(&tables.incoming, first_lane + index);
+                leads.waiters.push((first_lane + index, first_lane));
+            }
+        }
+        for ((port, lane), classes) in leads.classes.drain(..) {
+            let first = PortLane {
+                port: port.id,
+                lane,
+            };
+            let lanes = || (tables.ports[port.index()].router).class_lanes(first, classes);
+            let is_free = |to: PortLane| self.outgoing((port, to.lane)).is_free();
+            if !lanes().any(is_free) {
+                fetch_at(&tables.rest.queues, tables.index(port, lane));
+                lanes().for_each(|to| _ = self.upstream((port, to.lane)));
+            }
+        }
+        for (port, lane) in leads.revoked.drain(..) {
+            if tables.ports[port.index()].router.is_gate() {
+                self.hold((port, lane));
+            }
+        }
+        for (index, first_lane) in leads.waiters.drain(..) {
+            if let Some(next) = tables.incoming[index].in_queue.after() {
+                fetch_at(&tables.incoming, first_lane + next);
+            }
+        }
+    }
+
+    /// All that it takes to send a token back along the channel that holds an outgoing lane. Gives
+    /// that channel's incoming lane.
+    #[inline(always)]
+    fn upstream(&self, (port, lane): Lane) -> Option<Lane> {
+        let from = self.outgoing((port, lane)).holder()?;
+        let port = port.sibling(from.port);
+        self.incoming((port, from.lane));
+        self.cable(port);
+        fetch_at(&self.tables.ports, port.index());
+        Some((port, from.lane))
+    }
+
+    /// All that it takes to start or stop the hold time of a gate.
+    #[inline(always)]
+    fn hold(&self, (port, lane): Lane) {
+        fetch_at(&self.tables.rest.timings, self.tables.index(port, lane));
+        if let NodeRef::Switch(switch) = self.network.links.node(port.node) {
+            fetch(&self.network.switches()[switch.index()]);
         }
     }
 
@@ -282,13 +271,18 @@ impl<Q: SendQueue> Prefetcher<'_, Q> {
     }
 
     #[inline(always)]
-    fn incoming(&self, port: Port, lane: LaneId) {
+    fn incoming(&self, (port, lane): Lane) {
         fetch_at(&self.tables.incoming, self.tables.index(port, lane));
     }
 
     #[inline(always)]
     fn cable(&self, port: Port) {
         fetch_at(self.network.links.memory(), port.index());
+    }
+
+    #[inline(always)]
+    fn outgoing(&self, (port, lane): Lane) -> &Outgoing {
+        &self.tables.outgoing[self.tables.index(port, lane)].router
     }
 
     #[inline(always)]

@@ -1,7 +1,4 @@
-//! Looks up routes before hosts need them.
-//!
-//! In a large fabric each hop of a route is a cache miss, which names the next. Many routes that
-//! are followed side by side wait for theirs together.
+//! Looks up routes before hosts need them, since many at once take less time.
 
 use pioneer_net::cache::fetch;
 use pioneer_protocol::{Hop, HostId};
@@ -59,16 +56,18 @@ impl RoutesAhead {
             return;
         };
         if self.expected.len() == BATCH {
-            routes.fetch(&self.expected);
-            for (source, destination) in self.expected.drain(..) {
-                let route = routes.route(source, destination);
-                if let Some(route) = route.as_ref().ok().filter(|route| route.len() <= HOPS) {
-                    let [newest, older] = &mut self.by_source[source.index()].0;
-                    *older = *newest;
-                    (newest.destination, newest.length) = (destination, route.len() as u8);
-                    newest.hops[..route.len()].copy_from_slice(route);
+            let mut found = [Entry::default(); BATCH];
+            routes.follow_side_by_side(&self.expected, HOPS, |pair, hop, is_last| {
+                let (entry, (source, destination)) = (&mut found[pair], self.expected[pair]);
+                entry.hops[usize::from(entry.length)] = hop;
+                entry.length += 1;
+                if is_last {
+                    entry.destination = destination;
+                    let entries = &mut self.by_source[source.index()].0;
+                    *entries = [*entry, entries[0]];
                 }
-            }
+            });
+            self.expected.clear();
         }
         self.expected.push((source, destination));
     }

@@ -15,7 +15,7 @@ use super::host::Host;
 use super::lanes::{Port, Tables};
 use super::options::{Error, Options, validate};
 use super::outcome::{LinkUse, Outcome};
-use super::prefetch::{Leads, Prefetcher};
+use super::prefetch::{BURST, Leads, Prefetcher};
 use super::routes_ahead::RoutesAhead;
 use super::routing::Routing;
 use super::send_queue::SendQueue;
@@ -50,6 +50,7 @@ pub(crate) struct Simulation<'a, Q> {
     last_input: Instant,
     stall_timeout: Duration,
     is_reroute_due: bool,
+    leads: Leads,
 }
 
 impl<'a, Q: SendQueue> Simulation<'a, Q> {
@@ -101,13 +102,13 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
                 tables,
                 steps: VecDeque::new(),
                 counters: Counters::default(),
-                delivered: None,
                 dropped: Dropped::default(),
                 arrived: Vec::new(),
             },
             last_input: Instant::ZERO,
             stall_timeout: STALL_TIMEOUT.max(100 * hardware.hold),
             is_reroute_due: false,
+            leads: Leads::default(),
         };
         for cable in (0..topology.cables().len() as u32).map(CableId) {
             this.network.set_connected(cable, true, &mut this.context);
@@ -138,29 +139,28 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
         };
         let is_large = batch.len() >= LEAST_PREFETCHED_EVENTS
             && self.network.hosts().len() >= LEAST_PREFETCHED_HOSTS;
-        let (mut events, mut leads) = (batch.drain(..), Leads::default());
-        if is_large {
-            self.prefetcher().start(events.as_slice(), &mut leads);
-        }
-        loop {
+        let mut events = batch.drain(..);
+        while events.len() > 0 {
+            let count = events.len().min(BURST);
             if is_large {
-                self.prefetcher().advance(events.as_slice(), &mut leads);
+                self.prefetch(&events.as_slice()[..count]);
             }
-            let Some(event) = events.next() else { break };
-            self.handle(event);
+            for event in events.by_ref().take(count) {
+                self.handle(event);
+            }
         }
         drop(events);
         self.network.recycle(batch);
         true
     }
 
-    #[inline]
-    fn prefetcher(&self) -> Prefetcher<'_, Q> {
-        Prefetcher {
+    fn prefetch(&mut self, events: &[Event]) {
+        let prefetcher = Prefetcher {
             network: &self.network,
             tables: &self.context.tables,
             ahead: &self.context.ahead,
-        }
+        };
+        prefetcher.fetch(events, &mut self.leads);
     }
 
     fn next_batch(&mut self) -> Option<Vec<Event>> {
@@ -187,6 +187,16 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
                     context.dropped.lose(frame);
                 }
             }
+            // Acks are not simulated: the source hears of a frame at once.
+            Event::Arrival { node, signal, .. }
+                if let NodeRef::Host(_) = network.links.node(node)
+                    && let Err((_, frame)) = signal.unpack() =>
+            {
+                context.counters.last_delivery = network.links.now();
+                network.with_host(frame.source, context, |host, ports, context| {
+                    host.acknowledge(frame, ports, context);
+                });
+            }
             Event::Alarm(Alarm::LinkFree(port)) => {
                 context.tables.ports[port.index()].awaits_link = false;
                 context.tables.rest.ready.push(port);
@@ -209,21 +219,14 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
             }
             event => network.handle(event, context),
         }
-        let is_left = !context.tables.rest.ready.is_empty() || !context.dropped.0.is_empty();
-        if is_left || context.delivered.is_some() {
+        if !context.tables.rest.ready.is_empty() || !context.dropped.0.is_empty() {
             self.follow_up();
         }
     }
 
-    /// Does what the nodes leave to the simulation: acks, flow control and news of lost frames.
+    /// Does what the nodes leave to the simulation: flow control and news of lost frames.
     fn follow_up(&mut self) {
         let now = self.network.links.now();
-        if let Some(frame) = self.context.delivered.take() {
-            self.context.counters.last_delivery = now;
-            (self.network).with_host(frame.source, &mut self.context, |host, ports, context| {
-                host.acknowledge(frame, ports, context);
-            });
-        }
         while let Some(port) = self.context.tables.rest.ready.pop() {
             self.start_frames(port);
         }

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use std::ops::{Deref, DerefMut};
 
 use pioneer_nic::heap::Heap;
-use pioneer_nic::{List, Storage};
+use pioneer_nic::{List, Queue, Storage};
 use pioneer_protocol::HostId;
 use smallvec::SmallVec;
 
@@ -19,7 +19,7 @@ impl Storage for Inline {
 
     type PerLane<T: Debug> = Short<T, 8>;
     type PerPeer<T: Debug> = Short<T, 12>;
-    type PeerQueue = VecDeque<HostId>;
+    type PeerQueue = Short<HostId, 8>;
     type Events<T: Debug> = VecDeque<T>;
     type Bytes = Vec<u8>;
 }
@@ -84,5 +84,30 @@ impl<T: Debug, const N: usize> List<T> for Short<T, N> {
 
     fn pop(&mut self) -> Option<T> {
         self.0.pop()
+    }
+}
+
+/// A pop moves the other items, as does every change to the NIC's table of the same peers.
+impl<T: Debug, const N: usize> Queue<T> for Short<T, N> {
+    const CAPACITY: usize = usize::MAX;
+
+    fn as_slices(&self) -> (&[T], &[T]) {
+        (self, &[])
+    }
+
+    fn push_back(&mut self, item: T) {
+        self.push(item);
+    }
+
+    fn push_front(&mut self, item: T) {
+        self.insert(0, item);
+    }
+
+    fn pop_front(&mut self) -> Option<T> {
+        (!self.is_empty()).then(|| self.remove(0))
+    }
+
+    fn retain(&mut self, keep: impl FnMut(&T) -> bool) {
+        List::retain(self, keep);
     }
 }
