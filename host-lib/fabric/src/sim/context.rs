@@ -32,22 +32,39 @@ pub(crate) struct Context<'a> {
     pub(crate) arrived: Vec<u32>,
 }
 
-/// Frames that were dropped, each with the time until its source knows.
+/// Why a frame was dropped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cause {
+    Fault,
+    ClosedGate,
+}
+
+/// Frames that were dropped, of which their sources have yet to hear.
 #[derive(Default)]
-pub(super) struct Dropped(pub(super) Vec<(Duration, Frame)>);
+pub(super) struct Dropped(pub(super) Vec<(Frame, Cause)>);
 
 impl Dropped {
-    pub(super) fn add(&mut self, delay: Duration, frame: Frame) {
-        self.0.push((delay, frame));
+    /// `frame` has met a closed gate.
+    pub(super) fn turn_back(&mut self, frame: Frame) {
+        self.0.push((frame, Cause::ClosedGate));
     }
 
     /// A fault has destroyed `frame`.
     pub(super) fn lose(&mut self, frame: Frame) {
-        self.add(RESEND_TIME, frame);
+        self.0.push((frame, Cause::Fault));
     }
 }
 
 impl Context<'_> {
+    /// How long a source takes to hear that its frame was dropped.
+    pub(super) fn time_to_hear(&self, cause: Cause) -> Duration {
+        match cause {
+            Cause::Fault => RESEND_TIME,
+            // The token that closed the gate tells the NIC how many of its frames had passed.
+            Cause::ClosedGate => self.options.link_delay,
+        }
+    }
+
     pub(crate) fn is_unreachable(&self, source: HostId, destination: HostId) -> bool {
         self.is_settled
             && self.ahead.get(source, destination).is_none()

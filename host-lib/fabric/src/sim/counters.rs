@@ -16,8 +16,9 @@ const RANGES: usize = 1 << (LATENCY_BITS - 1);
 pub(super) struct Counters {
     pub(super) sent: u64,
     pub(super) unreachable: u64,
+    /// Frames that were sent again because a fault had destroyed them.
     pub(super) resent: u64,
-    /// Those of `resent` that met a closed gate.
+    /// Frames that met a closed gate.
     pub(super) turned_back: u64,
     pub(super) last_delivery: Instant,
     pub(super) delivered: u64,

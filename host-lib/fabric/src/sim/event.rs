@@ -1,5 +1,6 @@
 //! What happens in a simulation.
 
+use super::context::Cause;
 use super::lanes::Port;
 use super::packet::{Frame, Packet};
 
@@ -8,7 +9,7 @@ pub(super) enum Alarm {
     /// The link that leaves here has finished sending, and frames are waiting.
     LinkFree(Port),
     /// The source learns that a frame was dropped.
-    Resend(Frame),
+    Resend(Frame, Cause),
     Reroute,
 }
 

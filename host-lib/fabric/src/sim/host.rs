@@ -7,7 +7,7 @@ use pioneer_net::{Node, Ports};
 use pioneer_nic::Step;
 use pioneer_protocol::{HostId, Instant, LaneId, PortId};
 
-use super::context::Context;
+use super::context::{Cause, Context};
 use super::lanes::Port;
 use super::packet::{Frame, Packet, Token};
 use super::send_queue::SendQueue;
@@ -99,12 +99,12 @@ impl<Q: SendQueue> Host<Q> {
     /// One of its frames was dropped.
     pub(super) fn resend(
         &mut self,
-        frame: Frame,
+        (frame, cause): (Frame, Cause),
         ports: &mut impl Ports<Packet>,
         context: &mut Context<'_>,
     ) {
         if let Some(peer) = self.queue.resend(frame) {
-            context.counters.resent += 1;
+            context.counters.resent += u64::from(cause == Cause::Fault);
             self.ask_to_send(peer, context);
             self.poll(ports, context);
         }

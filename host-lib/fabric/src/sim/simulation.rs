@@ -201,9 +201,9 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
                 context.tables.ports[port.index()].awaits_link = false;
                 context.tables.rest.ready.push(port);
             }
-            Event::Alarm(Alarm::Resend(frame)) => {
+            Event::Alarm(Alarm::Resend(frame, cause)) => {
                 network.with_host(frame.source, context, |host, ports, context| {
-                    host.resend(frame, ports, context);
+                    host.resend((frame, cause), ports, context);
                 });
             }
             Event::Alarm(Alarm::Reroute) => {
@@ -231,9 +231,11 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
             self.start_frames(port);
         }
         if !self.context.dropped.0.is_empty() {
-            for (delay, frame) in self.context.dropped.0.drain(..) {
-                (self.network.links).set_alarm(now + delay, Alarm::Resend(frame));
+            for &(frame, cause) in &self.context.dropped.0 {
+                let heard_at = now + self.context.time_to_hear(cause);
+                (self.network.links).set_alarm(heard_at, Alarm::Resend(frame, cause));
             }
+            self.context.dropped.0.clear();
         }
     }
 
@@ -340,7 +342,7 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
             hottest_links: hottest.into_iter().map(|id| self.link_use(id)).collect(),
             channels_opened: counters.opened,
             channels_revoked: counters.revoked,
-            retransmits: link_retransmits + counters.resent.saturating_sub(counters.turned_back),
+            retransmits: link_retransmits + counters.resent,
             frames_turned_back: counters.turned_back,
             reroutes: self.context.epoch.0,
             faults_not_reached: not_reached.map(Fault::to_string).collect(),

@@ -128,9 +128,8 @@ impl Switch {
             return;
         }
         if ports.peer(from.port) == Some(Role::Nic) {
-            // The token that closed the gate tells the NIC how many of its frames had passed.
             context.counters.turned_back += 1;
-            context.dropped.add(context.options.link_delay, frame);
+            context.dropped.turn_back(frame);
         } else {
             context.dropped.lose(frame);
         }

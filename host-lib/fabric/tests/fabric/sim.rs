@@ -215,6 +215,16 @@ fn a_fault_at_any_moment_leaves_no_message_unaccounted_for() {
 }
 
 #[test]
+fn frames_that_are_turned_back_and_then_given_up_hide_no_retransmit() {
+    let mut options = with_faults("reboot=s3@149us cut=s1-h3@9us");
+    (options.traffic, options.link_delay) = (Traffic::Halo, Duration::from_micros(300));
+    (options.messages, options.size) = (12, 100);
+    (options.in_flight, options.lanes) = (18, 4);
+    let outcome = managed(&builtin("fattree:6x2"), &options);
+    assert_eq!((outcome.frames_turned_back, outcome.retransmits), (3, 12));
+}
+
+#[test]
 fn routes_that_ignore_a_cut_stall_without_deadlock() {
     let ring = builtin("ring:5");
     let outcome = run(
