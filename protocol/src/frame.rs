@@ -70,6 +70,9 @@ pub struct Frame<'a>(&'a [u8]);
 impl<'a> Frame<'a> {
     /// The most payload bytes that Fibre Channel allows in a frame.
     pub const MAX_PAYLOAD: usize = 2112;
+    /// What a switch needs of a frame before it can pass it on: its start and its header.
+    #[doc(hidden)]
+    pub const HEAD_LEN: usize = HEAD_LEN;
     /// The length of a frame with no payload.
     pub const MIN_LEN: usize = Self::len_for(0);
     /// The length of the longest frame.

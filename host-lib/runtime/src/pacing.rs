@@ -109,9 +109,9 @@ impl Pacing {
         if taken >= LEAST_EVIDENCE && kept < KEPT && !self.has_warned_of_rate {
             self.has_warned_of_rate = true;
             network.raise(Alert::Warning(format!(
-                "--link-rate {rates} cannot be kept: this machine reaches about {:.0}% of it; \
+                "--link-rate {rates} cannot be kept: so far this machine reaches {:.0}% of it; \
                  `pioneer predict` has no such limit",
-                100.0 * kept
+                (100.0 * kept).floor()
             )));
         }
         if backplane.is_crowded() && !std::mem::replace(&mut self.has_warned_of_cores, true) {

@@ -40,14 +40,14 @@ impl Engine<'_> {
     #[cold]
     pub(super) fn pace(&self, peer: HostId, wire: &Wire, header: Header) -> bool {
         let (flow, bytes) = (&self.outgoing(peer).sending, framed(header.length()));
-        let lead = match header.kind() {
-            Kind::Burst => 0,
-            _ => flow.nanos_for(LEAD_BYTES),
+        let (lead, latency) = match header.kind() {
+            Kind::Burst => (0, 0),
+            _ => (flow.nanos_for(LEAD_BYTES), flow.latency()),
         };
         let Some(now) = self.pay(peer, flow, bytes, lead) else {
             return false;
         };
-        let due = flow.due.get();
+        let due = flow.due.get() + latency;
         if due > now && flow.announced.get() != due {
             flow.announced.set(due);
             wire.ring.push(Header::new(GAP, peer, 0).0, |_| due);

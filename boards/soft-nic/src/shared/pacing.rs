@@ -92,6 +92,12 @@ impl Flow {
         }
     }
 
+    /// How much later a frame arrives because each switch waits for its header.
+    pub(crate) fn latency(&self) -> u64 {
+        let switches = self.length.read().saturating_sub(1);
+        self.nanos_for(u64::from(switches) * Frame::HEAD_LEN as u64)
+    }
+
     /// Books `bytes` that have been ready to go since `ready`.
     pub(crate) fn book(&self, links: &Links, bytes: u64, ready: u64) {
         for clock in &self.route[..self.length.read() as usize] {

@@ -5,12 +5,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use pioneer_net::Cable;
 use pioneer_net::cable::{Length, Retrying, Timed};
-use pioneer_protocol::Instant;
+use pioneer_protocol::{Frame, Instant};
 
 use super::packet::Packet;
-
-/// The start of a frame and its header: what a switch needs before it can pass the frame on.
-const HEAD_BYTES: u64 = 28;
 
 pub(super) struct SimCable {
     retrying: Retrying<Packet>,
@@ -50,7 +47,8 @@ impl Cable for SimCable {
     ) {
         let early = match packet {
             Packet::Frame(..) if self.cuts_through => {
-                self.timed().nanos_for(packet.bytes()) - self.timed().nanos_for(HEAD_BYTES)
+                self.timed().nanos_for(packet.bytes())
+                    - self.timed().nanos_for(Frame::HEAD_LEN as u64)
             }
             _ => 0,
         };

@@ -35,6 +35,19 @@ fn short_middling_and_long_messages_take_their_time() {
 }
 
 #[test]
+fn each_switch_waits_for_the_header_of_a_message() {
+    let mut command = run("-n 2 --topology ring:2 --link-rate 1Mb/s --trace run.trace");
+    command.arg(Mpi::Mpich.compile("../../../benches/accuracy/patterns.c"));
+    command.args(["all-to-all", "8", "250", "0"]);
+    let mut job = Job::start(&mut command);
+    assert_eq!(job.wait(), Some(0));
+    assert!(number(&job.stats()["payload_bytes"]) >= 2.0 * 250.0 * 8.0);
+    // Each round takes a frame of 44 bytes, and 28 bytes at each of two switches.
+    let took = number(&json_in(job.folder.path(), "report")["seconds"]);
+    assert!(took >= 250.0 * 100.0 * 8e-6, "{took}");
+}
+
+#[test]
 fn senders_share_the_link_to_their_receiver_whatever_carries_their_frames() {
     for options in [
         "",
