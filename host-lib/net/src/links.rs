@@ -216,7 +216,7 @@ impl<C: Cable, A> Links<C, A> {
         self.queue.push(time, Event::Alarm(alarm));
     }
 
-    /// One link. Like all that follow, it panics if the network has no such link, node or port.
+    /// One link. It panics if the network has no such link.
     pub fn get(&self, link: LinkId) -> &Link<C> {
         self.at(self.starts[link.index()].1 as usize)
     }
@@ -294,7 +294,7 @@ impl<C: Cable, A> Links<C, A> {
         }
     }
 
-    /// The place of a port among those of all nodes.
+    /// The place of a port among those of all nodes. The node must have that port.
     #[inline]
     pub fn port_index(&self, node: NodeIndex, port: PortId) -> usize {
         self.first_ports[node.0 as usize] as usize + port.index()

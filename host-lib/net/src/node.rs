@@ -32,8 +32,9 @@ pub trait Node<X> {
     /// Does what is due. Afterwards the next deadline must lie in the future.
     fn poll(&mut self, ports: &mut impl Ports<Self::Signal>, context: &mut X);
 
-    /// When to call [`poll`](Self::poll). The network asks after every input. A time that has
-    /// passed means as soon as the events of this moment have been handled.
+    /// When to call [`poll`](Self::poll). The network asks once after every input, and keeps the
+    /// earliest answer until it polls, so an answer need not be repeated. A time that has passed
+    /// means as soon as the events of this moment have been handled.
     fn next_deadline(&self) -> Option<Instant>;
 
     /// A switch loses all its state. Its cables have just lost their carrier.

@@ -6,7 +6,8 @@ use pioneer_protocol::Instant;
 
 use crate::cache;
 
-/// A list may be reused for a single event, so only a few that are not too long are kept.
+/// A list may be reused for a single event, so a long one is not kept. There is at most one spare
+/// for each place on the wheel.
 const SPARE_LISTS: usize = WHEEL;
 const SPARE_CAPACITY: usize = 1024;
 /// The nanoseconds that the wheel covers: more than a frame takes at 8 Gb/s.
@@ -33,8 +34,8 @@ pub(crate) struct EventQueue<E> {
     spare: Vec<Vec<E>>,
 }
 
-/// The event comes first, so that a copy of it is read in the pieces in which it was written. Any
-/// other read would wait for all earlier writes, which miss the cache.
+/// The event comes first, so that copying it out gets store forwarding. Without that, each copy
+/// waits for all earlier stores, which miss the cache.
 #[repr(C)]
 struct Unsorted<E> {
     event: E,

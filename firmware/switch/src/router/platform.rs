@@ -20,9 +20,11 @@ pub trait Platform {
 
     /// The epoch of a request, and the number of lane classes in it.
     fn route_set(&self, request: &Self::Request) -> (Epoch, u8);
+    /// Takes this switch's hop off the route.
     fn pop_hop(&self, request: &mut Self::Request) -> Option<Hop>;
+    /// Whether the route leads to another switch.
     fn has_hops(request: &Self::Request) -> bool;
-    /// The token goes no further.
+    /// The token is refused or cancelled here. A stale one is dropped without this call.
     fn discard(&mut self, request: Self::Request);
 
     /// The router's ports and lanes, as its [`Config`](super::Config) has them.
@@ -37,6 +39,7 @@ pub trait Platform {
     fn in_queue(&mut self, index: usize) -> &mut Neighbours;
     /// Keeps the request of an incoming lane while it waits.
     fn park(&mut self, index: usize, request: Self::Request);
+    /// Gives that request back.
     fn unpark(&mut self, index: usize) -> Self::Request;
 
     fn send(&mut self, port: PortId, token: TokenOf<Self::Request>);

@@ -9,6 +9,7 @@ use crate::{CableId, End, SwitchId, Topology};
 
 /// The distance to a switch that cannot be reached.
 pub(crate) const UNREACHED: u32 = u32::MAX;
+/// With fewer links, starting a second thread costs more than it saves.
 const LINKS_FOR_A_THREAD: usize = 8192;
 
 /// One direction of a cable between switches.

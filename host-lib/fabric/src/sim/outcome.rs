@@ -36,7 +36,7 @@ pub struct Outcome {
     pub channels_opened: u64,
     /// Channels that a switch closed to free a lane.
     pub channels_revoked: u64,
-    /// Frames that were on a host's cable as their channel was closed, and went on the next one.
+    /// Frames that were on a host's cable as their channel was closed, and had to wait for the next.
     pub frames_turned_back: u64,
     /// Frames and tokens that a fault destroyed, and that a link or a NIC sent again.
     pub retransmits: u64,

@@ -38,12 +38,11 @@ pub(super) struct Leads {
     releases: Vec<Lane>,
     /// Outgoing lanes whose channel a token follows back.
     upstream: Vec<Lane>,
-    /// The first lanes of the classes that tokens ask for or have a lane of, and how many classes
-    /// their links have.
+    /// Lane classes that may be full, each as its first lane and the number of classes there.
     classes: Vec<(Lane, u8)>,
-    /// The first lanes of the classes whose first waiting token gets a lane.
+    /// Lane classes whose first waiting token will get a lane.
     queues: Vec<Lane>,
-    /// Those tokens' places in the tables, and those of their switches' first lanes.
+    /// Each such token's incoming lane and its switch's first lane, as places in the tables.
     waiters: Vec<(usize, usize)>,
     /// Incoming lanes that a revocation reaches.
     revoked: Vec<Lane>,
@@ -125,7 +124,7 @@ impl<Q: SendQueue> Prefetcher<'_, Q> {
                 } else {
                     (hop.class.0, request.classes())
                 };
-                // A route may name a port that does not exist.
+                // A route may name a port that does not exist. Another node's is harmless to fetch.
                 if output.index() < tables.ports.len() {
                     self.sender(output);
                     leads.classes.push(((output, LaneId(class)), classes));
@@ -168,7 +167,7 @@ impl<Q: SendQueue> Prefetcher<'_, Q> {
         }
     }
 
-    /// The ports at the channels' other sides of their switches.
+    /// Follows each channel across its switch, to the port where its signal will leave.
     #[inline(always)]
     fn ways_on(&self, leads: &mut Leads) {
         let tables = self.tables;
@@ -206,7 +205,7 @@ impl<Q: SendQueue> Prefetcher<'_, Q> {
         }
     }
 
-    /// The channels and the tokens that tokens compete with.
+    /// Where lanes are scarce: the channels that may be revoked, and the tokens that wait.
     #[inline(always)]
     fn rivals(&self, leads: &mut Leads) {
         let tables = self.tables;

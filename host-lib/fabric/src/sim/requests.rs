@@ -11,7 +11,7 @@ pub(super) struct RequestKey {
     key: u32,
     hops_left: u8,
     classes: u8,
-    /// It tells a port ahead of time what the token will ask for.
+    /// A copy, so that the prefetcher can see where the token goes without reading its request.
     next_hop: Hop,
 }
 

@@ -1,4 +1,4 @@
-//! Keeps a simulated NIC's tables inside it, so that a host takes one page and no search for them.
+//! Keeps a simulated NIC's tables inside it, so that fetching a host fetches them too.
 
 use std::collections::VecDeque;
 use std::fmt::Debug;
@@ -87,7 +87,7 @@ impl<T: Debug, const N: usize> List<T> for Short<T, N> {
     }
 }
 
-/// A pop moves the other items, as does every change to the NIC's table of the same peers.
+/// A pop moves the other items, which is cheaper than a cache miss for up to hundreds of peers.
 impl<T: Debug, const N: usize> Queue<T> for Short<T, N> {
     const CAPACITY: usize = usize::MAX;
 
