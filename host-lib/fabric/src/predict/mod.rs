@@ -38,7 +38,9 @@ pub struct Options {
 pub struct Replayed {
     /// From the first message to the last.
     pub span: Span,
-    /// How much of that each rank spent waiting for messages.
+    /// How long the job computes before that and after it.
+    pub outside: u64,
+    /// How much of the span each rank spent waiting for messages.
     pub waited: Vec<u64>,
     /// When each rank made the call of each of its steps, if that was asked for.
     pub calls: Vec<Vec<Span>>,
@@ -75,7 +77,7 @@ fn without_fabric(mut replay: Replay<'_>, progress: &mut dyn FnMut(Progress)) ->
         while let Some(sent) = replay.next_transmission() {
             replay.arrive(replay.now(), sent.id);
         }
-        report(&mut steps, "ideal network", &replay, progress);
+        report(&mut steps, "ideal network", replay.progress(), progress);
     }
     replay.finish()
 }
@@ -110,6 +112,8 @@ pub fn predict(
     let ranks = topology.host_ids().take(trace.ranks.len());
     let queues = || ranks.map(NicQueue::new).collect();
     let mut fabric = Simulation::new(topology, routing, (&options.sim, &hardware), queues)?;
+    let frames_of = |bytes: u64| bytes.div_ceil(Frame::MAX_PAYLOAD as u64).max(1);
+    let frames: u64 = trace.messages.iter().map(|it| frames_of(it.bytes)).sum();
     let mut steps = 0;
     loop {
         let (rank_due, is_sending) = (replay.next_due(), replay.in_flight() > 0);
@@ -132,7 +136,10 @@ pub fn predict(
                 false => fabric.post(Instant::from_nanos(now), source, |queue| queue.push(sent)),
             }
         }
-        report(&mut steps, "predicting", &replay, progress);
+        // Steps and frames are what takes the time.
+        let (done, total) = replay.progress();
+        let work = (done + fabric.frames_delivered().min(frames), total + frames);
+        report(&mut steps, "predicting", work, progress);
     }
     Ok(Prediction {
         links: fabric.link_loads().collect(),
@@ -162,8 +169,7 @@ fn check_size(trace: &Trace, topology: &Topology) -> Result<(), String> {
 /// A job's hold time, or on slow links long enough for a grant's first frame to get its turns.
 /// With less, a crowded fabric would open channels that carry nothing.
 fn hold_time(topology: &Topology, options: &Options) -> Duration {
-    let slowest = options.rates.of_cables(topology).min().unwrap_or(1);
-    let frame = Duration::from_nanos(Frame::MAX_LEN as u64 * 8_000_000_000 / slowest);
+    let frame = sim::longest_frame(topology, options.rates);
     let turns = 2 * (u32::from(options.sim.lanes) + 2) * frame + 4 * options.sim.link_delay;
     turns.max(Duration::from_millis(1))
 }
@@ -171,12 +177,11 @@ fn hold_time(topology: &Topology, options: &Options) -> Duration {
 fn report(
     steps: &mut u64,
     stage: &'static str,
-    replay: &Replay<'_>,
+    (done, total): (u64, u64),
     progress: &mut dyn FnMut(Progress),
 ) {
     *steps += 1;
     if steps.is_multiple_of(STEPS_PER_PROGRESS) {
-        let (done, total) = replay.progress();
         progress(Progress { stage, done, total });
     }
 }

@@ -16,7 +16,6 @@ use super::Replayed;
 
 /// The payload of an acceptance.
 const CONTROL_BYTES: u64 = 16;
-const FRAME_BYTES: u64 = pioneer_protocol::Frame::MAX_PAYLOAD as u64;
 /// A rank waits while so much of its short messages to one peer has not arrived: the NIC's queue.
 const QUEUE_BYTES: u64 = (MESSAGE_SLOTS * SLOT_BYTES) as u64;
 
@@ -115,10 +114,10 @@ pub(super) struct Replay<'a> {
     in_flight: u64,
     first_send: Option<u64>,
     last_message: u64,
+    last_return: u64,
     released: u64,
-    /// Steps and frames, which are what takes the time.
-    work_done: u64,
-    work: u64,
+    steps_done: u64,
+    steps: u64,
 }
 
 impl<'a> Replay<'a> {
@@ -126,7 +125,6 @@ impl<'a> Replay<'a> {
     pub(super) fn new(trace: &'a Trace, protocol: Protocol, keeps_calls: bool) -> Self {
         let ranks = trace.ranks.len();
         let steps = trace.ranks.iter().map(|rank| rank.steps.len() as u64);
-        let frames = (trace.messages.iter()).map(|message| message.bytes.div_ceil(FRAME_BYTES));
         let mut replay = Self {
             trace,
             protocol,
@@ -141,9 +139,10 @@ impl<'a> Replay<'a> {
             in_flight: 0,
             first_send: None,
             last_message: 0,
+            last_return: 0,
             released: 0,
-            work_done: 0,
-            work: steps.chain(frames).sum(),
+            steps_done: 0,
+            steps: steps.sum(),
         };
         (0..ranks as u16).for_each(|rank| replay.compute(rank));
         replay
@@ -158,9 +157,9 @@ impl<'a> Replay<'a> {
         self.in_flight
     }
 
-    /// The work that is done, and all of it.
+    /// The steps that are done, and all of them.
     pub(super) fn progress(&self) -> (u64, u64) {
-        (self.work_done.min(self.work), self.work)
+        (self.steps_done, self.steps)
     }
 
     /// When a rank next makes a call.
@@ -192,7 +191,6 @@ impl<'a> Replay<'a> {
         let message = self.trace.messages[id as usize];
         (self.now, self.last_message) = (now, now);
         self.in_flight -= 1;
-        self.work_done += self.bytes(id, part).div_ceil(FRAME_BYTES);
         match part {
             Part::Whole => *self.queue_of(id) -= message.bytes + SLOT_BYTES as u64,
             Part::Overflow | Part::Transfer => {
@@ -239,6 +237,7 @@ impl<'a> Replay<'a> {
         }
         Replayed {
             span: Span { start, end },
+            outside: start + self.last_return.saturating_sub(end),
             waited: self.ranks.iter().map(|rank| rank.waited).collect(),
             calls: self.ranks.into_iter().map(|rank| rank.calls).collect(),
             stuck,
@@ -299,7 +298,8 @@ impl<'a> Replay<'a> {
             own.calls.push(Span { start, end });
         }
         own.next += 1;
-        self.work_done += 1;
+        self.last_return = end;
+        self.steps_done += 1;
         self.compute(rank);
     }
 

@@ -21,6 +21,7 @@ pub(super) struct Counters {
     /// Frames that met a closed gate.
     pub(super) turned_back: u64,
     pub(super) last_delivery: Instant,
+    pub(super) frames: u64,
     pub(super) delivered: u64,
     /// How many messages took each number of nanoseconds, or each range of them as they grow.
     latencies: Vec<u64>,

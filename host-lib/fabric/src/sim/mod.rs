@@ -42,5 +42,5 @@ pub(crate) use self::packet::Frame;
 pub use self::pattern::simulate;
 pub use self::routing::Routing;
 pub(crate) use self::send_queue::SendQueue;
-pub(crate) use self::simulation::{Hardware, Simulation};
+pub(crate) use self::simulation::{Hardware, Simulation, longest_frame};
 pub use self::traffic::Traffic;

@@ -12,16 +12,12 @@ use super::outcome::Outcome;
 use super::packet::Frame;
 use super::routing::Routing;
 use super::send_queue::SendQueue;
-use super::simulation::{Hardware, Simulation};
+use super::simulation::{Hardware, Simulation, longest_frame};
 use super::traffic::Destinations;
 use crate::{Progress, Rates, Topology};
 
 const STEPS_PER_PROGRESS: u64 = 1 << 10;
-const HARDWARE: Hardware = Hardware {
-    rates: Rates::Cables,
-    cuts_through: false,
-    hold: Duration::from_millis(1),
-};
+const LEAST_HOLD: Duration = Duration::from_millis(1);
 
 /// Runs until every message is delivered, or nothing more can be. The same input always gives the
 /// same outcome.
@@ -36,8 +32,15 @@ pub fn simulate(
     options: &Options,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Outcome, Error> {
+    // If a channel could be closed before its first frame has come, none might carry anything.
+    let round_trip = options.link_delay.saturating_mul(2);
+    let hardware = Hardware {
+        rates: Rates::Cables,
+        cuts_through: false,
+        hold: LEAST_HOLD.max(round_trip.saturating_add(3 * longest_frame(topology, Rates::Cables))),
+    };
     let mut total = 0;
-    let mut simulation = Simulation::new(topology, routing, (options, &HARDWARE), || {
+    let mut simulation = Simulation::new(topology, routing, (options, &hardware), || {
         let queues = Pattern::all(topology, options);
         total = queues.iter().map(|queue| queue.unposted.len() as u64).sum();
         queues

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use pioneer_net::{FaultPlan, Impairment, LinkId, Links, Network, NodeRef};
-use pioneer_protocol::{Epoch, HostId, Instant, PortId};
+use pioneer_protocol::{Epoch, Frame, HostId, Instant, PortId};
 
 use super::cable::SimCable;
 use super::context::{Context, Dropped};
@@ -39,6 +39,12 @@ pub(crate) struct Hardware {
     pub(crate) cuts_through: bool,
     /// How long a channel that has carried nothing is safe from revocation.
     pub(crate) hold: Duration,
+}
+
+/// How long the longest frame takes on the slowest cable.
+pub(crate) fn longest_frame(topology: &Topology, rates: Rates) -> Duration {
+    let slowest = rates.of_cables(topology).min().unwrap_or(1);
+    Duration::from_nanos(Frame::MAX_LEN as u64 * 8_000_000_000 / slowest)
 }
 
 /// A fabric whose hosts send what is in their queues `Q`.
@@ -193,6 +199,7 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
                     && let Err((_, frame)) = signal.unpack() =>
             {
                 context.counters.last_delivery = network.links.now();
+                context.counters.frames += 1;
                 network.with_host(frame.source, context, |host, ports, context| {
                     host.acknowledge(frame, ports, context);
                 });
@@ -289,6 +296,11 @@ impl<'a, Q: SendQueue> Simulation<'a, Q> {
         for id in self.topology.host_ids().take(network.hosts().len()) {
             network.with_host(id, context, |host, ports, x| host.adopt_epoch(ports, x));
         }
+    }
+
+    /// How many frames have reached their hosts.
+    pub(crate) fn frames_delivered(&self) -> u64 {
+        self.context.counters.frames
     }
 
     /// The bytes that each link has carried, and how long that took it.

@@ -225,6 +225,19 @@ fn frames_that_are_turned_back_and_then_given_up_hide_no_retransmit() {
 }
 
 #[test]
+fn channels_on_long_cables_are_held_until_they_have_carried_a_frame() {
+    let torus = builtin("torus:3x3");
+    for micros in [499, 510, 1000, 10_000] {
+        let mut options = Options::default();
+        (options.messages, options.lanes) = (20, 2);
+        options.link_delay = Duration::from_micros(micros);
+        let outcome = managed(&torus, &options);
+        assert_eq!(outcome.messages_delivered, 9 * 20, "{micros}");
+        assert!(outcome.channels_revoked > 0, "{micros}");
+    }
+}
+
+#[test]
 fn routes_that_ignore_a_cut_stall_without_deadlock() {
     let ring = builtin("ring:5");
     let outcome = run(
