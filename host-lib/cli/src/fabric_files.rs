@@ -7,6 +7,8 @@ use anyhow::{Result, ensure};
 use pioneer_fabric::files::{self, LoadOptions};
 use pioneer_fabric::{SwitchId, Topology, TorusConfig};
 
+use crate::outputs::Named;
+
 #[derive(clap::Args)]
 pub(crate) struct ChassisFolders {
     /// One more folder to search for the .ibnl chassis that a .topo file names
@@ -38,6 +40,13 @@ pub(crate) struct EngineFiles {
 }
 
 impl EngineFiles {
+    pub(crate) fn named(&self) -> [Named<'_>; 2] {
+        [
+            ("the file of --roots", self.roots.as_deref()),
+            ("the file of --torus-config", self.torus_config.as_deref()),
+        ]
+    }
+
     pub(crate) fn read_roots(&self, topology: &Topology) -> Result<Vec<SwitchId>> {
         let read = |path| files::read_roots(path, topology);
         Ok(self.roots.as_ref().map_or(Ok(Vec::new()), read)?)

@@ -26,6 +26,7 @@ mod logging;
 mod manual;
 mod mpi;
 mod outlet;
+mod outputs;
 mod programs;
 mod run;
 mod top;

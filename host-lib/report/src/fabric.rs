@@ -5,25 +5,39 @@ use pioneer_protocol::PortId;
 
 use crate::run::Run;
 
-/// The ranks' own cables are drawn if the picture then has no more boxes than this.
+/// More boxes than this take the page's whole width. The ranks then get none, unless there is only
+/// one switch.
 const MOST_BOXES: usize = 48;
+/// The pixels of half the page, and of all of it.
+const WIDTHS: [f64; 2] = [545.0, 1140.0];
 
-/// An SVG picture, unless it would be a single box.
-pub(crate) fn picture(run: &Run<'_>) -> Option<String> {
-    let (topology, ranks) = (run.network.topology, run.trace.ranks.len());
+fn shows_ranks(run: &Run<'_>) -> bool {
+    let switches = run.network.topology.switches().len();
+    switches == 1 || switches + run.trace.ranks.len() <= MOST_BOXES
+}
+
+/// Whether the picture needs the page's whole width.
+pub(crate) fn is_wide(run: &Run<'_>) -> bool {
+    let ranks = usize::from(shows_ranks(run)) * run.trace.ranks.len();
+    run.network.topology.switches().len() + ranks > MOST_BOXES
+}
+
+/// An SVG picture.
+pub(crate) fn picture(run: &Run<'_>) -> String {
+    let (topology, width) = (run.network.topology, WIDTHS[usize::from(is_wide(run))]);
     let loads = (run.link_bytes.iter().enumerate())
         .map(|(link, &bytes)| (run.network.ends(link)[0], bytes));
-    let svg = |drawing: Drawing<'_>| drawing.svg().to_string();
-    if topology.switches().len() + ranks > MOST_BOXES {
-        return (topology.switches().len() > 1).then(|| svg(Drawing::new(topology).traffic(loads)));
-    }
-    let boxes = with_ranks_as_switches(topology, ranks)?;
+    let boxes = shows_ranks(run).then(|| with_ranks_as_switches(topology, run.trace.ranks.len()));
+    let Some(boxes) = boxes.flatten() else {
+        return (Drawing::new(topology).traffic(loads, width).svg()).to_string();
+    };
     let loads = loads.filter_map(|(end, bytes)| match end.switch() {
         Some(_) => Some((end, bytes)),
         // The boxes' switches have the numbers and ports of the real ones.
         None => Some((boxes.peer(topology.peer(end)?)?, bytes)),
     });
-    Some(svg(Drawing::new(&boxes).traffic(loads)))
+    let drawing = Drawing::new(&boxes).every_switch(true);
+    drawing.traffic(loads, width).svg().to_string()
 }
 
 /// A drawing has boxes only for switches, so each rank's host becomes one.

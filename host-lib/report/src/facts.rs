@@ -3,12 +3,14 @@
 use pioneer_fabric::words::{bytes, counted, percent, seconds};
 
 use crate::run::Run;
-use crate::summary::{Rank, Summary};
+use crate::summary::{Rank, Summary, by_computing};
 
 /// The busiest rank may compute this much more than the mean in a job that is called even.
 const EVEN: f64 = 0.1;
 /// A smaller share of time off a processor is not worth a word.
 const NOTABLE: f64 = 0.02;
+/// What no time of a run includes.
+pub(crate) const OUTSIDE: &str = "computing before the first message and after the last";
 
 pub(crate) struct Fact {
     pub(crate) headline: String,
@@ -16,7 +18,18 @@ pub(crate) struct Fact {
 }
 
 pub(crate) fn facts(summary: &Summary, run: &Run<'_>) -> [Fact; 3] {
-    [time(summary, run), balance(summary), traffic(summary)]
+    let mut time = time(summary, run);
+    let has_ended = run.stuck == 0 && (run.is_predicted || summary.complete);
+    if has_ended && is_worth_telling(summary.outside_seconds, summary.seconds) {
+        let outside = seconds(summary.outside_seconds);
+        time.detail += &format!(" That leaves out {outside} of {OUTSIDE}.");
+    }
+    [time, balance(summary), traffic(summary, run)]
+}
+
+/// Whether so many seconds [`OUTSIDE`] a run would change a reader's picture of it.
+pub(crate) fn is_worth_telling(outside: f64, run: f64) -> bool {
+    outside > 0.1 * run
 }
 
 /// `part` of `whole`, or nothing of nothing.
@@ -35,6 +48,12 @@ pub(crate) fn grouped(number: u64) -> String {
     }
 }
 
+/// `1.50 MiB in 1,200 messages`
+pub(crate) fn volume(total: u64, messages: u64) -> String {
+    let plural = if messages == 1 { "" } else { "s" };
+    format!("{} in {} message{plural}", bytes(total), grouped(messages))
+}
+
 fn mean(summary: &Summary, time: fn(&Rank) -> f64) -> f64 {
     summary.per_rank.iter().map(time).sum::<f64>() / summary.ranks.max(1) as f64
 }
@@ -43,7 +62,15 @@ fn time(summary: &Summary, run: &Run<'_>) -> Fact {
     let (total, ideal) = (seconds(summary.seconds), seconds(summary.ideal_seconds));
     let of_run = |time: fn(&Rank) -> f64| share(mean(summary, time), summary.seconds);
     let waiting = percent(of_run(|rank| rank.waiting_seconds));
-    if run.is_predicted {
+    if run.stuck > 0 {
+        return Fact {
+            headline: format!("It would never finish on {}", run.network.describe()),
+            detail: format!(
+                "It stops after {total}, with {} waiting.",
+                counted(run.stuck, "rank", "ranks")
+            ),
+        };
+    } else if run.is_predicted {
         let cost = share(summary.seconds - summary.ideal_seconds, summary.seconds);
         return Fact {
             headline: format!("It would take {total} on {}", run.network.describe()),
@@ -77,10 +104,19 @@ fn time(summary: &Summary, run: &Run<'_>) -> Fact {
 }
 
 fn balance(summary: &Summary) -> Fact {
-    let by_computing = |a: &&Rank, b: &&Rank| a.computing_seconds.total_cmp(&b.computing_seconds);
-    let (ranks, none) = (summary.per_rank.iter(), Rank::default());
-    let most = ranks.clone().max_by(by_computing).unwrap_or(&none);
-    let least = ranks.min_by(by_computing).unwrap_or(&none);
+    if let [only] = &summary.per_rank[..] {
+        return Fact {
+            headline: "One rank does all the computing".to_owned(),
+            detail: format!("It computes for {}.", seconds(only.computing_seconds)),
+        };
+    }
+    let none = Rank::default();
+    let most = summary.busiest_rank().unwrap_or(&none);
+    let least = summary
+        .per_rank
+        .iter()
+        .min_by(by_computing)
+        .unwrap_or(&none);
     let mean = mean(summary, |rank| rank.computing_seconds);
     let times = most.computing_seconds / mean;
     let headline = match times - 1.0 {
@@ -103,7 +139,7 @@ fn balance(summary: &Summary) -> Fact {
     Fact { headline, detail }
 }
 
-fn traffic(summary: &Summary) -> Fact {
+fn traffic(summary: &Summary, run: &Run<'_>) -> Fact {
     let commonest = summary.sizes.iter().max_by_key(|size| size.bytes);
     let sizes = commonest.filter(|size| size.bytes > 0).map(|size| {
         format!(
@@ -122,13 +158,13 @@ fn traffic(summary: &Summary) -> Fact {
             busy.map_or(String::new(), |busy| busy + " of the time")
         )
     });
-    let noun = if summary.messages == 1 { "" } else { "s" };
+    let moves = if run.stuck > 0 {
+        "has to move"
+    } else {
+        "moves"
+    };
     Fact {
-        headline: format!(
-            "It moves {} in {} message{noun}",
-            bytes(summary.bytes),
-            grouped(summary.messages)
-        ),
+        headline: format!("It {moves} {}", volume(summary.bytes, summary.messages)),
         detail: Vec::from_iter(sizes.into_iter().chain(busiest)).join(" "),
     }
 }

@@ -3,11 +3,11 @@
 use std::fmt;
 
 use pioneer_fabric::predict::{Prediction, Replayed};
-use pioneer_fabric::words::{bytes, counted, percent, seconds};
+use pioneer_fabric::words::{counted, percent, seconds};
 use pioneer_trace::Trace;
 use serde::Serialize;
 
-use crate::facts::{grouped, share};
+use crate::facts::{OUTSIDE, is_worth_telling, share, volume};
 use crate::run::{Link, Network, length};
 
 const BUSIEST_LINKS: usize = 5;
@@ -17,8 +17,9 @@ const BUSIEST_LINKS: usize = 5;
 pub struct Forecast {
     pub(crate) seconds: f64,
     ideal_seconds: f64,
+    outside_seconds: f64,
     /// The share of `seconds` that an ideal network would save.
-    pub(crate) network_share: f64,
+    network_share: f64,
     /// The share that the mean rank waits for messages, be it for the network or for other ranks.
     waiting_share: f64,
     topology: String,
@@ -45,13 +46,14 @@ impl Forecast {
         let (seconds, ideal_seconds) = (length(replayed.span), length(ideal.span));
         let waited = replayed.waited.iter().sum::<u64>() as f64 / 1e9;
         let link_bytes: Vec<_> = on.links.iter().map(|&(bytes, _)| bytes).collect();
+        let link_rate = (network.rates).map_or(String::new(), |rates| rates.to_string());
         Self {
             seconds,
             ideal_seconds,
+            outside_seconds: ideal.outside as f64 / 1e9,
             network_share: share(seconds - ideal_seconds, seconds),
             waiting_share: share(waited, seconds * trace.ranks.len() as f64),
             topology: network.name.to_owned(),
-            link_rate: (network.rates).map_or(String::new(), |rates| rates.to_string()),
             ranks: trace.ranks.len(),
             messages: trace.messages.len() as u64,
             bytes: trace.messages.iter().map(|message| message.bytes).sum(),
@@ -62,8 +64,14 @@ impl Forecast {
             channels_revoked: fabric.map_or(0, |fabric| fabric.channels_revoked),
             retransmits: fabric.map_or(0, |fabric| fabric.retransmits),
             reroutes: fabric.map_or(0, |fabric| fabric.reroutes),
-            warnings: trace.gaps.iter().cloned().chain(warnings(on)).collect(),
+            warnings: trace
+                .gaps
+                .iter()
+                .cloned()
+                .chain(warnings(on, &link_rate))
+                .collect(),
             network: network.describe(),
+            link_rate,
         }
     }
 
@@ -74,12 +82,20 @@ impl Forecast {
             false => "never".to_owned(),
         }
     }
+
+    /// The network's share of that time.
+    pub(crate) fn network_cost(&self) -> String {
+        match self.finished {
+            true => percent(self.network_share),
+            false => "-".to_owned(),
+        }
+    }
 }
 
-fn warnings(prediction: &Prediction) -> Vec<String> {
+fn warnings(prediction: &Prediction, rate: &str) -> Vec<String> {
     let (replayed, fabric) = (&prediction.replayed, prediction.fabric.as_ref());
     let faults = fabric.iter().flat_map(|fabric| &fabric.faults_not_reached);
-    let too_late = |fault| format!("the run ends before {fault}: give an earlier time");
+    let too_late = |fault| format!("at {rate}, the run ends before {fault}: give an earlier time");
     let mut warnings: Vec<_> = faults.map(too_late).collect();
     if replayed.released > 0 {
         warnings.push(format!(
@@ -94,8 +110,8 @@ fn warnings(prediction: &Prediction) -> Vec<String> {
             _ => "the trace has them wait for each other",
         };
         warnings.push(format!(
-            "the job never finishes: {cause}; it stops after {} with {} waiting, rank {first} \
-             among them",
+            "at {rate}, the job never finishes: {cause}; it stops after {} with {} waiting, rank \
+             {first} among them",
             seconds(length(replayed.span)),
             counted(replayed.stuck.len(), "rank", "ranks"),
         ));
@@ -144,13 +160,17 @@ impl fmt::Display for Comparison {
         let first = &self.first;
         writeln!(
             f,
-            "job          {}, {} in {} messages",
+            "job          {}, {}",
             counted(first.ranks, "rank", "ranks"),
-            bytes(first.bytes),
-            grouped(first.messages)
+            volume(first.bytes, first.messages)
         )?;
         let ideal = seconds(first.ideal_seconds);
         writeln!(f, "ideal        {ideal} on a network that takes no time")?;
+        let shortest = (self.rates.iter()).fold(first.seconds, |least, it| it.seconds.min(least));
+        if is_worth_telling(first.outside_seconds, shortest) {
+            let outside = seconds(first.outside_seconds);
+            writeln!(f, "left out     {outside} of {OUTSIDE}")?;
+        }
         if self.rates.is_empty() {
             return first.fmt(f);
         }
@@ -158,7 +178,7 @@ impl fmt::Display for Comparison {
         writeln!(f, "predicted    on {topology}:\n")?;
         writeln!(f, "      rate       time  network  busiest link")?;
         self.rates.iter().try_for_each(|it| {
-            let (time, network) = (it.time(), percent(it.network_share));
+            let (time, network) = (it.time(), it.network_cost());
             let link = it.busiest_links.first().map(load).unwrap_or_default();
             writeln!(f, "{:>10} {time:>10} {network:>8}  {link}", it.link_rate)
         })

@@ -8,6 +8,7 @@ mod charts;
 mod fabric;
 mod facts;
 mod forecast;
+mod load;
 mod page;
 mod perfetto;
 mod run;

@@ -121,8 +121,8 @@ fn rate_table(forecasts: &[Forecast]) -> String {
     ];
     let rows = forecasts.iter().map(|it| {
         let busy = it.busiest_links.first().and_then(|link| link.utilisation);
-        let shares = [it.network_share, busy.unwrap_or(0.0)].map(percent);
-        [[it.link_rate.clone(), it.time()], shares].concat()
+        let busy = percent(busy.unwrap_or(0.0));
+        vec![it.link_rate.clone(), it.time(), it.network_cost(), busy]
     });
     section("rates", "At each rate", &[table(&headings, rows)])
 }
@@ -145,23 +145,24 @@ fn matrix(summary: &Summary) -> String {
 
 fn links(run: &Run<'_>, summary: &Summary) -> String {
     let picture = fabric::picture(run);
-    let caption = paragraph(match picture {
-        Some(_) => "A line has the colour of its busiest link, and its tooltip has the bytes.",
-        None => "Every rank has a cable to the one switch.",
-    });
-    let most = if picture.is_some() {
-        TABLE_ROWS / 2
-    } else {
-        2 * TABLE_ROWS
-    };
-    let rows = summary.links.iter().take(most).map(|link| {
+    let caption =
+        paragraph("A line has the colour of its busiest link, and its tooltip has the bytes.");
+    let rows = summary.links.iter().take(TABLE_ROWS / 2).map(|link| {
         let cells = [link.name(), bytes(link.bytes)].into_iter();
         cells.chain(link.utilisation.map(percent)).collect()
     });
     let headings =
         &["Busiest links", "Bytes", "Busy"][..2 + usize::from(run.network.rates.is_some())];
-    let parts = [caption, picture.unwrap_or_default(), table(headings, rows)];
-    section("fabric", "The fabric's load", &parts)
+    let id = if fabric::is_wide(run) {
+        "wide-fabric"
+    } else {
+        "fabric"
+    };
+    section(
+        id,
+        "The fabric's load",
+        &[caption, picture, table(headings, rows)],
+    )
 }
 
 fn times(run: &Run<'_>, summary: &Summary) -> String {
@@ -174,18 +175,19 @@ fn times(run: &Run<'_>, summary: &Summary) -> String {
     let legend = key(kinds.take(if run.is_predicted { 2 } else { 3 }));
     let (whole, group) = charts::timeline(run, 0..summary.ranks, run.span, TIMELINE_BINS);
     let caption = paragraph(&format!(
-        "A row is {}, from the first message to the last. Its colours share its height as they \
-         share the time.",
+        "A row is {}, from the first message on. Its colours share its height as they share the \
+         time.",
         counted(group, "rank", "ranks")
     ));
-    let closer = close_up(run).map_or(String::new(), |(ranks, window)| {
+    let busiest = summary.busiest_rank().map_or(0, |it| it.rank);
+    let closer = close_up(run, busiest).map_or(String::new(), |(ranks, window)| {
         let before = Span {
             end: window.start,
             ..run.span
         };
         let [long, from] = [window, before].map(|span| seconds(length(span)));
         let (svg, _) = charts::timeline(run, ranks, window, CLOSE_BINS);
-        format!("<h3>Close up: {long}, from {from} on</h3>\n{svg}")
+        format!("<h3>Close up, with rank {busiest}, which computes most: {long}, from {from} on</h3>\n{svg}")
     });
     section(
         "timeline",
@@ -198,9 +200,9 @@ fn times(run: &Run<'_>, summary: &Summary) -> String {
     )
 }
 
-/// The middle ranks in the middle of the run, unless the whole timeline is as close.
-fn close_up(run: &Run<'_>) -> Option<(Range<usize>, Span)> {
-    let first = run.calls.len().saturating_sub(1) / 2 / CLOSE_RANKS * CLOSE_RANKS;
+/// The ranks around `rank` in the middle of the run, unless the whole timeline is as close.
+fn close_up(run: &Run<'_>, rank: usize) -> Option<(Range<usize>, Span)> {
+    let first = rank / CLOSE_RANKS * CLOSE_RANKS;
     let ranks = first..run.calls.len().min(first + CLOSE_RANKS);
     let calls = (run.calls[ranks.clone()].iter()).max_by_key(|calls| calls.len())?;
     let later = &calls[calls.len() / 2..];

@@ -3,12 +3,14 @@
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 
+use pioneer_fabric::Progress;
 use pioneer_trace::{Operation, Span};
 
 use crate::run::Run;
 
 /// Less computing than this between two calls, in nanoseconds, is the MPI's own and is left out.
 const LEAST_COMPUTING: u64 = 1_000;
+const STEPS_PER_PROGRESS: u64 = 1 << 14;
 
 /// Writes a track for each rank, with a slice for each call and for the computing between them, and
 /// an arrow from each send to its receipt.
@@ -16,7 +18,12 @@ const LEAST_COMPUTING: u64 = 1_000;
 /// # Errors
 ///
 /// If `out` cannot be written.
-pub fn write_perfetto(run: &Run<'_>, out: &mut dyn Write) -> io::Result<()> {
+pub fn write_perfetto(
+    run: &Run<'_>,
+    out: &mut dyn Write,
+    progress: &mut dyn FnMut(Progress),
+) -> io::Result<()> {
+    let (mut done, total) = (0_u64, run.calls.iter().map(|it| it.len() as u64).sum());
     write!(
         out,
         r#"{{"displayTimeUnit":"ns","traceEvents":[
@@ -35,6 +42,10 @@ pub fn write_perfetto(run: &Run<'_>, out: &mut dyn Write) -> io::Result<()> {
             )
         };
         for (at, (step, &call)) in run.trace.ranks[rank].steps.iter().zip(*calls).enumerate() {
+            done += 1;
+            if done.is_multiple_of(STEPS_PER_PROGRESS) {
+                progress(Progress::new("writing", done, total));
+            }
             if step.computed >= LEAST_COMPUTING {
                 let (start, end) = (run.previous_end(rank, at), call.start);
                 let processor = micros(step.computed);

@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use pioneer_fabric::predict::Prediction;
 use pioneer_fabric::{CableId, End, Rates, Routes, Topology};
-use pioneer_protocol::HostId;
 use pioneer_topology::printable;
 use pioneer_trace::{Operation, Span, Trace};
 use serde::Serialize;
+
+use crate::load::link_bytes;
 
 /// The fabric that a run is on.
 #[derive(Clone, Copy)]
@@ -90,14 +91,16 @@ pub struct Run<'a> {
     pub(crate) is_predicted: bool,
     /// For each rank, the call of each step that it got to.
     pub(crate) calls: Vec<&'a [Span]>,
-    /// From the first message to the last.
+    /// How many ranks wait for ever.
+    pub(crate) stuck: usize,
+    /// From the first message to the last, or to the last event of a job that broke off.
     pub(crate) span: Span,
     pub(crate) link_bytes: Vec<u64>,
 }
 
 impl<'a> Run<'a> {
-    /// The run as it was recorded. If the trace lacks the fabric's own count of each link's bytes,
-    /// its messages are followed along `routes`.
+    /// The run as it was recorded. If the fabric's own count of each link's bytes does not
+    /// suffice, the messages are followed along `routes`.
     ///
     /// # Errors
     ///
@@ -107,23 +110,19 @@ impl<'a> Run<'a> {
         network: Network<'a>,
         routes: impl FnOnce() -> Result<Routes, E>,
     ) -> Result<Self, E> {
-        let mut link_bytes = vec![0_u64; 2 * network.topology.cables().len()];
-        // Only a pair's own two machines count its bytes, so a third's links would seem unused.
-        match (trace.link_bytes.as_ref()).filter(|_| trace.header.machines <= 2) {
-            Some(counted) => counted.iter().for_each(|&(link, bytes)| {
-                (link_bytes.get_mut(link as usize).into_iter()).for_each(|total| *total = bytes);
-            }),
-            None => follow_routes(trace, network.topology, &routes()?, &mut link_bytes),
-        }
+        let link_bytes = link_bytes(trace, network, routes)?;
         let calls = || (trace.ranks.iter()).flat_map(|rank| rank.steps.iter().zip(&rank.calls));
         let is_send = |operation| matches!(operation, Operation::Send(_));
         let sends = calls().filter(|(step, _)| is_send(step.operation));
         let start = sends.map(|(_, call)| call.start).min().unwrap_or(0);
-        let ends = calls().filter(|(step, _)| is_send(step.operation) || step.operation.waits());
+        // A job that was killed may have hung, and then has only polled since its last message.
+        let counts = |it: Operation| !trace.gaps.is_empty() || is_send(it) || it.waits();
+        let ends = calls().filter(|(step, _)| counts(step.operation));
         Ok(Self {
             trace,
             network,
             is_predicted: false,
+            stuck: 0,
             calls: trace.ranks.iter().map(|rank| &rank.calls[..]).collect(),
             span: Span {
                 start,
@@ -139,6 +138,7 @@ impl<'a> Run<'a> {
             trace,
             network,
             is_predicted: true,
+            stuck: prediction.replayed.stuck.len(),
             calls: (prediction.replayed.calls.iter().map(Vec::as_slice)).collect(),
             span: prediction.replayed.span,
             link_bytes: prediction.links.iter().map(|&(bytes, _)| bytes).collect(),
@@ -186,32 +186,4 @@ impl<'a> Run<'a> {
 /// In seconds.
 pub(crate) fn length(span: Span) -> f64 {
     (span.end - span.start) as f64 / 1e9
-}
-
-fn follow_routes(trace: &Trace, topology: &Topology, routes: &Routes, link_bytes: &mut [u64]) {
-    let ranks = trace.ranks.len();
-    let mut pairs = vec![0; ranks * ranks];
-    for message in trace
-        .messages
-        .iter()
-        .filter(|it| it.source != it.destination)
-    {
-        pairs[usize::from(message.source) * ranks + usize::from(message.destination)] +=
-            message.bytes;
-    }
-    for (pair, bytes) in pairs.into_iter().enumerate().filter(|&(_, it)| it > 0) {
-        let [source, destination] = [pair / ranks, pair % ranks].map(|rank| HostId(rank as u32));
-        let Ok(route) = routes.route(source, destination) else {
-            continue;
-        };
-        let (host, mut hops) = (topology.host(source), route.iter());
-        let uplink = End::new(host.adapter, host.adapter_port);
-        let next = |&exit: &End| Some(End::new(topology.peer(exit)?.node, hops.next()?.port));
-        for exit in std::iter::successors(Some(uplink), next) {
-            if let Some(cable) = topology.cable_at(exit) {
-                let is_back = topology.cable(cable).ends()[0] != exit;
-                link_bytes[2 * cable.index() + usize::from(is_back)] += bytes;
-            }
-        }
-    }
 }

@@ -1,5 +1,6 @@
 //! The numbers of a run. Their names are the keys of `pioneer report --json`.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use pioneer_fabric::predict::Replayed;
@@ -18,6 +19,7 @@ pub struct Summary {
     pub(crate) ranks: usize,
     pub(crate) seconds: f64,
     pub(crate) ideal_seconds: f64,
+    pub(crate) outside_seconds: f64,
     pub(crate) messages: u64,
     pub(crate) bytes: u64,
     pub(crate) complete: bool,
@@ -83,6 +85,7 @@ impl Summary {
             ranks: trace.ranks.len(),
             seconds,
             ideal_seconds: length(ideal.span),
+            outside_seconds: ideal.outside as f64 / 1e9,
             messages: trace.messages.len() as u64,
             bytes: pairs.iter().map(|pair| pair.bytes).sum(),
             complete: trace.gaps.is_empty(),
@@ -96,6 +99,15 @@ impl Summary {
         summary.facts = facts.into();
         summary
     }
+
+    /// The rank that computes most.
+    pub(crate) fn busiest_rank(&self) -> Option<&Rank> {
+        self.per_rank.iter().max_by(by_computing)
+    }
+}
+
+pub(crate) fn by_computing(a: &&Rank, b: &&Rank) -> Ordering {
+    a.computing_seconds.total_cmp(&b.computing_seconds)
 }
 
 impl fmt::Display for Summary {

@@ -76,6 +76,14 @@ pub(crate) struct Args {
 
 pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
     let named = procgroup::named_in(&args.command).filter(|_| args.ranks.is_none());
+    let inputs = [
+        (
+            "the procgroup file",
+            args.procgroup.as_deref().or(named.as_deref()),
+        ),
+        ("the key file", args.machines.key_file.as_deref()),
+    ];
+    args.fabric.check_outputs(&args.command, &inputs)?;
     let (mut groups, mut addresses, mut slots) = (None, args.machines.addresses(), Vec::new());
     if let Some(path) = args.procgroup.take().or(named) {
         let procgroup = Procgroup::read(&path, &args.command)?;

@@ -9,6 +9,7 @@ use pioneer_fabric::managed::{BOARD_PORTS, Boards, Config};
 use pioneer_fabric::{Builtin, Engine, Fault, Rates, Topology};
 
 use crate::fabric_files::{ChassisFolders, EngineFiles};
+use crate::outputs::{self, Named};
 
 /// The hosts of the default switch when the number of ranks is not known.
 const DEFAULT_HOSTS: usize = 64;
@@ -65,6 +66,28 @@ pub(super) fn fat_tree_radix(hosts: usize) -> usize {
 }
 
 impl FabricOptions {
+    /// Fails if a file that the job writes is one that it needs, such as those of `inputs`.
+    pub(super) fn check_outputs(&self, command: &[OsString], inputs: &[Named<'_>]) -> Result<()> {
+        let outputs = [
+            ("--trace", self.trace.as_deref()),
+            ("--capture", self.capture.as_deref()),
+            ("--stats", self.stats.as_deref()),
+        ];
+        let rig = match &self.boards {
+            Boards::Rig(path) => Some(path.as_path()),
+            _ => None,
+        };
+        let own = [
+            ("the program", command.first().map(Path::new)),
+            ("the topology", self.topology.as_deref()),
+            ("the rig file", rig),
+        ];
+        outputs::check_distinct(
+            &outputs,
+            &[&own, &self.engine_files.named()[..], inputs].concat(),
+        )
+    }
+
     /// The topology as the user would name it.
     pub(super) fn topology_name(&self, ranks: Option<usize>) -> PathBuf {
         let is_emulated = matches!(self.boards, Boards::Qemu | Boards::Renode);

@@ -3,7 +3,6 @@
 pub(crate) mod predict;
 pub(crate) mod report;
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -12,6 +11,7 @@ use pioneer_report::{Comparison, Run, Summary};
 use pioneer_trace::Trace;
 
 use crate::fabric::output::{self, with_progress};
+use crate::outputs::{self, Named};
 use crate::run::machines::part;
 
 /// What both commands read and write.
@@ -32,18 +32,15 @@ struct Files {
 }
 
 impl Files {
-    /// Fails before any long work if an output would replace the trace.
-    fn read(&self) -> Result<Trace> {
+    /// Fails before any long work if an output would replace the trace, or one of `inputs`.
+    fn read(&self, inputs: &[Named<'_>]) -> Result<Trace> {
         let paths: Vec<_> = self.traces.iter().flat_map(|it| or_parts(it)).collect();
-        let identity = |path: &PathBuf| path.metadata().map(|it| (it.dev(), it.ino())).ok();
-        for output in self.output.iter().chain(&self.perfetto) {
-            let is_input = |own| paths.iter().any(|path| identity(path) == Some(own));
-            ensure!(
-                !identity(output).is_some_and(is_input),
-                "{} is the trace itself; write to another file",
-                output.display()
-            );
-        }
+        let traces = (paths.iter()).map(|path| ("the trace itself", Some(path.as_path())));
+        let outputs = [
+            ("--output", self.output.as_deref()),
+            ("--perfetto", self.perfetto.as_deref()),
+        ];
+        outputs::check_distinct(&outputs, &Vec::from_iter(traces.chain(inputs.to_vec())))?;
         let trace = with_progress(|progress| {
             Trace::read(&paths, &mut |done, total| {
                 progress(Progress::new("reading", done, total));
@@ -83,7 +80,11 @@ impl Files {
             output::save_or_print(Some(path), pioneer_report::page(run, summary, rates))?;
         }
         if let Some(path) = &self.perfetto {
-            output::save(path, |out| Ok(pioneer_report::write_perfetto(run, out)?))?;
+            output::save(path, |out| {
+                Ok(with_progress(|it| {
+                    pioneer_report::write_perfetto(run, out, it)
+                })?)
+            })?;
         }
         Ok(())
     }

@@ -126,7 +126,8 @@ pub(crate) fn run(
         network: args,
     }: Args,
 ) -> Result<ExitCode> {
-    let trace = files.read()?;
+    let topology = ("the topology", args.topology.as_deref());
+    let trace = files.read(&[&[topology], &args.engine_files.named()[..]].concat())?;
     let (topology, name) = args.topology(&files, &trace)?;
     let routing = args.routing(&trace, &topology)?;
     let routes =

@@ -23,7 +23,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(Args { files }: Args) -> Result<ExitCode> {
-    let trace = files.read()?;
+    let trace = files.read(&[])?;
     let topology = files.recorded_topology(&trace)?;
     let rates = (trace.header.link_rate.as_ref()).and_then(|rate| rate.parse().ok());
     let network = Network {

@@ -30,6 +30,8 @@ pub struct Drawing<'a> {
     loads: Option<HashMap<End, u64>>,
     /// The loads are a run's bytes, and not paths.
     shows_traffic: bool,
+    /// The pixels that the picture is expected to be scaled down to.
+    seen_width: f64,
     on_loop: HashSet<End>,
     findings: Vec<Finding>,
     removed: HashSet<CableId>,
@@ -44,6 +46,7 @@ impl<'a> Drawing<'a> {
             title: String::new(),
             loads: None,
             shows_traffic: false,
+            seen_width: 1400.0,
             on_loop: HashSet::new(),
             findings: Vec::new(),
             removed: HashSet::new(),
@@ -67,11 +70,13 @@ impl<'a> Drawing<'a> {
         }
     }
 
-    /// Colours cables by the bytes that left each port, for a page that has a heading of its own.
+    /// Colours cables by the bytes that left each port, for a page that has a heading of its own
+    /// and shows the picture so many pixels wide.
     #[doc(hidden)]
-    pub fn traffic(self, bytes: impl IntoIterator<Item = (End, u64)>) -> Self {
+    pub fn traffic(self, bytes: impl IntoIterator<Item = (End, u64)>, seen_width: f64) -> Self {
         Self {
             shows_traffic: true,
+            seen_width,
             ..self.loads(bytes)
         }
     }
@@ -113,7 +118,8 @@ impl<'a> Drawing<'a> {
     /// The picture as an SVG document. Every box and line has a tooltip with its details.
     pub fn svg(&self) -> impl Display + use<> {
         let sketch = Sketch::new(self);
-        std::fmt::from_fn(move |out| svg::write(&sketch, out))
+        let seen_width = self.seen_width;
+        std::fmt::from_fn(move |out| svg::write(&sketch, seen_width, out))
     }
 
     /// The picture in Graphviz's DOT language.

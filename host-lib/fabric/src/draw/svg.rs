@@ -28,7 +28,7 @@ struct Page<'a> {
     box_size: Point,
 }
 
-pub(super) fn write(sketch: &Sketch, out: &mut Formatter<'_>) -> fmt::Result {
+pub(super) fn write(sketch: &Sketch, seen_width: f64, out: &mut Formatter<'_>) -> fmt::Result {
     let text_width = |text: &str, per_char: f64| text.chars().count() as f64 * per_char;
     let widths = sketch.blocks.iter().map(|block| {
         text_width(&block.label, LABEL_CHAR).max(text_width(&block.caption(), CAPTION_CHAR))
@@ -53,7 +53,7 @@ pub(super) fn write(sketch: &Sketch, out: &mut Formatter<'_>) -> fmt::Result {
     let width = (right - left + 2.0 * MARGIN).max(least_width);
     let heading_height = HEADING_HEIGHT + FINDING_HEIGHT * sketch.findings.len() as f64;
     // A wide picture is seen scaled down, so its heading is scaled up.
-    let zoom = (width / 1400.0).max(1.0);
+    let zoom = (width / seen_width).max(1.0);
     let cropped = f64::from(sketch.shows_traffic) * TITLE_HEIGHT * zoom;
     let height = bottom - top + 2.0 * MARGIN + heading_height * zoom - cropped;
     writeln!(
@@ -78,7 +78,7 @@ pub(super) fn write(sketch: &Sketch, out: &mut Formatter<'_>) -> fmt::Result {
     sketch
         .bundles
         .iter()
-        .try_for_each(|bundle| page.bundle(bundle, out))?;
+        .try_for_each(|bundle| page.bundle(bundle, zoom, out))?;
     (0..sketch.blocks.len()).try_for_each(|block| page.block(block, out))?;
     writeln!(out, "</g>\n</svg>")
 }
@@ -240,12 +240,16 @@ impl Page<'_> {
         segment(self.border(from, out_of, 0.0), self.border(to, into, 0.0))
     }
 
-    fn bundle(&self, bundle: &Bundle, out: &mut Formatter<'_>) -> fmt::Result {
+    fn bundle(&self, bundle: &Bundle, zoom: f64, out: &mut Formatter<'_>) -> fmt::Result {
         let sketch = self.sketch;
         let (colour, tooltip) = (sketch.colour(bundle), escaped(&sketch.describe(bundle)));
         // Lines thin out as they crowd, and thicken with the cables that they stand for.
         let crowding = (sketch.bundles.len() as f64 / sketch.blocks.len() as f64).max(2.0);
-        let thinnest = if sketch.shows_traffic { 6.0 } else { 3.0 };
+        let thinnest = if sketch.shows_traffic {
+            6.0 * zoom.sqrt()
+        } else {
+            3.0
+        };
         let mut width = (thinnest + (bundle.cables as f64).log2()) / crowding.sqrt();
         let [a, b] = bundle.ends;
         let mut lines = vec![(a, b)];

@@ -5,6 +5,7 @@ mod pacing;
 mod page;
 mod predict;
 mod recording;
+mod report;
 
 use std::fs;
 use std::path::{Path, PathBuf};

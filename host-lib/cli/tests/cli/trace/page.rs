@@ -118,6 +118,17 @@ fn predicted_page_of_1024_ranks_stays_small_and_fits() {
 }
 
 #[test]
+fn many_ranks_on_one_switch_are_drawn_and_the_close_up_has_the_busiest() {
+    let mut script = halo(Script::on("switch:64", None), 4);
+    script.ranks[41].compute(20 * MILLISECOND).send(40, 8);
+    let saved = script.save();
+    assert!(saved.run("report -o run.html").status.success());
+    let page = in_browser(&saved);
+    assert_well_formed(&page);
+    assert!(page["text"].as_str().unwrap().contains("with rank 41"));
+}
+
+#[test]
 fn timeline_has_a_track_for_each_rank_and_an_arrow_for_each_message() {
     let saved = halo(Script::on("ring:3", Some(2)), 2).save();
     for command in ["report", "predict"] {

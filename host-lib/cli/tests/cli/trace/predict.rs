@@ -1,5 +1,7 @@
 //! Predictions, against what can be worked out on paper.
 
+use std::fs;
+
 use pioneer_trace::Action;
 use serde_json::Value;
 
@@ -227,7 +229,10 @@ fn job_that_would_never_finish_is_a_finding() {
         (two_pairs("ring:4"), "--fault cut=s0-h0@1us", "no route"),
         (in_a_circle, "", "wait for each other"),
     ] {
-        let output = script.save().run(&format!("predict {options}"));
+        let saved = script.save();
+        let output = saved.run(&format!("predict {options} -o run.html"));
+        let page = fs::read_to_string(saved.path("run.html")).unwrap();
+        assert!(page.contains("It would never finish"));
         assert_eq!(output.status.code(), Some(1), "{output:?}");
         assert!(String::from_utf8_lossy(&output.stdout).contains("never"));
         assert!(
@@ -252,6 +257,10 @@ fn network_that_does_not_fit_is_refused() {
     assert_refused(&saved.run("predict --topology switch:2"), &["room for 2"]);
     assert_refused(&saved.run("predict --fault cut=s0-s9@1s"), &["s0-s9"]);
     assert_refused(&saved.run("predict -o run.trace"), &["the trace itself"]);
+    assert_refused(&saved.run("predict -o a --perfetto ./a"), &["--output"]);
+    fs::write(saved.path("t.toml"), &two_pairs("ring:4").header.topology).unwrap();
+    let output = saved.run("predict --topology t.toml -o t.toml");
+    assert_refused(&output, &["would replace the topology"]);
     let mut huge = Script::on("switch:2", None);
     (0..100).for_each(|_| _ = huge.ranks[0].send(1, 1 << 36));
     assert_refused(&huge.save().run("predict"), &["4 TiB"]);

@@ -128,3 +128,19 @@ fn trace_that_cannot_be_written_stops_the_job_before_it_starts() {
     );
     assert!(!fs::exists(folder.path().join("ran")).unwrap());
 }
+
+#[test]
+fn output_that_would_replace_another_file_of_the_job_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("app"), "precious").unwrap();
+    for (options, victim) in [
+        ("--trace app", "the program"),
+        ("--capture ./app", "the program"),
+        ("--trace out --capture ./out", "--trace"),
+    ] {
+        let mut command = run(&format!("-n 2 {options}"));
+        let output = command.arg("./app").current_dir(&folder).output();
+        assert_refused(&output.unwrap(), &["would replace", victim]);
+    }
+    assert_eq!(fs::read(folder.path().join("app")).unwrap(), b"precious");
+}
