@@ -2,6 +2,8 @@
 
 #[allow(unsafe_code)]
 mod clock;
+mod counter;
+mod outstanding;
 mod recorder;
 #[allow(unsafe_code)]
 pub(crate) mod ring;

@@ -1,12 +1,12 @@
 //! Turns an endpoint's calls into events.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 use std::{io, thread};
 
 use super::clock::SystemClock;
+use super::outstanding::Outstanding;
 use super::ring::MappedRing;
 use super::stopwatch::{Lap, Stopwatch};
 use crate::{Action, Envelope, Event};
@@ -22,29 +22,6 @@ const EMPTY_CALLS: u32 = 3;
 /// silent for so long has been killed, and the job is about to be.
 const FULL_RETRY: Duration = Duration::from_micros(200);
 const FULL_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// The sends, or the receives, that have not completed.
-#[derive(Default)]
-struct Outstanding {
-    /// The context and number of each. Callers may give several the same context.
-    operations: BTreeSet<(u64, u64)>,
-    started: u64,
-}
-
-impl Outstanding {
-    fn start(&mut self, context: Option<u64>) {
-        (self.operations).extend(context.map(|context| (context, self.started)));
-        self.started += 1;
-    }
-
-    /// Ends the oldest operation with this context, and says how many have been started since.
-    fn end(&mut self, context: u64) -> Option<u64> {
-        let mut found = self.operations.range((context, 0)..=(context, u64::MAX));
-        let oldest = *found.next()?;
-        self.operations.remove(&oldest);
-        Some(self.started - 1 - oldest.1)
-    }
-}
 
 /// Records one rank. Each call of the library lies between [`enter`](Self::enter) and
 /// [`leave`](Self::leave), which may nest, and there it tells what it has done.
@@ -72,8 +49,8 @@ impl Recorder {
             opened => opened?,
         };
         let mut recorder = Self {
-            ring: Some(MappedRing::new(&file, rank)?),
-            stopwatch: Stopwatch::new(SystemClock(Instant::now())),
+            ring: Some(MappedRing::new(&file, rank)?.populated()),
+            stopwatch: Stopwatch::new(SystemClock::new()),
             depth: 0,
             empty_calls: 0,
             has_idled: false,
@@ -87,6 +64,7 @@ impl Recorder {
     }
 
     /// A call begins.
+    #[inline]
     pub fn enter(&mut self) {
         if self.depth == 0 {
             self.stopwatch.enter();
@@ -181,15 +159,13 @@ impl Recorder {
             waited,
             action,
         };
-        let mut buffer = [0; Event::MAX_LEN];
-        let bytes = postcard::to_slice(&event, &mut buffer).expect("no event is longer");
-        if (self.ring.as_ref()).is_some_and(|mapped| !mapped.ring().try_push(bytes)) {
-            self.wait_for_room(bytes);
+        if (self.ring.as_ref()).is_some_and(|mapped| !mapped.ring().try_push(&event)) {
+            self.wait_for_room(&event);
         }
     }
 
     #[cold]
-    fn wait_for_room(&mut self, event: &[u8]) {
+    fn wait_for_room(&mut self, event: &Event) {
         let deadline = Instant::now() + FULL_TIMEOUT;
         self.ring = self.ring.take().filter(|mapped| {
             while !mapped.ring().is_closed() && Instant::now() < deadline {

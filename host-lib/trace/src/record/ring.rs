@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use postcard::ser_flavors::Flavor;
+
+use crate::Event;
 
 /// The bytes of events that a ring holds.
 pub(crate) const CAPACITY: usize = (256 << 10) - 128;
@@ -29,14 +32,18 @@ const _: () = assert!(size_of::<Ring>() == 256 << 10);
 
 impl Ring {
     /// Writer: adds an event, if there is room.
-    pub(crate) fn try_push(&self, event: &[u8]) -> bool {
+    pub(crate) fn try_push(&self, event: &Event) -> bool {
         let written = self.written.load(Relaxed);
-        let end = written + event.len() as u64;
+        let end = written + Event::MAX_LEN as u64;
         if end.wrapping_sub(self.taken.load(Acquire)) > CAPACITY as u64 {
             return false;
         }
-        let (front, back) = self.bytes.split_at(written as usize % CAPACITY);
-        (back.iter().chain(front).zip(event)).for_each(|(place, &byte)| place.store(byte, Relaxed));
+        let tail = Tail {
+            ring: self,
+            at: written as usize % CAPACITY,
+            written,
+        };
+        let end = postcard::serialize_with_flavor(event, tail).expect("a tail takes every byte");
         self.written.store(end, Release);
         true
     }
@@ -50,6 +57,29 @@ impl Ring {
     }
 }
 
+/// Takes an event's bytes straight into a ring that has room for them.
+struct Tail<'a> {
+    ring: &'a Ring,
+    at: usize,
+    written: u64,
+}
+
+impl Flavor for Tail<'_> {
+    type Output = u64;
+
+    #[inline(always)]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.at = if self.at < CAPACITY { self.at } else { 0 };
+        self.ring.bytes[self.at].store(byte, Relaxed);
+        (self.at, self.written) = (self.at + 1, self.written + 1);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<u64> {
+        Ok(self.written)
+    }
+}
+
 #[cfg(feature = "files")]
 impl Ring {
     /// Reader: moves every event to `events`.
@@ -57,8 +87,12 @@ impl Ring {
         let (taken, written) = (self.taken.load(Relaxed), self.written.load(Acquire));
         if written != taken {
             let (front, back) = self.bytes.split_at(taken as usize % CAPACITY);
-            let bytes = back.iter().chain(front).map(|byte| byte.load(Relaxed));
-            events.extend(bytes.take(written.wrapping_sub(taken) as usize));
+            let mut left = written.wrapping_sub(taken) as usize;
+            for places in [back, front] {
+                let places = &places[..left.min(places.len())];
+                events.extend(places.iter().map(|byte| byte.load(Relaxed)));
+                left -= places.len();
+            }
             self.taken.store(written, Release);
         }
     }
@@ -86,6 +120,13 @@ impl MappedRing {
         let mut options = MmapOptions::new();
         options.offset(Self::offset(rank)).len(size_of::<Ring>());
         options.map_raw(file).map(Self)
+    }
+
+    /// Takes the writer's page faults now, so that they are in no time that it records.
+    pub(crate) fn populated(self) -> Self {
+        // An old kernel refuses, and the faults then come one by one.
+        _ = self.0.advise(Advice::PopulateWrite);
+        self
     }
 
     pub(crate) fn ring(&self) -> &Ring {

@@ -1,8 +1,9 @@
 //! Splits a rank's time into computing, being paused and waiting.
 //!
 //! Computing is processor time, but that clock costs a system call. So a short interval is taken
-//! from the wall clock, since no other process can have run for long in it. Only a long one reads
-//! the processor's clock, and subtracts the short ones since the last reading.
+//! from the wall clock, since another process has seldom run in it. Only a long one reads the
+//! processor's clock, and subtracts the short ones since the last reading. If those were more than
+//! the processor has given, the next computing is shortened by as much.
 
 use std::collections::BTreeMap;
 
@@ -10,6 +11,8 @@ use super::clock::Clock;
 
 /// An interval outside the library is short up to this many nanoseconds.
 const SHORT: u64 = 20_000;
+/// A caller that is not in a loop of polls seldom yields, so for it this is short too.
+const SHORT_AMID_WORK: u64 = 200_000;
 /// One inside may hold a yield to another rank, unless it is as brief as this.
 const BRIEF: u64 = 3_000;
 /// A caller that comes back this soon after an empty poll is waiting in a loop of polls.
@@ -38,6 +41,8 @@ pub(super) struct Stopwatch<C> {
     assumed: u64,
     /// How much more the library may have used since then.
     doubt: u64,
+    /// How much more was assumed than was used, and has yet to be taken off the computing.
+    excess: u64,
     is_polling: bool,
 }
 
@@ -49,6 +54,7 @@ impl<C: Clock> Stopwatch<C> {
             last: clock.wall(),
             assumed: 0,
             doubt: 0,
+            excess: 0,
             is_polling: false,
             clock,
         }
@@ -58,7 +64,9 @@ impl<C: Clock> Stopwatch<C> {
     pub(super) fn enter(&mut self) {
         let interval = self.interval();
         let mut computed = interval;
-        if interval <= SHORT {
+        let is_working = !self.is_polling && self.has_one_thread();
+        let short = if is_working { SHORT_AMID_WORK } else { SHORT };
+        if interval <= short {
             self.assumed += interval;
         } else {
             computed = interval.min(self.read_processor());
@@ -66,6 +74,8 @@ impl<C: Clock> Stopwatch<C> {
         if self.is_polling && computed <= POLL_LOOP {
             self.lap.waited += interval;
         } else {
+            let repaid = computed.min(self.excess);
+            (computed, self.excess) = (computed - repaid, self.excess - repaid);
             self.lap.computed += computed;
             self.lap.paused += interval - computed;
         }
@@ -89,7 +99,7 @@ impl<C: Clock> Stopwatch<C> {
     }
 
     fn interval(&mut self) -> u64 {
-        let now = self.clock.wall();
+        let now = self.clock.wall().max(self.last);
         now - std::mem::replace(&mut self.last, now)
     }
 
@@ -98,7 +108,16 @@ impl<C: Clock> Stopwatch<C> {
         let (thread, now) = self.clock.processor();
         let before = self.readings.insert(thread, now).unwrap_or(0);
         self.doubt = 0;
-        now.saturating_sub(before + std::mem::take(&mut self.assumed))
+        let expected = before + std::mem::take(&mut self.assumed);
+        if self.has_one_thread() {
+            self.excess += expected.saturating_sub(now);
+        }
+        now.saturating_sub(expected)
+    }
+
+    /// With several, what was assumed may have been another one's time.
+    fn has_one_thread(&self) -> bool {
+        self.readings.len() == 1
     }
 }
 
@@ -152,6 +171,25 @@ mod tests {
         let lap = watch.lap;
         assert_eq!((lap.computed, lap.paused), (301_000, 4_000_000));
         assert_eq!((lap.waited, machine.readings.get()), (200, 2));
+    }
+
+    #[test]
+    fn short_pauses_amid_work_are_taken_off_the_computing_that_follows() {
+        let machine = Machine::default();
+        let mut watch = Stopwatch::new(&machine);
+        for round in 0..1_000 {
+            machine.run(50_000);
+            machine.stall(if round % 7 == 0 && round < 900 {
+                120_000
+            } else {
+                0
+            });
+            watch.enter();
+            watch.leave(false, false);
+        }
+        let lap = watch.lap;
+        assert_eq!((lap.computed, lap.paused), (50_000_000, 129 * 120_000));
+        assert!(machine.readings.get() < 150);
     }
 
     #[test]
